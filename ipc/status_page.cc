@@ -1,0 +1,54 @@
+#include "ipc/status_page.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/memfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include <new>
+
+namespace npud::ipc {
+namespace {
+
+constexpr off_t kPageBytes = 4096;
+static_assert(sizeof(StatusPage) <= kPageBytes);
+static_assert(std::atomic<int64_t>::is_always_lock_free);
+
+}  // namespace
+
+void PageUnmapper::operator()(const StatusPage* page) const {
+  munmap(const_cast<StatusPage*>(page), kPageBytes);
+}
+
+OwnedPage CreateStatusPage() {
+  // glibc has a wrapper only from 2.27.
+  UniqueFd fd(
+      static_cast<int>(syscall(SYS_memfd_create, "npushim", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
+  if (!fd || ftruncate(fd.get(), kPageBytes) != 0 ||
+      fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return {};
+  }
+  void* memory = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+  if (memory == MAP_FAILED) return {};
+  OwnedPage owned{std::move(fd)};
+  owned.page.reset(new (memory) StatusPage);
+  return owned;
+}
+
+PageView MapStatusPage(int fd) {
+  const int seals = fcntl(fd, F_GET_SEALS);
+  struct stat file {};
+  struct statfs file_system {};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &file) != 0 ||
+      file.st_size < kPageBytes || fstatfs(fd, &file_system) != 0 ||
+      file_system.f_type != TMPFS_MAGIC) {
+    return nullptr;
+  }
+  void* memory = mmap(nullptr, kPageBytes, PROT_READ, MAP_SHARED, fd, 0);
+  return PageView(memory == MAP_FAILED ? nullptr : static_cast<const StatusPage*>(memory));
+}
+
+}  // namespace npud::ipc

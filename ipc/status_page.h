@@ -1,0 +1,38 @@
+// A page of memory that a job writes at every step and npud reads when asked, so that steps cost
+// no system call. The job can write anything there: readers treat the values as claims.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "ipc/unique_fd.h"
+
+namespace npud::ipc {
+
+// Fields are only ever appended, each announced by a bit in `capabilities`.
+struct StatusPage {
+  std::atomic<uint32_t> version{1};
+  std::atomic<uint32_t> capabilities{0};
+  std::atomic<int64_t> step{0};          // Finished steps.
+  std::atomic<int64_t> last_step_ns{0};  // CLOCK_MONOTONIC; 0 before the first step.
+};
+
+struct PageUnmapper {
+  void operator()(const StatusPage* page) const;
+};
+
+struct OwnedPage {
+  UniqueFd fd;
+  std::unique_ptr<StatusPage, PageUnmapper> page;  // Null on failure.
+};
+
+using PageView = std::unique_ptr<const StatusPage, PageUnmapper>;
+
+// A page whose size is sealed.
+OwnedPage CreateStatusPage();
+
+// Returns null unless `fd` is memory that can neither fault nor block its reader.
+PageView MapStatusPage(int fd);
+
+}  // namespace npud::ipc

@@ -1,0 +1,21 @@
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated_dir})
+
+function(npud_generate stem)
+  set(prefix ${generated_dir}/${stem})
+  add_custom_command(
+    OUTPUT ${prefix}.pb.cc ${prefix}.pb.h ${prefix}.grpc.pb.cc ${prefix}.grpc.pb.h
+    COMMAND ${PROTOC} -I${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated_dir}
+            --grpc_out=${generated_dir} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${stem}.proto
+    DEPENDS ${stem}.proto)
+  target_sources(npud_proto PRIVATE ${prefix}.pb.cc ${prefix}.grpc.pb.cc)
+endfunction()
+
+add_library(npud_proto STATIC capture_state.cc option_text.cc text.cc validate.cc)
+npud_generate(npud/v1/npud)
+npud_generate(health/health)
+target_include_directories(npud_proto SYSTEM PUBLIC ${generated_dir})
+target_compile_definitions(npud_proto PUBLIC NPUD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(npud_proto PUBLIC npud_third_party)
+
+npud_test(proto_test SOURCES proto_test.cc LIBRARIES npud_proto)
