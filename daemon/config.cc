@@ -1,0 +1,67 @@
+#include "daemon/config.h"
+
+#include <grp.h>
+
+#include <CLI/CLI.hpp>
+
+#include "certs/tls_context.h"
+#include "net/tcp.h"
+
+namespace npud {
+namespace {
+
+constexpr char kFooter[] = R"(Jobs and local callers reach npud through the folder NPUD_RUNTIME_DIR
+(default /run/npud, else /tmp/npud-<uid>).
+
+Examples:
+  npud                                 local callers only
+  npud --certs-dir /etc/npud/certs     and port 1778, under mutual TLS)";
+
+}  // namespace
+
+absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments) {
+  Config config{.port = net::kDefaultPort};
+  std::string admin_group;
+  CLI::App app("Relays profiling requests from npuctl to the jobs on this host.", "npud");
+  app.footer(kFooter);
+  app.option_defaults()->take_last();
+  app.set_version_flag("--version", "npud " NPUD_VERSION);
+  app.add_option("--certs-dir", config.certs_dir,
+                 "Folder with ca.crt, server.crt and server.key; or NO_CERTS for a plain port");
+  app.add_option("--bind", config.bind, "Address to listen on (all; loopback with NO_CERTS)");
+  app.add_option("--port", config.port, "TCP port (1778); 0 picks a free one")
+      ->check(CLI::Range(0, 65535));
+  app.add_flag("--allow-anonymous", config.allow_anonymous,
+               "Let callers on a plain port reach every user's jobs");
+  app.add_option("--admin-group", admin_group, "Local group that may reach every user's jobs");
+  app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
+  try {
+    std::reverse(arguments.begin(), arguments.end());
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return Config{.text_to_print = app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return Config{.text_to_print = version.what() + std::string("\n")};
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
+  }
+
+  config.listen_on_tcp = !config.certs_dir.empty();
+  if (certs::IsNoCerts(config.certs_dir)) {
+    config.certs_dir.clear();
+    if (config.bind.empty()) config.bind = "127.0.0.1";
+  }
+  if (!config.listen_on_tcp && app.count("--port") + app.count("--bind") > 0) {
+    config.warnings.emplace_back("--port and --bind have no effect without --certs-dir");
+  }
+  if (!admin_group.empty()) {
+    const group* found = getgrnam(admin_group.c_str());
+    if (found == nullptr) {
+      return absl::InvalidArgumentError("--admin-group: there is no group '" + admin_group + "'");
+    }
+    config.admin_group = found->gr_gid;
+  }
+  return config;
+}
+
+}  // namespace npud

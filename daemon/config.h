@@ -1,0 +1,29 @@
+// npud's command line.
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace npud {
+
+struct Config {
+  std::string text_to_print;  // For --help and --version: print it and do nothing else.
+
+  bool listen_on_tcp = false;
+  std::string certs_dir;  // Empty means no TLS.
+  std::string bind;       // Empty means every interface.
+  int port = 0;
+  bool allow_anonymous = false;
+  std::optional<gid_t> admin_group;
+  bool verbose = false;
+
+  std::vector<std::string> warnings;
+};
+
+absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments);
+
+}  // namespace npud

@@ -1,0 +1,114 @@
+#include "daemon/control_service.h"
+
+#include "health/health.grpc.pb.h"
+#include "npud/v1/npud.grpc.pb.h"
+#include "proto/capture_state.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+namespace health = grpc::health::v1;
+using grpc::ServerContext;
+
+// gRPC carries an error's text in a header, and drops the call if that is over 8 KiB.
+constexpr size_t kMaxErrorBytes = 2000;
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()),
+          ValidUtf8(ErrorText(status).substr(0, kMaxErrorBytes))};
+}
+
+grpc::Status Reply(absl::StatusOr<v1::Capture> capture, v1::Capture* reply) {
+  if (capture.ok()) reply->Swap(&*capture);
+  return ToGrpc(capture.status());
+}
+
+class ControlService : public v1::Npud::Service {
+ public:
+  ControlService(CoreClient& core, Caller caller) : core_(core), caller_(std::move(caller)) {}
+
+  grpc::Status GetVersion(ServerContext*, const v1::GetVersionRequest*,
+                          v1::Version* reply) override {
+    reply->set_version(NPUD_VERSION);
+    reply->set_host(core_.host_name());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*,
+                         v1::HostStatus* reply) override {
+    *reply = core_.Status(caller_);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status StartCapture(ServerContext*, const v1::StartCaptureRequest* request,
+                            v1::Capture* reply) override {
+    return Reply(core_.Start(caller_, *request), reply);
+  }
+
+  grpc::Status WatchCapture(ServerContext* context, const v1::CaptureRef* request,
+                            grpc::ServerWriter<v1::Capture>* writer) override {
+    const auto send = [&](const v1::Capture& view) {
+      return !writer->Write(view) || IsSettled(view);
+    };
+    const auto abandoned = [&] { return context->IsCancelled(); };
+    return ToGrpc(core_.Follow(caller_, request->id(), send, abandoned).status());
+  }
+
+  grpc::Status CancelCapture(ServerContext*, const v1::CaptureRef* request,
+                             v1::Capture* reply) override {
+    return Reply(core_.Cancel(caller_, request->id()), reply);
+  }
+
+  grpc::Status ListCaptures(ServerContext*, const v1::ListCapturesRequest*,
+                            v1::CaptureList* reply) override {
+    *reply = core_.List(caller_);
+    return grpc::Status::OK;
+  }
+
+ private:
+  CoreClient& core_;
+  const Caller caller_;
+};
+
+class HealthService : public health::Health::Service {
+ public:
+  explicit HealthService(CoreClient& core) : core_(core) {}
+
+  grpc::Status Check(ServerContext*, const health::HealthCheckRequest* request,
+                     health::HealthCheckResponse* reply) override {
+    *reply = Probe(*request);
+    if (reply->status() == health::HealthCheckResponse::SERVING) return grpc::Status::OK;
+    return {grpc::NOT_FOUND, "unknown service"};
+  }
+
+  // The status never changes while npud serves, so the stream only stays open until then.
+  grpc::Status Watch(ServerContext* context, const health::HealthCheckRequest* request,
+                     grpc::ServerWriter<health::HealthCheckResponse>* writer) override {
+    writer->Write(Probe(*request));
+    core_.AwaitClose([&] { return context->IsCancelled(); });
+    return {grpc::UNAVAILABLE, "npud is shutting down"};
+  }
+
+ private:
+  health::HealthCheckResponse Probe(const health::HealthCheckRequest& request) {
+    core_.Status({.uid = static_cast<uid_t>(-1)});  // Healthy means that the loop answers.
+    const bool known = request.service().empty() || request.service() == "npud.v1.Npud";
+    health::HealthCheckResponse reply;
+    reply.set_status(known ? reply.SERVING : reply.SERVICE_UNKNOWN);
+    return reply;
+  }
+
+  CoreClient& core_;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, const Caller& caller) {
+  std::vector<std::unique_ptr<grpc::Service>> services;
+  services.push_back(std::make_unique<ControlService>(core, caller));
+  services.push_back(std::make_unique<HealthService>(core));
+  return services;
+}
+
+}  // namespace npud

@@ -1,0 +1,16 @@
+// The gRPC services, each bound to one caller.
+#pragma once
+
+#include <grpcpp/impl/codegen/service_type.h>
+
+#include <memory>
+#include <vector>
+
+#include "daemon/core_client.h"
+
+namespace npud {
+
+// npud.v1.Npud and grpc.health.v1.Health.
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, const Caller& caller);
+
+}  // namespace npud

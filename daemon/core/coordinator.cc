@@ -1,0 +1,329 @@
+#include "daemon/core/coordinator.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "daemon/core/selection.h"
+#include "proto/capture_state.h"
+#include "proto/text.h"
+#include "proto/validate.h"
+
+namespace npud {
+namespace {
+
+// A start time from a client whose clock is a little behind still counts as now.
+constexpr int64_t kStartTimeSlackMs = 1000;
+
+void End(v1::RankResult& result, v1::State state, const std::string& error) {
+  result.set_state(state);
+  result.set_error(error);
+  result.clear_stuck();
+  result.clear_parsing();
+}
+
+}  // namespace
+
+ProcessId Coordinator::AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
+  return processes_.Add(std::move(identity), std::move(facts), link);
+}
+
+void Coordinator::RemoveProcess(ProcessId id) {
+  const Process* process = processes_.Find(id);
+  if (process == nullptr) return;
+  const auto [first, last] = captures_of_process_.equal_range(id);
+  for (auto entry = first; entry != last; ++entry) {
+    Rank* rank = FindRank(process->identity, entry->second);
+    if (rank == nullptr || rank->process != id) continue;
+    rank->process = 0;
+    EndWithoutReport(*rank);
+    on_change_(entry->second);
+  }
+  captures_of_process_.erase(id);
+  processes_.Remove(id);
+}
+
+void Coordinator::OnReport(ProcessId id, RankReport report) {
+  Process* process = processes_.Find(id);
+  if (process == nullptr || report.result.state() == v1::PENDING) return;
+  const bool finished = IsFinal(report.result.state());
+  if (!finished && !report.result.parsing()) {
+    process->capture_id = report.capture_id;
+    process->capture_state = report.result.state();
+  } else if (process->capture_id == report.capture_id) {
+    process->capture_id.clear();
+  }
+
+  Rank* rank = FindRank(process->identity, report.capture_id);
+  if (rank == nullptr) rank = AdoptRank(*process, report);
+  if (rank == nullptr || (IsFinal(rank->result.state()) && !rank->presumed_dead)) return;
+  if (rank->process != id) {
+    rank->process = id;
+    captures_of_process_.emplace(id, report.capture_id);
+    if (captures_[report.capture_id].cancelled) process->link->Cancel(report.capture_id);
+  }
+  if (finished) {
+    const auto [first, last] = captures_of_process_.equal_range(id);
+    const auto entry = std::find_if(
+        first, last, [&](const auto& pair) { return pair.second == report.capture_id; });
+    if (entry != last) captures_of_process_.erase(entry);
+  }
+  rank->presumed_dead = false;
+  rank->result = std::move(report.result);
+  rank->result.set_host(host_.Name());
+  rank->result.set_pid(process->identity.pid);
+  rank->result.set_rank(process->rank());
+  rank->result.set_job(process->job);
+  rank->result.set_backend(process->facts.backend);
+  on_change_(report.capture_id);
+}
+
+void Coordinator::AttachParser(const ProcessIdentity& owner, const std::string& capture_id) {
+  if (Rank* rank = FindRank(owner, capture_id)) rank->parser_attached = true;
+}
+
+void Coordinator::DetachParser(const ProcessIdentity& owner, const std::string& capture_id,
+                               const std::optional<v1::RankResult>& verdict) {
+  Rank* rank = FindRank(owner, capture_id);
+  if (rank == nullptr) return;
+  rank->parser_attached = false;
+  if (verdict && IsFinal(verdict->state()) && rank->result.parsing()) {
+    rank->result.clear_parsing();
+    rank->result.MergeFrom(*verdict);
+  } else if (rank->process == 0) {
+    EndWithoutReport(*rank);
+  }
+  on_change_(capture_id);
+}
+
+absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
+                                               v1::StartCaptureRequest request) {
+  const auto warnings = Normalize(request);
+  if (!warnings.ok()) return warnings.status();
+  const std::string id = request.has_id() ? request.id() : NewCaptureId();
+  const v1::TraceOptions& options = request.options();
+  if (const auto known = captures_.find(id); known != captures_.end()) {
+    const Capture& capture = known->second;
+    const bool same = capture.ranks_before_restart ||
+                      capture.header.options().SerializeAsString() == options.SerializeAsString();
+    if (same && View(caller, capture)) return id;
+    return absl::AlreadyExistsError("the id " + id + " belongs to another request; use a new one");
+  }
+  const int64_t late_ms = host_.NowUnixMs() - options.profile_start_time();
+  if (options.has_profile_start_time() && late_ms > kStartTimeSlackMs) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("--profile-start-time passed ", late_ms / 1000,
+                     " s ago by this host's clock; give milliseconds since the epoch, or 0"));
+  }
+  const auto selection = Select(request.selector(), processes_.VisibleTo(caller), caller, host_);
+  if (!selection.ok()) return selection.status();
+
+  Capture& capture = AddCapture(id);
+  *capture.header.mutable_options() = options;
+  capture.header.set_requester(caller.name);
+  for (const auto* list : {&*warnings, &selection->warnings}) {
+    for (const std::string& warning : *list) capture.header.add_warnings(warning);
+  }
+  ArmRanks(capture, selection->processes);
+  for (const auto& [pid, reason] : selection->unreachable_pids) {
+    Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
+    rank.result.set_host(host_.Name());
+    rank.result.set_pid(pid);
+    End(rank.result, v1::REFUSED, reason);
+  }
+  deadlines_.emplace(host_.Now() + kAnswerTimeout, std::pair(id, Awaited::kAnswer));
+  if (options.has_timeout_s()) {
+    const std::chrono::milliseconds timeout(static_cast<int64_t>(options.timeout_s() * 1000));
+    deadlines_.emplace(host_.Now() + timeout + kSilenceTimeout, std::pair(id, Awaited::kStop));
+  }
+  on_change_(id);
+  return id;
+}
+
+absl::StatusOr<v1::Capture> Coordinator::Get(const Caller& caller, const std::string& id) const {
+  if (id.empty()) {
+    for (auto newest = capture_order_.rbegin(); newest != capture_order_.rend(); ++newest) {
+      if (auto view = View(caller, captures_.at(*newest))) return *std::move(view);
+    }
+    return absl::NotFoundError("there is no capture yet; start one with 'npuctl nputrace'");
+  }
+  if (const auto found = captures_.find(id); found != captures_.end()) {
+    if (auto view = View(caller, found->second)) return *std::move(view);
+  }
+  return absl::NotFoundError("there is no capture '" + Printable(id) + "'; see 'npuctl captures'");
+}
+
+absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std::string& id) {
+  const auto view = Get(caller, id);
+  if (!view.ok()) return view.status();
+  Capture& capture = captures_.at(view->id());
+  if (view->ranks_size() == std::ssize(capture.ranks)) capture.cancelled = true;
+  for (const Rank& rank : capture.ranks) {
+    const Process* process = processes_.Find(rank.process);
+    if (process != nullptr && caller.Sees(rank.uid) && !IsFinal(rank.result.state())) {
+      process->link->Cancel(view->id());
+    }
+  }
+  deadlines_.emplace(host_.Now() + kSilenceTimeout, std::pair(view->id(), Awaited::kStop));
+  return view->id();
+}
+
+v1::CaptureList Coordinator::List(const Caller& caller) const {
+  v1::CaptureList list;
+  for (const std::string& id : capture_order_) {
+    if (auto view = View(caller, captures_.at(id))) *list.add_captures() = *std::move(view);
+  }
+  return list;
+}
+
+std::optional<Time> Coordinator::NextDeadline() const {
+  return deadlines_.empty() ? std::nullopt : std::optional(deadlines_.begin()->first);
+}
+
+void Coordinator::Expire() {
+  while (!deadlines_.empty() && deadlines_.begin()->first <= host_.Now()) {
+    const auto [id, awaited] = deadlines_.extract(deadlines_.begin()).mapped();
+    const auto found = captures_.find(id);
+    if (found == captures_.end()) continue;
+    for (Rank& rank : found->second.ranks) ExpireRank(id, rank, awaited);
+  }
+}
+
+Coordinator::Capture& Coordinator::AddCapture(const std::string& id) {
+  ForgetOldCaptures();
+  capture_order_.push_back(id);
+  Capture& capture = captures_[id];
+  capture.header.set_id(id);
+  capture.header.set_created_unix_ms(host_.NowUnixMs());
+  return capture;
+}
+
+Coordinator::Rank& Coordinator::AddRank(Capture& capture, const Process& process) {
+  capture.rank_of_instance[{process.identity.uid, process.identity.instance}] =
+      capture.ranks.size();
+  Rank& rank = capture.ranks.emplace_back(Rank{.uid = process.identity.uid});
+  rank.result.set_host(host_.Name());
+  rank.result.set_pid(process.identity.pid);
+  rank.result.set_rank(process.rank());
+  rank.result.set_job(process.job);
+  rank.result.set_backend(process.facts.backend);
+  rank.result.set_state(v1::PENDING);
+  return rank;
+}
+
+Coordinator::Rank* Coordinator::FindRank(const ProcessIdentity& owner,
+                                         const std::string& capture_id) {
+  const auto capture = captures_.find(capture_id);
+  if (capture == captures_.end()) return nullptr;
+  const auto index = capture->second.rank_of_instance.find({owner.uid, owner.instance});
+  if (index == capture->second.rank_of_instance.end()) return nullptr;
+  return &capture->second.ranks[index->second];
+}
+
+Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankReport& report) {
+  if (!IsValidCaptureId(report.capture_id)) return nullptr;
+  if (!captures_.contains(report.capture_id)) {
+    Capture& rebuilt = AddCapture(report.capture_id);
+    rebuilt.ranks_before_restart = std::max<int64_t>(report.rank_count, 1);
+    rebuilt.header.add_warnings("npud restarted; this is what the ranks have reported since");
+  }
+  Capture& capture = captures_[report.capture_id];
+  if (std::ssize(capture.ranks) >= capture.ranks_before_restart.value_or(0)) return nullptr;
+  return &AddRank(capture, process);
+}
+
+void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& processes) {
+  const std::string& id = capture.header.id();
+  const bool uses_device = WantsAccelerator(capture.header.options());
+  std::map<std::string, const Process*> device_holders;
+  for (const Process* process : processes_.VisibleTo({.sees_all_jobs = true})) {
+    if (!process->capture_id.empty()) device_holders[process->facts.device] = process;
+  }
+  for (const Process* process : processes) {
+    Rank& rank = AddRank(capture, *process);
+    if (uses_device && !process->facts.device.empty()) {
+      const Process* holder =
+          device_holders.try_emplace(process->facts.device, process).first->second;
+      if (holder != process) {
+        End(rank.result, v1::REFUSED,
+            absl::StrCat("its device takes one capture at a time, and pid ", holder->identity.pid,
+                         " has it; wait for that one, or choose with --pids"));
+        continue;
+      }
+    }
+    if (!process->link->Arm(
+            {id, process->identity.pid, std::ssize(processes), &capture.header.options()})) {
+      End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
+      continue;
+    }
+    rank.process = process->id;
+    captures_of_process_.emplace(process->id, id);
+    if (Process* record = processes_.Find(process->id); record->capture_id.empty()) {
+      record->capture_id = id;
+      record->capture_state = v1::PENDING;
+    }
+  }
+}
+
+std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture& capture) const {
+  v1::Capture view = capture.header;
+  for (const Rank& rank : capture.ranks) {
+    if (caller.Sees(rank.uid)) *view.add_ranks() = rank.result;
+  }
+  if (view.ranks().empty()) return std::nullopt;
+  if (capture.ranks_before_restart > std::ssize(capture.ranks)) {
+    view.set_unreported_ranks(*capture.ranks_before_restart - std::ssize(capture.ranks));
+  }
+  view.set_state(OverallState(view));
+  return view;
+}
+
+void Coordinator::EndWithoutReport(Rank& rank) {
+  v1::RankResult& result = rank.result;
+  if (IsFinal(result.state()) || (result.parsing() && rank.parser_attached)) return;
+  rank.presumed_dead = true;
+  if (result.parsing()) {
+    End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
+  } else if (result.state() <= v1::ARMED) {
+    End(result, v1::FAILED, "the process died before the capture began");
+  } else {
+    End(result, v1::FAILED, "the process died during the capture, before its trace was written");
+  }
+}
+
+void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited) {
+  const Process* process = processes_.Find(rank.process);
+  if (process == nullptr) return;
+  if (awaited == Awaited::kAnswer && rank.result.state() == v1::PENDING) {
+    End(rank.result, v1::FAILED,
+        absl::StrCat("the process did not answer within ", kAnswerTimeout.count(),
+                     " s; is it stopped?"));
+  } else if (awaited == Awaited::kStop && rank.result.state() < v1::FINISHING) {
+    rank.result.set_error(rank.result.state() == v1::RUNNING
+                              ? "the process does not answer, and its profiler is still on"
+                              : "the process does not answer; is it stopped?");
+    rank.result.set_state(v1::FINISHING);
+    rank.result.set_stuck(true);
+  } else {
+    return;
+  }
+  // When it wakes, it must not capture what its user was told had ended.
+  process->link->Cancel(capture_id);
+  on_change_(capture_id);
+}
+
+void Coordinator::ForgetOldCaptures() {
+  for (auto id = capture_order_.begin();
+       id != capture_order_.end() && capture_order_.size() >= kMaxSettledCaptures;) {
+    const std::vector<Rank>& ranks = captures_.at(*id).ranks;
+    if (std::all_of(ranks.begin(), ranks.end(),
+                    [](const Rank& rank) { return IsFinal(rank.result.state()); })) {
+      captures_.erase(*id);
+      id = capture_order_.erase(id);
+    } else {
+      ++id;
+    }
+  }
+}
+
+}  // namespace npud

@@ -1,0 +1,102 @@
+// npud's core: follows every capture, rank by rank.
+//
+// It has no transport and no thread; all calls come from one thread. A rank's state is what the
+// rank last said. The core adds only what a rank cannot say: that it has died or fallen silent.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/process.h"
+#include "daemon/core/process_registry.h"
+
+namespace npud {
+
+struct RankReport {
+  std::string capture_id;
+  int64_t rank_count = 0;  // From the ArmOrder.
+  v1::RankResult result;   // Without host, pid, rank and job, which the core fills in.
+};
+
+class Coordinator {
+ public:
+  static constexpr std::chrono::seconds kAnswerTimeout{2};
+  // Longer than the time after which a live shim says that it is stuck.
+  static constexpr std::chrono::seconds kSilenceTimeout{5};
+  static constexpr size_t kMaxSettledCaptures = 1000;
+
+  // `on_change` gets the id of each capture that changes. It must not call back into the core.
+  Coordinator(const Host& host, std::function<void(const std::string&)> on_change)
+      : host_(host), processes_(host), on_change_(std::move(on_change)) {}
+
+  // From jobs.
+  ProcessId AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
+  void UpdateProcess(ProcessId id, ProcessFacts facts) { processes_.Update(id, std::move(facts)); }
+  void RemoveProcess(ProcessId id);
+  // A report on an unknown capture rebuilds it: the daemon has restarted.
+  void OnReport(ProcessId id, RankReport report);
+
+  // A parser outlives its job. While one is attached, the job's exit does not end the rank.
+  void AttachParser(const ProcessIdentity& owner, const std::string& capture_id);
+  // `verdict` holds a final state, with any error and size; nothing if the parser died.
+  void DetachParser(const ProcessIdentity& owner, const std::string& capture_id,
+                    const std::optional<v1::RankResult>& verdict);
+
+  // From callers, who see only their own jobs' ranks.
+  v1::HostStatus Status(const Caller& caller) const { return processes_.Status(caller); }
+  // Returns the id. Repeating a request that has an id changes nothing.
+  absl::StatusOr<std::string> Start(const Caller& caller, v1::StartCaptureRequest request);
+  // An empty id means the newest. NOT_FOUND for an unknown one.
+  absl::StatusOr<v1::Capture> Get(const Caller& caller, const std::string& id) const;
+  absl::StatusOr<std::string> Cancel(const Caller& caller, const std::string& id);
+  v1::CaptureList List(const Caller& caller) const;
+
+  // Call Expire at NextDeadline, which any other call may change.
+  std::optional<Time> NextDeadline() const;
+  void Expire();
+
+ private:
+  struct Rank {
+    v1::RankResult result;
+    uid_t uid = 0;
+    ProcessId process = 0;  // 0 while it is not connected.
+    bool parser_attached = false;
+    bool presumed_dead = false;  // The final state is the core's inference, which a report undoes.
+  };
+
+  struct Capture {
+    v1::Capture header;  // Without state and ranks.
+    std::vector<Rank> ranks;
+    std::map<std::pair<uid_t, std::string>, size_t> rank_of_instance;
+    std::optional<int64_t> ranks_before_restart;
+    bool cancelled = false;
+  };
+
+  enum class Awaited { kAnswer, kStop };
+
+  Capture& AddCapture(const std::string& id);
+  Rank& AddRank(Capture& capture, const Process& process);
+  Rank* FindRank(const ProcessIdentity& owner, const std::string& capture_id);
+  Rank* AdoptRank(const Process& process, const RankReport& report);
+  void ArmRanks(Capture& capture, const std::vector<const Process*>& processes);
+  std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;
+  void EndWithoutReport(Rank& rank);
+  void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
+  void ForgetOldCaptures();
+
+  const Host& host_;
+  ProcessRegistry processes_;
+  std::function<void(const std::string&)> on_change_;
+  std::map<std::string, Capture> captures_;
+  std::deque<std::string> capture_order_;  // Oldest first.
+  std::multimap<ProcessId, std::string> captures_of_process_;
+  std::multimap<Time, std::pair<std::string, Awaited>> deadlines_;
+};
+
+}  // namespace npud

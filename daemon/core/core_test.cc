@@ -1,0 +1,266 @@
+#include <gmock/gmock.h>
+
+#include <deque>
+#include <random>
+
+#include "daemon/core/coordinator.h"
+#include "proto/capture_state.h"
+#include "proto/option_text.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class FakeHost : public Host {
+ public:
+  std::string Name() const override { return "node"; }
+  Time Now() const override { return now; }
+  int64_t NowUnixMs() const override { return 1'000'000; }
+  std::optional<ProcessEntry> FindProcess(int64_t pid) const override {
+    return table.contains(pid) ? std::optional(table.at(pid)) : std::nullopt;
+  }
+
+  Time now;
+  std::map<int64_t, ProcessEntry> table;
+};
+
+struct FakeJob : JobLink {
+  bool Arm(const ArmOrder& order) override {
+    orders.push_back("arm " + order.capture_id);
+    return true;
+  }
+  void Cancel(const std::string& id) override { orders.push_back("cancel " + id); }
+  Progress ReadProgress() const override { return {.step = 7}; }
+
+  ProcessIdentity identity;
+  ProcessId id = 0;
+  std::vector<std::string> orders;
+};
+
+class CoreTest : public testing::Test {
+ protected:
+  static constexpr int64_t kLauncher = 99;
+
+  static ProcessFacts Trainer(int64_t rank) { return {.default_target = true, .rank = rank}; }
+
+  FakeJob& Connect(int64_t pid, ProcessFacts facts, uid_t uid = 1) {
+    FakeJob& job = jobs_.emplace_back();
+    job.identity = {pid, uid, "user" + std::to_string(uid), std::to_string(pid)};
+    host_.table[pid] = {pid == kLauncher ? 1 : kLauncher, uid};
+    job.id = core_.AddProcess(job.identity, std::move(facts), &job);
+    return job;
+  }
+
+  absl::StatusOr<std::string> Start(const std::string& id, const std::string& field = "",
+                                    const std::string& text = "") {
+    v1::StartCaptureRequest request;
+    request.set_id(id);
+    request.mutable_options()->set_iterations(2);
+    if (!field.empty() && !SetFromText(*request.mutable_selector(), field, text).ok()) {
+      EXPECT_TRUE(SetFromText(*request.mutable_options(), field, text).ok());
+    }
+    return core_.Start(caller_, request);
+  }
+
+  void Report(const FakeJob& job, const std::string& id, v1::State state, bool parsing = false) {
+    RankReport report{id, 2};
+    report.result.set_state(state);
+    report.result.set_parsing(parsing);
+    core_.OnReport(job.id, report);
+  }
+
+  void Advance(std::chrono::milliseconds time) {
+    host_.now += time;
+    core_.Expire();
+  }
+
+  v1::Capture Get(const std::string& id) { return core_.Get(caller_, id).value(); }
+
+  std::vector<int64_t> Pids(const absl::StatusOr<std::string>& id) {
+    std::vector<int64_t> pids;
+    const v1::Capture capture = Get(id.value());
+    for (const auto& rank : capture.ranks()) pids.push_back(rank.pid());
+    return pids;
+  }
+
+  FakeHost host_;
+  std::deque<FakeJob> jobs_;
+  Coordinator core_{host_, [](const std::string&) {}};
+  Caller caller_{"user1", 1};
+};
+
+TEST_F(CoreTest, ARankIsArmedOnlyOnceItSaysSo) {
+  const FakeJob& a = Connect(10, Trainer(0));
+  const FakeJob& b = Connect(11, Trainer(1));
+  ASSERT_TRUE(Start("c").ok());
+  Report(a, "c", v1::ARMED);
+  EXPECT_FALSE(IsAnswered(Get("c")));
+  Report(b, "c", v1::ARMED);
+  EXPECT_EQ(Get("c").state(), v1::ARMED);
+  Report(a, "c", v1::DONE);
+  Report(b, "c", v1::FAILED);
+  EXPECT_EQ(Get("c").state(), v1::PARTIAL);
+}
+
+TEST_F(CoreTest, ASilentRankFailsAndIsToldToStandDown) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  EXPECT_EQ(core_.NextDeadline(), host_.now + Coordinator::kAnswerTimeout);
+  Advance(Coordinator::kAnswerTimeout - 1ms);
+  EXPECT_EQ(Get("c").state(), v1::PENDING);
+  Advance(1ms);
+  Report(job, "c", v1::ARMED);
+  EXPECT_EQ(Get("c").state(), v1::FAILED);
+  EXPECT_THAT(job.orders, ElementsAre("arm c", "cancel c"));
+}
+
+TEST_F(CoreTest, AFrozenRankIsStuckAfterItsTimeoutAndCanStillFinish) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c", "timeout_s", "30").ok());
+  Report(job, "c", v1::RUNNING);
+  Advance(30s + Coordinator::kSilenceTimeout);
+  EXPECT_TRUE(IsSettled(Get("c")));
+  EXPECT_THAT(Get("c").ranks(0).error(), HasSubstr("profiler is still on"));
+  Report(job, "c", v1::PARTIAL);
+  EXPECT_EQ(Get("c").state(), v1::PARTIAL);
+}
+
+TEST_F(CoreTest, ARankPresumedDeadCanComeBack) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  Report(job, "c", v1::RUNNING);
+  core_.RemoveProcess(job.id);
+  EXPECT_THAT(Get("c").ranks(0).error(), HasSubstr("died during the capture"));
+  EXPECT_EQ(core_.Status(caller_).processes_size(), 0);
+  Report(Connect(10, Trainer(0)), "c", v1::DONE);
+  EXPECT_EQ(Get("c").state(), v1::DONE);
+}
+
+TEST_F(CoreTest, ARebuiltCaptureIsNotDoneUntilAllItsRanksReport) {
+  Report(Connect(10, Trainer(0)), "old", v1::DONE);
+  EXPECT_EQ(Get("old").state(), v1::PARTIAL);
+  EXPECT_EQ(Get("old").unreported_ranks(), 1);
+  Report(Connect(11, Trainer(1)), "old", v1::DONE);
+  EXPECT_EQ(Get("old").state(), v1::DONE);
+}
+
+TEST_F(CoreTest, AParserDecidesTheResultAfterItsJobHasExited) {
+  const FakeJob& a = Connect(10, Trainer(0));
+  const FakeJob& b = Connect(11, Trainer(1));
+  ASSERT_TRUE(Start("c").ok());
+  for (const FakeJob* job : {&a, &b}) {
+    Report(*job, "c", v1::FINISHING, /*parsing=*/true);
+    core_.AttachParser(job->identity, "c");
+    core_.RemoveProcess(job->id);
+  }
+  EXPECT_EQ(Get("c").state(), v1::FINISHING);
+  v1::RankResult verdict;
+  verdict.set_state(v1::DONE);
+  core_.DetachParser(a.identity, "c", verdict);
+  core_.DetachParser(b.identity, "c", std::nullopt);
+  EXPECT_EQ(Get("c").ranks(0).state(), v1::DONE);
+  EXPECT_EQ(Get("c").ranks(1).state(), v1::PARTIAL);
+}
+
+TEST_F(CoreTest, ARetryCapturesNothingTwice) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  ASSERT_TRUE(Start("c").ok());
+  EXPECT_TRUE(absl::IsAlreadyExists(Start("c", "with_stack", "true").status()));
+  EXPECT_THAT(job.orders, ElementsAre("arm c"));
+}
+
+TEST_F(CoreTest, UsersNeitherSeeNorTouchEachOthersCaptures) {
+  Connect(10, Trainer(0));
+  const FakeJob& other = Connect(20, Trainer(0), /*uid=*/2);
+  EXPECT_THAT(Pids(Start("c")), ElementsAre(10));
+  EXPECT_THAT(ErrorText(Start("d", "pids", "20").status()), HasSubstr("another user"));
+  Report(other, "c", v1::DONE);
+  const Caller stranger{"user2", 2};
+  EXPECT_FALSE(core_.Get(stranger, "c").ok());
+  EXPECT_FALSE(core_.Cancel(stranger, "").ok());
+  EXPECT_EQ(core_.List(stranger).captures_size(), 0);
+  EXPECT_EQ(core_.Status(stranger).processes(0).pid(), 20);
+  EXPECT_EQ(core_.Get({"root", 0, true}, "c")->ranks_size(), 1);
+}
+
+TEST_F(CoreTest, SelectsTrainersUnlessToldOtherwise) {
+  Connect(kLauncher, {});
+  Connect(12, {});
+  EXPECT_THAT(ErrorText(Start("none").status()), HasSubstr("--pids 12,99"));
+  Connect(10, Trainer(1));
+  Connect(11, Trainer(0));
+  EXPECT_THAT(Pids(Start("all")), ElementsAre(11, 10));
+  EXPECT_THAT(Pids(Start("any", "pids", "0")), ElementsAre(11, 10));
+  EXPECT_THAT(Pids(Start("launcher", "pids", "99")), ElementsAre(11, 10));
+  EXPECT_THAT(Pids(Start("job", "job", "user1/node:99")), ElementsAre(11, 10));
+  EXPECT_THAT(Pids(Start("worker", "pids", "12")), ElementsAre(12));
+  EXPECT_THAT(Pids(Start("rank", "rank_list", "1")), ElementsAre(10));
+  EXPECT_THAT(Pids(Start("limit", "process_limit", "1")), ElementsAre(11));
+  EXPECT_THAT(ErrorText(Start("x", "rank_list", "5").status()), HasSubstr("the ranks are 0-1"));
+  EXPECT_THAT(ErrorText(Start("x", "job_id", "5").status()), HasSubstr("user1/node:99"));
+  EXPECT_THAT(Get(Start("some", "pids", "10,500").value()).ranks(1).error(),
+              HasSubstr("has exited"));
+}
+
+TEST_F(CoreTest, ADeviceTakesOneCaptureAtATime) {
+  ProcessFacts facts = Trainer(0);
+  facts.device = "npu0";
+  const FakeJob& first = Connect(10, facts);
+  Connect(11, facts);
+  EXPECT_EQ(Get(Start("both").value()).ranks(1).state(), v1::REFUSED);
+  EXPECT_EQ(Get(Start("busy", "pids", "11").value()).state(), v1::REFUSED);
+  Report(first, "both", v1::DONE);
+  EXPECT_EQ(Get(Start("free", "pids", "11").value()).state(), v1::PENDING);
+}
+
+TEST_F(CoreTest, ForgetsOldCapturesButNotOneInProgress) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  for (size_t i = 0; i < Coordinator::kMaxSettledCaptures + 5; ++i) {
+    Report(job, Start(std::to_string(i)).value(), i == 0 ? v1::ARMED : v1::REFUSED);
+  }
+  EXPECT_EQ(core_.List(caller_).captures_size(), Coordinator::kMaxSettledCaptures);
+  EXPECT_TRUE(core_.Get(caller_, "0").ok());
+  EXPECT_FALSE(core_.Get(caller_, "1").ok());
+}
+
+TEST_F(CoreTest, InAnyOrderOfEventsNoRankIsFalselyDoneOrLeftOpen) {
+  std::mt19937 random(4);
+  std::set<std::pair<std::string, int64_t>> said_done;
+  int captures = 0;
+  for (int event = 0; event < 3000; ++event) {
+    if (jobs_.empty() || random() % 10 == 0) Connect(100 + event, Trainer(event));
+    const FakeJob& job = jobs_[jobs_.size() - 1 - random() % std::min<size_t>(jobs_.size(), 4)];
+    const std::string id = std::to_string(captures - static_cast<int>(random() % 3));
+    const auto choice = random() % 12;
+    if (choice == 0) {
+      Start(std::to_string(++captures)).IgnoreError();
+    } else if (choice == 1) {
+      core_.RemoveProcess(job.id);
+    } else if (choice == 2) {
+      core_.Cancel(caller_, id).IgnoreError();
+    } else if (choice == 3) {
+      Advance(std::chrono::milliseconds(random() % 3000));
+    } else {
+      const auto state = static_cast<v1::State>(1 + random() % 9);
+      if (state == v1::DONE) said_done.emplace(id, job.identity.pid);
+      Report(job, id, state, state == v1::FINISHING && random() % 2 == 0);
+    }
+  }
+  for (const FakeJob& job : jobs_) core_.RemoveProcess(job.id);
+  const v1::CaptureList list = core_.List(caller_);
+  ASSERT_GT(list.captures_size(), 100);
+  for (const v1::Capture& capture : list.captures()) {
+    for (const v1::RankResult& rank : capture.ranks()) {
+      ASSERT_TRUE(IsFinal(rank.state()));
+      ASSERT_TRUE(rank.state() != v1::DONE || said_done.contains({capture.id(), rank.pid()}));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace npud

@@ -1,0 +1,100 @@
+// What the core knows of the world, and the interfaces through which adapters supply it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+using Time = std::chrono::steady_clock::time_point;
+
+// The machine that npud runs on. Tests supply a fake.
+class Host {
+ public:
+  struct ProcessEntry {
+    int64_t parent = 0;
+    uid_t uid = 0;
+  };
+
+  virtual ~Host() = default;
+  virtual std::string Name() const = 0;
+  virtual Time Now() const = 0;
+  virtual int64_t NowUnixMs() const = 0;
+  // Nothing if the process has exited.
+  virtual std::optional<ProcessEntry> FindProcess(int64_t pid) const = 0;
+};
+
+// Who is asking, as established by the kernel or a certificate.
+struct Caller {
+  std::string name;
+  uid_t uid = 0;
+  bool sees_all_jobs = false;
+
+  bool Sees(uid_t owner) const { return sees_all_jobs || owner == uid; }
+  bool operator==(const Caller&) const = default;
+};
+
+struct ArmOrder {
+  std::string capture_id;
+  int64_t pid = 0;
+  int64_t rank_count = 0;  // On this host. Lets a restarted daemon know how many to expect.
+  const v1::TraceOptions* options = nullptr;
+};
+
+// The way to one process. No call blocks or calls back into the core.
+class JobLink {
+ public:
+  struct Progress {
+    int64_t step = 0;
+    std::optional<Time> last_step;
+  };
+
+  virtual ~JobLink() = default;
+  // Returns false if the order could not be sent.
+  virtual bool Arm(const ArmOrder& order) = 0;
+  virtual void Cancel(const std::string& capture_id) = 0;
+  virtual Progress ReadProgress() const = 0;
+};
+
+struct ProcessIdentity {
+  int64_t pid = 0;
+  uid_t uid = 0;
+  std::string user;
+  std::string instance;  // Chosen by the process; stays the same when it reconnects.
+};
+
+// What a process says about itself.
+struct ProcessFacts {
+  bool default_target = false;
+  std::optional<int64_t> rank;
+  std::optional<int64_t> world_size;
+  std::string backend;
+  std::string step_source;
+  std::string command;
+  std::string scheduler_job;
+  std::string rendezvous;  // Address, port and run id; empty without one.
+  std::string device;      // A device that takes one capture at a time; empty without one.
+};
+
+using ProcessId = uint64_t;  // Never 0 and never reused.
+
+struct Process {
+  ProcessId id = 0;
+  ProcessIdentity identity;
+  ProcessFacts facts;
+  std::string job;
+  JobLink* link = nullptr;
+  // The capture that it last reported as in progress; empty when idle.
+  std::string capture_id;
+  v1::State capture_state = v1::PENDING;
+
+  int64_t rank() const { return facts.rank.value_or(0); }
+};
+
+}  // namespace npud

@@ -1,0 +1,80 @@
+#include "daemon/core/process_registry.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace npud {
+
+ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
+  const ProcessId id = ++last_id_;
+  processes_[id] = {.id = id, .identity = std::move(identity), .link = link};
+  Update(id, std::move(facts));
+  return id;
+}
+
+void ProcessRegistry::Update(ProcessId id, ProcessFacts facts) {
+  if (Process* process = Find(id)) {
+    process->facts = std::move(facts);
+    process->job = JobKey(*process);
+  }
+}
+
+Process* ProcessRegistry::Find(ProcessId id) {
+  const auto found = processes_.find(id);
+  return found == processes_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) const {
+  std::vector<const Process*> visible;
+  for (const auto& [id, process] : processes_) {
+    if (caller.Sees(process.identity.uid)) visible.push_back(&process);
+  }
+  const auto key = [](const Process* process) {
+    return std::tuple<const std::string&, int64_t, int64_t>(process->job, process->rank(),
+                                                            process->identity.pid);
+  };
+  std::sort(visible.begin(), visible.end(), [&](auto* a, auto* b) { return key(a) < key(b); });
+  return visible;
+}
+
+v1::HostStatus ProcessRegistry::Status(const Caller& caller) const {
+  v1::HostStatus status;
+  for (const Process* process : VisibleTo(caller)) {
+    v1::Process& entry = *status.add_processes();
+    entry.set_host(host_.Name());
+    entry.set_pid(process->identity.pid);
+    entry.set_user(process->identity.user);
+    entry.set_job(process->job);
+    entry.set_rank(process->rank());
+    if (process->facts.world_size) entry.set_world_size(*process->facts.world_size);
+    entry.set_command(process->facts.command);
+    entry.set_backend(process->facts.backend);
+    entry.set_step_source(process->facts.step_source);
+    entry.set_default_target(process->facts.default_target);
+    const JobLink::Progress progress = process->link->ReadProgress();
+    entry.set_step(progress.step);
+    if (progress.last_step && *progress.last_step <= host_.Now()) {
+      entry.set_seconds_since_step(
+          std::chrono::duration<double>(host_.Now() - *progress.last_step).count());
+    }
+    if (!process->capture_id.empty()) {
+      entry.set_capture_id(process->capture_id);
+      entry.set_capture_state(process->capture_state);
+    }
+  }
+  return status;
+}
+
+std::string ProcessRegistry::JobKey(const Process& process) const {
+  const ProcessFacts& facts = process.facts;
+  std::string key = process.identity.user;
+  if (!facts.scheduler_job.empty()) absl::StrAppend(&key, "/", facts.scheduler_job);
+  if (!facts.rendezvous.empty()) return absl::StrCat(key, "/", facts.rendezvous);
+  if (!facts.scheduler_job.empty()) return key;
+  const auto entry = facts.rank ? host_.FindProcess(process.identity.pid) : std::nullopt;
+  return absl::StrCat(key, "/", host_.Name(), ":", entry ? entry->parent : process.identity.pid);
+}
+
+}  // namespace npud

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "daemon/core/process.h"
+
+namespace npud {
+
+// The processes that are connected now.
+class ProcessRegistry {
+ public:
+  explicit ProcessRegistry(const Host& host) : host_(host) {}
+
+  // `link` must stay valid until Remove.
+  ProcessId Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
+  void Update(ProcessId id, ProcessFacts facts);
+  void Remove(ProcessId id) { processes_.erase(id); }
+
+  // Null if the process has gone.
+  Process* Find(ProcessId id);
+
+  // In order of job, rank and pid.
+  std::vector<const Process*> VisibleTo(const Caller& caller) const;
+
+  v1::HostStatus Status(const Caller& caller) const;
+
+ private:
+  std::string JobKey(const Process& process) const;
+
+  const Host& host_;
+  std::map<ProcessId, Process> processes_;
+  ProcessId last_id_ = 0;
+};
+
+}  // namespace npud

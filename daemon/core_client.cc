@@ -1,0 +1,114 @@
+#include "daemon/core_client.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <spdlog/spdlog.h>
+
+#include <future>
+
+#include "proto/capture_state.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+// gRPC's blocking API does not announce that a caller has left.
+constexpr std::chrono::seconds kAbandonCheckPeriod{2};
+
+}  // namespace
+
+CoreClient::CoreClient(EventLoop& loop, const Host& host)
+    : loop_(loop),
+      host_name_(host.Name()),
+      core_(host, [this](const std::string& id) { OnChange(id); }) {
+  loop_.AfterEvents([this] { ScheduleExpiry(); });
+}
+
+template <typename Function>
+auto CoreClient::OnLoop(Function function) {
+  const auto task = std::make_shared<std::packaged_task<decltype(function())()>>(function);
+  auto result = task->get_future();
+  loop_.Post([task] { (*task)(); });
+  return result.get();
+}
+
+v1::HostStatus CoreClient::Status(const Caller& caller) {
+  return OnLoop([&] { return core_.Status(caller); });
+}
+
+v1::CaptureList CoreClient::List(const Caller& caller) {
+  return OnLoop([&] { return core_.List(caller); });
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
+                                              const v1::StartCaptureRequest& request) {
+  const auto id = OnLoop([&] { return core_.Start(caller, request); });
+  if (!id.ok()) {
+    spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
+    return id.status();
+  }
+  spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
+  return Follow(caller, *id, IsAnswered);
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const std::string& id) {
+  const auto cancelled = OnLoop([&] { return core_.Cancel(caller, id); });
+  if (!cancelled.ok()) return cancelled.status();
+  spdlog::info("capture {}: cancelled by {}", *cancelled, Printable(caller.name));
+  return Follow(caller, *cancelled, HasStopped);
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, std::string id,
+                                               const Observer& observer,
+                                               const Abandoned& abandoned) {
+  const auto get = [&] { return OnLoop([&] { return core_.Get(caller, id); }); };
+  if (id.empty()) {
+    const auto newest = get();
+    if (!newest.ok()) return newest.status();
+    id = newest->id();
+  }
+  std::unique_lock lock(mutex_);
+  const auto entry = followers_.emplace(std::piecewise_construct, std::tuple(id), std::tuple());
+  const absl::Cleanup leave = [&] { followers_.erase(entry); };
+  Follower& follower = entry->second;
+  while (true) {
+    follower.changed = false;
+    lock.unlock();
+    absl::StatusOr<v1::Capture> view = get();
+    const bool finished = !view.ok() || observer(*view);
+    lock.lock();
+    if (finished) return view;
+    while (!follower.wake.wait_for(lock, kAbandonCheckPeriod,
+                                   [&] { return follower.changed || closed_; })) {
+      if (abandoned && abandoned()) return absl::CancelledError("the caller left");
+    }
+    if (closed_) return absl::UnavailableError("npud is shutting down");
+  }
+}
+
+void CoreClient::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (auto& [id, follower] : followers_) follower.wake.notify_one();
+  on_close_.notify_all();
+}
+
+void CoreClient::AwaitClose(const Abandoned& abandoned) {
+  std::unique_lock lock(mutex_);
+  while (!closed_ && !abandoned()) on_close_.wait_for(lock, kAbandonCheckPeriod);
+}
+
+void CoreClient::OnChange(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  for (auto [entry, end] = followers_.equal_range(id); entry != end; ++entry) {
+    entry->second.changed = true;
+    entry->second.wake.notify_one();
+  }
+}
+
+void CoreClient::ScheduleExpiry() {
+  if (core_.NextDeadline() == expiry_time_) return;
+  expiry_time_ = core_.NextDeadline();
+  expiry_timer_ = expiry_time_ ? loop_.RunAt(*expiry_time_, [this] { core_.Expire(); }) : nullptr;
+}
+
+}  // namespace npud

@@ -1,0 +1,68 @@
+// The core as the threads that serve callers see it: blocking calls, run on the loop.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "daemon/core/coordinator.h"
+#include "daemon/event_loop.h"
+
+namespace npud {
+
+// The loop must run for as long as any thread is inside a call.
+class CoreClient {
+ public:
+  // Given each new view of a capture; returns true to stop following it.
+  using Observer = std::function<bool(const v1::Capture&)>;
+  // Tells whether the caller has left.
+  using Abandoned = std::function<bool()>;
+
+  CoreClient(EventLoop& loop, const Host& host);
+
+  // Loop thread only.
+  Coordinator& core() { return core_; }
+
+  const std::string& host_name() const { return host_name_; }
+  v1::HostStatus Status(const Caller& caller);
+  v1::CaptureList List(const Caller& caller);
+
+  // Returns once every rank has answered.
+  absl::StatusOr<v1::Capture> Start(const Caller& caller, const v1::StartCaptureRequest& request);
+  // Returns once every rank has stopped recording, or is stuck.
+  absl::StatusOr<v1::Capture> Cancel(const Caller& caller, const std::string& id);
+  // Returns the view at which `observer` stopped. Views that it was too slow for are skipped.
+  absl::StatusOr<v1::Capture> Follow(const Caller& caller, std::string id, const Observer& observer,
+                                     const Abandoned& abandoned = nullptr);
+
+  // Makes every wait, now and later, fail with UNAVAILABLE.
+  void Close();
+  void AwaitClose(const Abandoned& abandoned);
+
+ private:
+  template <typename Function>
+  auto OnLoop(Function function);
+  void OnChange(const std::string& id);
+  void ScheduleExpiry();
+
+  EventLoop& loop_;
+  const std::string host_name_;
+  Coordinator core_;
+  std::optional<Time> expiry_time_;
+  EventLoop::Handle expiry_timer_;
+
+  struct Follower {
+    std::condition_variable wake;
+    bool changed = false;
+  };
+  std::mutex mutex_;  // Guards the rest.
+  std::multimap<std::string, Follower> followers_;
+  bool closed_ = false;
+  std::condition_variable on_close_;
+};
+
+}  // namespace npud

@@ -1,0 +1,132 @@
+// npud: joins the adapters to the core, and runs until SIGTERM or SIGINT.
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "daemon/config.h"
+#include "daemon/core_client.h"
+#include "daemon/linux_host.h"
+#include "daemon/rpc_servers.h"
+#include "daemon/runtime_folder.h"
+#include "daemon/shim_server.h"
+#include "daemon/tcp_server.h"
+#include "ipc/local_socket.h"
+#include "ipc/runtime_dir.h"
+#include "net/tcp.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+// Must run before any thread starts, so that all of them inherit the mask.
+UniqueFd CatchStopSignals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGHUP, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return UniqueFd(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
+}
+
+// Each process holds a descriptor, and the usual soft limit is 1,024.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void ServeLocalCaller(const Config& config, RpcServers& rpc, UniqueFd connection) {
+  const auto peer = ipc::PeerCredentials(connection.get());
+  if (!peer) return;
+  const bool admin = peer->uid == 0 || (config.admin_group && PeerIsInGroup(connection.get(), *peer,
+                                                                            *config.admin_group));
+  rpc.Serve({UserName(peer->uid), peer->uid, admin}, std::move(connection));
+}
+
+absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventLoop& loop,
+                                                    RpcServers& rpc) {
+  if (!config.listen_on_tcp) return nullptr;
+  std::optional<certs::TlsContext> tls;
+  if (!config.certs_dir.empty()) {
+    auto loaded = certs::TlsContext::Load(config.certs_dir, certs::TlsContext::Role::kServer);
+    if (!loaded.ok()) return loaded.status();
+    tls = *std::move(loaded);
+  }
+  auto socket = net::ListenTcp(config.bind, config.port);
+  if (absl::IsAlreadyExists(socket.status())) {
+    return absl::AlreadyExistsError(ErrorText(socket.status()) +
+                                    "; another npud or dynolog may be running. Stop it, or "
+                                    "choose another --port");
+  }
+  if (!socket.ok()) return socket.status();
+  spdlog::info("listening on {} {}", net::LocalAddress(socket->get()),
+               tls ? "under mutual TLS" : "without TLS or authentication");
+  return std::make_unique<TcpServer>(loop, rpc, *std::move(socket), std::move(tls),
+                                     Caller{"anonymous", geteuid(), config.allow_anonymous});
+}
+
+absl::Status Run(const Config& config) {
+  const UniqueFd stop_signals = CatchStopSignals();
+  RaiseDescriptorLimit();
+  const auto folder = RuntimeFolder::Claim();
+  if (!folder.ok()) return folder.status();
+
+  EventLoop loop;
+  const LinuxHost host;
+  CoreClient core(loop, host);
+  RpcServers rpc(core);
+  const auto port = OpenPort(config, loop, rpc);
+  if (!port.ok()) return port.status();
+  auto jobs_socket = (*folder)->Listen(SOCK_SEQPACKET, ipc::kJobsSocket);
+  if (!jobs_socket.ok()) return jobs_socket.status();
+  auto control_socket = (*folder)->Listen(SOCK_STREAM, ipc::kControlSocket);
+  if (!control_socket.ok()) return control_socket.status();
+  const ShimServer shims(loop, core.core(), *std::move(jobs_socket));
+  const Listener control(loop, *std::move(control_socket), [&](UniqueFd connection) {
+    ServeLocalCaller(config, rpc, std::move(connection));
+  });
+
+  // Calls in progress need the loop, so it runs until they have ended.
+  std::jthread stopper;
+  EventLoop::Handle signal_watch = loop.WatchReadable(stop_signals.get(), [&] {
+    signal_watch.reset();
+    spdlog::info("shutting down; captures in progress go on in their jobs");
+    stopper = std::jthread([&] {
+      core.Close();
+      rpc.Shutdown();
+      loop.Stop();
+    });
+  });
+  spdlog::info("npud {} is ready on {}", NPUD_VERSION, (*folder)->path());
+  loop.Run();
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace npud
+
+int main(int argc, char** argv) {
+  const auto config = npud::ParseConfig({argv + 1, argv + argc});
+  absl::Status status = config.status();
+  if (config.ok() && !config->text_to_print.empty()) {
+    std::fputs(config->text_to_print.c_str(), stdout);
+  } else if (config.ok()) {
+    spdlog::set_default_logger(spdlog::stderr_color_mt("npud"));
+    spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+    spdlog::set_level(config->verbose ? spdlog::level::debug : spdlog::level::info);
+    for (const std::string& warning : config->warnings) spdlog::warn("{}", warning);
+    if (geteuid() == 0) spdlog::warn("running as root, which npud does not need");
+    status = npud::Run(*config);
+  }
+  if (status.ok()) return 0;
+  std::fprintf(stderr, "npud: %s\n", npud::ErrorText(status).c_str());
+  return config.ok() ? 1 : 2;
+}

@@ -1,0 +1,220 @@
+#include "daemon/shim_server.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <set>
+
+#include "daemon/linux_host.h"
+#include "ipc/local_socket.h"
+#include "ipc/status_page.h"
+#include "proto/capture_state.h"
+#include "proto/option_text.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxNameBytes = 256;
+constexpr size_t kMaxTextBytes = 4096;
+constexpr int kMaxWarnings = 64;
+constexpr size_t kMaxParsers = 1024;
+// A shim remembers fewer captures than this, so more were never asked of it.
+constexpr size_t kMaxUnaskedCaptures = 32;
+
+std::string Text(const ipc::Message& message, const char* key, size_t most = kMaxNameBytes) {
+  return ValidUtf8(message.Get(key).substr(0, most));
+}
+
+std::optional<int64_t> Count(const ipc::Message& message, const char* key) {
+  const int64_t value = message.GetInt(key, -1);
+  return value >= 0 && value < (int64_t{1} << 60) ? std::optional(value) : std::nullopt;
+}
+
+// Jobs in two containers can both meet at 127.0.0.1:29500.
+std::string NetworkSuffix(const ipc::Message& facts) {
+  struct stat own {};
+  const auto theirs = Count(facts, "loopback_namespace");
+  if (!theirs || (stat("/proc/self/ns/net", &own) == 0 && std::cmp_equal(own.st_ino, *theirs))) {
+    return "";
+  }
+  return "/net" + std::to_string(*theirs);
+}
+
+ProcessFacts ToFacts(const ipc::Message& message) {
+  return {.default_target = message.GetInt("target") != 0,
+          .rank = Count(message, "rank"),
+          .world_size = Count(message, "world_size"),
+          .backend = Text(message, "backend"),
+          .step_source = Text(message, "step_source"),
+          .command = Text(message, "command"),
+          .scheduler_job = Text(message, "scheduler_job"),
+          .rendezvous = Text(message, "rendezvous") + NetworkSuffix(message),
+          .device = Text(message, "device")};
+}
+
+std::optional<v1::RankResult> ToResult(const ipc::Message& message) {
+  const auto state = ParseState(message.Get("state"));
+  if (!state) return std::nullopt;
+  v1::RankResult result;
+  result.set_state(*state);
+  if (const auto step = Count(message, "start_step")) result.set_start_step(*step);
+  if (const auto steps = Count(message, "steps_captured")) result.set_steps_captured(*steps);
+  if (const auto size = Count(message, "size_bytes")) result.set_size_bytes(*size);
+  if (const auto us = Count(message, "pause_us"))
+    result.set_pause_ms(static_cast<double>(*us) / 1e3);
+  if (message.Has("path")) result.set_path(Text(message, "path", kMaxTextBytes));
+  if (message.Has("error")) result.set_error(Text(message, "error", kMaxTextBytes));
+  if (!IsFinal(*state)) {
+    result.set_stuck(message.GetInt("stuck") != 0);
+    result.set_parsing(message.GetInt("parsing") != 0);
+  }
+  for (const std::string& warning : message.GetAll("warning")) {
+    if (result.warnings_size() < kMaxWarnings) result.add_warnings(ValidUtf8(warning));
+  }
+  return result;
+}
+
+bool IsPacketSocket(int fd) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+}
+
+}  // namespace
+
+struct ShimServer::Parser {
+  ProcessIdentity owner;
+  std::string capture_id;
+  UniqueFd socket;
+  EventLoop::Handle watch;
+};
+
+class ShimServer::Connection : public JobLink {
+ public:
+  Connection(ShimServer& server, UniqueFd socket) : server_(server), socket_(std::move(socket)) {
+    watch_ = server_.loop_.WatchReadable(socket_.get(), [this] {
+      if (!ReadOne()) server_.connections_.erase(socket_.get());
+    });
+  }
+
+  ~Connection() override {
+    if (process_ == 0) return;
+    spdlog::debug("pid {} left", identity_.pid);
+    server_.core_.RemoveProcess(process_);
+  }
+
+  bool Arm(const ArmOrder& order) override {
+    ipc::Message message("arm");
+    message.Set("capture", order.capture_id).Set("pid", order.pid);
+    message.Set("rank_count", order.rank_count);
+    // Limits and the folder have their defaults in the schema alone, so they are always sent.
+    v1::TraceOptions options = *order.options;
+    options.set_max_duration_s(options.max_duration_s());
+    options.set_log_file(std::string(options.log_file()));
+    for (const auto& [name, text] : FieldsAsText(options)) {
+      message.Add(std::string(ipc::kOptionPrefix) + name, text);
+    }
+    ++captures_asked_;
+    return ipc::Send(socket_.get(), message) == ipc::Transfer::kDone;
+  }
+
+  void Cancel(const std::string& capture_id) override {
+    ipc::Send(socket_.get(), ipc::Message("cancel").Set("capture", capture_id));
+  }
+
+  Progress ReadProgress() const override {
+    Progress progress{.step = std::max<int64_t>(page_->step, 0)};
+    if (const int64_t ns = page_->last_step_ns; ns > 0) {
+      progress.last_step = Time(std::chrono::nanoseconds(ns));
+    }
+    return progress;
+  }
+
+ private:
+  // Returns false when the connection is over.
+  bool ReadOne() {
+    ipc::Message message;
+    UniqueFd attachment;
+    const ipc::Transfer transfer = ipc::Receive(socket_.get(), &message, &attachment);
+    if (transfer == ipc::Transfer::kMalformed) spdlog::warn("dropped a shim that sent nonsense");
+    if (transfer != ipc::Transfer::kDone) return transfer == ipc::Transfer::kWouldBlock;
+    if (process_ == 0) return message.type() == "hello" && Register(message, attachment);
+    if (message.type() == "facts") server_.core_.UpdateProcess(process_, ToFacts(message));
+    if (message.type() == "report") return Report(message);
+    if (message.type() == "parser") {
+      server_.AddParser(identity_, Text(message, "capture"), std::move(attachment));
+    }
+    return true;
+  }
+
+  bool Register(const ipc::Message& hello, const UniqueFd& page) {
+    const auto peer = ipc::PeerCredentials(socket_.get());
+    page_ = ipc::MapStatusPage(page.get());
+    if (!peer || !page_) return false;
+    // The kernel gives pid 0 for a process outside the daemon's pid namespace.
+    identity_ = {peer->pid != 0 ? peer->pid : hello.GetInt("pid"), peer->uid, UserName(peer->uid),
+                 Text(hello, "instance")};
+    process_ = server_.core_.AddProcess(identity_, ToFacts(hello), this);
+    spdlog::debug("pid {} of {} joined", identity_.pid, identity_.user);
+    return ipc::Send(socket_.get(), ipc::Message("welcome").Set("version", NPUD_VERSION)) ==
+           ipc::Transfer::kDone;
+  }
+
+  bool Report(const ipc::Message& message) {
+    const std::string id = Text(message, "capture");
+    const auto result = ToResult(message);
+    if (!result) return true;
+    open_captures_.insert(id);
+    if (open_captures_.size() + captures_ended_ > captures_asked_ + kMaxUnaskedCaptures) {
+      return false;
+    }
+    if (IsFinal(result->state())) {
+      open_captures_.erase(id);
+      ++captures_ended_;
+      spdlog::info("capture {}: pid {} is {} {}", Printable(id), identity_.pid,
+                   StateName(result->state()), Printable(result->error()));
+    }
+    server_.core_.OnReport(process_, {id, Count(message, "rank_count").value_or(1), *result});
+    return true;
+  }
+
+  ShimServer& server_;
+  UniqueFd socket_;
+  EventLoop::Handle watch_;
+  ipc::PageView page_;
+  ProcessIdentity identity_;
+  ProcessId process_ = 0;
+  std::set<std::string> open_captures_;
+  size_t captures_ended_ = 0;
+  size_t captures_asked_ = 0;
+};
+
+ShimServer::ShimServer(EventLoop& loop, Coordinator& core, UniqueFd socket)
+    : loop_(loop), core_(core), listener_(loop, std::move(socket), [this](UniqueFd connection) {
+        const int fd = connection.get();
+        connections_[fd] = std::make_unique<Connection>(*this, std::move(connection));
+      }) {}
+
+ShimServer::~ShimServer() = default;
+
+void ShimServer::AddParser(const ProcessIdentity& owner, const std::string& capture_id,
+                           UniqueFd socket) {
+  const int fd = socket.get();
+  if (!IsPacketSocket(fd) || parsers_.size() >= kMaxParsers) return;
+  parsers_[fd] =
+      std::make_unique<Parser>(Parser{owner, capture_id, std::move(socket),
+                                      loop_.WatchReadable(fd, [this, fd] { ReadVerdict(fd); })});
+  core_.AttachParser(owner, capture_id);
+}
+
+void ShimServer::ReadVerdict(int fd) {
+  ipc::Message message;
+  const ipc::Transfer transfer = ipc::Receive(fd, &message);
+  if (transfer == ipc::Transfer::kWouldBlock) return;
+  const Parser& parser = *parsers_.at(fd);
+  core_.DetachParser(parser.owner, parser.capture_id, ToResult(message));
+  parsers_.erase(fd);
+}
+
+}  // namespace npud

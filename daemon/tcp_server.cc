@@ -1,0 +1,90 @@
+#include "daemon/tcp_server.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "net/tcp.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+constexpr std::chrono::seconds kGreetingTimeout{10};
+constexpr std::chrono::seconds kFinishTimeout{1};
+
+net::Deadline After(std::chrono::seconds time) { return std::chrono::steady_clock::now() + time; }
+
+}  // namespace
+
+TcpServer::TcpServer(EventLoop& loop, RpcServers& rpc, UniqueFd socket,
+                     std::optional<certs::TlsContext> tls, Caller anonymous)
+    : loop_(loop),
+      rpc_(rpc),
+      tls_(std::move(tls)),
+      anonymous_(std::move(anonymous)),
+      listener_(loop, std::move(socket), [this](UniqueFd fd) { Accept(std::move(fd)); }) {}
+
+TcpServer::~TcpServer() {
+  for (Connection& connection : connections_) shutdown(connection.stream.fd(), SHUT_RDWR);
+  for (Connection& connection : connections_) connection.thread.join();
+}
+
+void TcpServer::Accept(UniqueFd socket) {
+  if (connections_.size() >= kMaxConnections) {
+    // Connections that say nothing must not keep real callers out.
+    const auto silent = std::find_if(connections_.begin(), connections_.end(),
+                                     [](auto& other) { return !other.admitted.exchange(true); });
+    if (silent == connections_.end()) {
+      spdlog::warn("refused {}: {} connections are open", net::PeerAddress(socket.get()),
+                   kMaxConnections);
+      return;
+    }
+    shutdown(silent->stream.fd(), SHUT_RDWR);
+  }
+  net::TuneConnection(socket.get());
+  const auto connection = connections_.emplace(connections_.end(), std::move(socket));
+  try {
+    connection->thread = std::thread([this, connection] {
+      Serve(*connection);
+      connection->stream.Finish(After(kFinishTimeout));
+      loop_.Post([this, connection] {
+        connection->thread.join();
+        connections_.erase(connection);
+      });
+    });
+  } catch (const std::system_error& error) {
+    spdlog::error("cannot start a thread for a connection: {}", error.what());
+    connections_.erase(connection);
+  }
+}
+
+void TcpServer::Serve(Connection& connection) {
+  net::Stream& stream = connection.stream;
+  const std::string peer = net::PeerAddress(stream.fd());
+  const net::Deadline deadline = After(kGreetingTimeout);
+  Caller caller = anonymous_;
+  if (tls_) {
+    if (const absl::Status status = stream.StartTls(tls_->NewSession(), deadline); !status.ok()) {
+      const auto verdict = SSL_get_verify_result(stream.tls());
+      spdlog::log(
+          absl::IsUnauthenticated(status) ? spdlog::level::warn : spdlog::level::debug,
+          "refused {}: {}", peer,
+          verdict == X509_V_OK ? ErrorText(status) : X509_verify_cert_error_string(verdict));
+      return;
+    }
+    caller = {certs::SubjectOf(SSL_get0_peer_certificate(stream.tls())), geteuid(), true};
+  } else if (!stream.Peek(1, deadline).ok()) {
+    return;
+  }
+  connection.admitted = true;
+
+  int pair[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) return;
+  const UniqueFd local(pair[0]);
+  rpc_.Serve(caller, UniqueFd(pair[1]));
+  stream.Bridge(local.get());
+}
+
+}  // namespace npud

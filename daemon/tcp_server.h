@@ -1,0 +1,48 @@
+// The TCP port. Each connection has a thread, so a slow handshake or client delays no one.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <optional>
+#include <thread>
+
+#include "certs/tls_context.h"
+#include "daemon/listener.h"
+#include "daemon/rpc_servers.h"
+#include "net/stream.h"
+
+namespace npud {
+
+class TcpServer {
+ public:
+  static constexpr size_t kMaxConnections = 512;
+
+  // Without `tls` the port is plain, and every caller is `anonymous`.
+  TcpServer(EventLoop& loop, RpcServers& rpc, UniqueFd socket, std::optional<certs::TlsContext> tls,
+            Caller anonymous);
+
+  // Ends all connections. Destroy it after RpcServers::Shutdown, or it waits for their calls.
+  ~TcpServer();
+
+ private:
+  struct Connection {
+    explicit Connection(UniqueFd socket) : stream(std::move(socket)) {}
+
+    net::Stream stream;
+    std::atomic<bool> admitted = false;  // It has shown who it is and what it speaks.
+    std::thread thread;
+  };
+  using Connections = std::list<Connection>;
+
+  void Accept(UniqueFd socket);
+  void Serve(Connection& connection);
+
+  EventLoop& loop_;
+  RpcServers& rpc_;
+  const std::optional<certs::TlsContext> tls_;
+  const Caller anonymous_;
+  Connections connections_;  // Oldest first. Loop thread only.
+  Listener listener_;
+};
+
+}  // namespace npud

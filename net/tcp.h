@@ -1,0 +1,30 @@
+// Opening TCP sockets. All are non-blocking and closed on exec.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+
+#include "ipc/unique_fd.h"
+#include "net/stream.h"
+
+namespace npud::net {
+
+inline constexpr int kDefaultPort = 1778;
+
+// Tries all of the host's addresses. The deadline covers the name look-up too.
+absl::StatusOr<UniqueFd> ConnectTcp(const std::string& host, int port, Deadline deadline);
+
+// An empty `address` means every interface, IPv4 and IPv6. Port 0 picks a free one.
+// ALREADY_EXISTS if the port is taken.
+absl::StatusOr<UniqueFd> ListenTcp(const std::string& address, int port);
+
+// Small messages leave at once, and a peer that has vanished is noticed within half a minute.
+void TuneConnection(int socket);
+
+// "127.0.0.1:1778" or "[::1]:1778".
+std::string JoinHostPort(const std::string& host, int port);
+std::string LocalAddress(int socket);
+std::string PeerAddress(int socket);
+
+}  // namespace npud::net
