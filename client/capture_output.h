@@ -1,0 +1,19 @@
+// A capture as a table, a line of progress, or JSON.
+#pragma once
+
+#include <string>
+
+#include "client/outcome.h"
+#include "client/output.h"
+
+namespace npud {
+
+Json CaptureAsJson(const v1::Capture& capture);
+
+// "2 ranks running, 1 of 5 steps".
+std::string ProgressLine(const v1::Capture& capture);
+
+// Warnings and host errors go to stderr. Returns the exit code for `goal`.
+ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal);
+
+}  // namespace npud

@@ -1,0 +1,93 @@
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "client/hosts.h"
+#include "client/outcome.h"
+#include "client/trace_flags.h"
+#include "proto/option_text.h"
+
+namespace npud {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Replies = std::vector<HostReply<v1::Capture>>;
+
+v1::Capture Ranks(const std::vector<v1::State>& states) {
+  v1::Capture capture;
+  for (const v1::State state : states) {
+    capture.add_ranks()->set_state(state);
+    capture.mutable_ranks()->rbegin()->set_rank(capture.ranks_size() - 1);
+  }
+  return capture;
+}
+
+TEST(Hosts, ReadsListsRangesAndPorts) {
+  EXPECT_THAT(
+      ParseHosts(" A, n[08-10, 3]:7 ::1,[::1]:9,a", 1).value(),
+      ElementsAre(Endpoint{"a", 1}, Endpoint{"n08", 7}, Endpoint{"n09", 7}, Endpoint{"n10", 7},
+                  Endpoint{"n3", 7}, Endpoint{"::1", 1}, Endpoint{"::1", 9}));
+  for (const char* bad : {"", ",", "n[", "n[]", "n[3-1]", "n]", "a:0", "a:b", ":1", "a/b",
+                          "n[0-99999]", "a[0-999]b[0-999]"}) {
+    EXPECT_FALSE(ParseHosts(bad, 1).ok()) << bad;
+  }
+}
+
+TEST(Hosts, FoldedNamesParseBack) {
+  EXPECT_EQ(FoldHosts({"n02", "n01", "n03", "n07", "gpu"}), "gpu,n[01-03,07]");
+  std::mt19937 random(5);
+  for (int round = 0; round < 300; ++round) {
+    std::set<std::string> names;
+    for (auto n = 1 + random() % 30; n > 0; --n) {
+      names.insert(std::vector<std::string>{"a", "a0", "r1n", "10.0.0."}[random() % 4] +
+                   std::to_string(random() % 15));
+    }
+    const auto endpoints = ParseHosts(FoldHosts({names.begin(), names.end()}), 1);
+    std::set<std::string> parsed;
+    for (const Endpoint& endpoint : endpoints.value()) parsed.insert(endpoint.host);
+    ASSERT_EQ(parsed, names);
+  }
+}
+
+TEST(TraceFlags, CoverTheSchema) {
+  std::set<std::string> flags;
+  std::set<std::string> fields;
+  for (const Flag& flag : TraceFlags()) flags.insert(flag.name);
+  for (const auto* type : {v1::TraceOptions::descriptor(), v1::Selector::descriptor()}) {
+    for (int i = 0; i < type->field_count(); ++i) fields.insert(FlagName(type->field(i)->name()));
+  }
+  EXPECT_EQ(flags, fields);
+}
+
+TEST(Outcome, ExitCodeIsZeroOnlyIfEverythingSucceeded) {
+  const absl::Status dead = absl::UnavailableError("dead");
+  const absl::Status empty = absl::NotFoundError("no job");
+  const v1::Selector everything;
+  const auto code = [&](const Replies& replies) {
+    return ExitCodeOf(Merge("c", replies, &everything), Goal::kDone);
+  };
+  EXPECT_EQ(code({{"a", Ranks({v1::DONE, v1::DONE})}}), kSucceeded);
+  EXPECT_EQ(code({{"a", Ranks({v1::DONE, v1::FAILED})}}), kPartial);
+  EXPECT_EQ(code({{"a", Ranks({v1::PARTIAL})}}), kPartial);
+  EXPECT_EQ(code({{"a", Ranks({v1::DONE})}, {"b", dead}}), kPartial);
+  EXPECT_EQ(code({{"a", Ranks({v1::DONE})}, {"b", empty}}), kPartial);
+  EXPECT_EQ(code({{"a", Ranks({v1::CANCELLED, v1::RUNNING})}}), kFailed);
+  EXPECT_EQ(code({{"a", empty}, {"b", dead}}), kFailed);
+  EXPECT_EQ(code({{"a", dead}, {"b", dead}}), kUnreachable);
+}
+
+TEST(Outcome, ARankListMayLeaveHostsOutButNotRanks) {
+  const Replies replies = {{"a", Ranks({v1::DONE})}, {"b", absl::NotFoundError("no such rank")}};
+  v1::Selector selector;
+  selector.add_rank_list(0);
+  EXPECT_EQ(ExitCodeOf(Merge("c", replies, &selector), Goal::kDone), kSucceeded);
+  selector.add_rank_list(9);
+  const Outcome outcome = Merge("c", replies, &selector);
+  EXPECT_EQ(ExitCodeOf(outcome, Goal::kDone), kPartial);
+  EXPECT_THAT(outcome.capture.warnings(), ElementsAre(HasSubstr("--rank-list: 9")));
+}
+
+}  // namespace
+}  // namespace npud

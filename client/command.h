@@ -1,0 +1,54 @@
+// What a command is: its flags, its help, and a function.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace npud {
+
+enum ExitCode {
+  kSucceeded = 0,
+  kFailed = 1,
+  kUsage = 2,
+  kPartial = 3,
+  kUnreachable = 4,
+  kInterrupted = 130,
+};
+
+struct Flag {
+  std::string name;        // "--iterations"; without dashes, a positional argument.
+  std::string value_name;  // Empty for a switch.
+  std::string help;
+  std::string group = "Options";
+};
+
+// The flags that were given, as text. A bare switch is "true".
+struct Arguments {
+  std::map<std::string, std::string> values;
+
+  bool Has(const std::string& flag) const { return values.contains(flag); }
+  std::string Get(const std::string& flag, const std::string& fallback = "") const {
+    return Has(flag) ? values.at(flag) : fallback;
+  }
+  bool IsOn(const std::string& flag) const { return Get(flag) == "true"; }
+  bool json() const { return IsOn("--json"); }
+};
+
+struct Command {
+  std::string name;  // "status", or "certs init".
+  std::string summary;
+  std::vector<Flag> flags;
+  std::string examples;
+  ExitCode (*run)(const Arguments&) = nullptr;
+};
+
+Command CancelCommand();
+Command CapturesCommand();
+Command CertsInitCommand();
+Command NputraceCommand();
+Command StatusCommand();
+Command VersionCommand();
+Command WaitCommand();
+
+}  // namespace npud

@@ -1,0 +1,56 @@
+#include <absl/time/time.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "client/capture_output.h"
+#include "proto/capture_state.h"
+
+namespace npud {
+namespace {
+
+// Oldest first.
+std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
+  std::map<std::string, std::vector<HostReply<v1::Capture>>> parts_of_id;
+  for (const auto& [host, list] : lists) {
+    if (!list.ok()) continue;
+    for (const v1::Capture& part : list->captures()) parts_of_id[part.id()].push_back({host, part});
+  }
+  std::vector<v1::Capture> captures;
+  for (const auto& [id, parts] : parts_of_id) captures.push_back(Merge(id, parts, nullptr).capture);
+  std::sort(captures.begin(), captures.end(),
+            [](const auto& a, const auto& b) { return a.created_unix_ms() < b.created_unix_ms(); });
+  return captures;
+}
+
+ExitCode Run(const Arguments& arguments) {
+  const auto fleet = Fleet::Open(arguments);
+  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+  const auto lists = (*fleet)->AskAll<v1::CaptureList>(&DaemonConnection::List);
+  Json json = {{"captures", Json::array()}};
+  std::vector<Row> rows = {{"ID", "ASKED AT", "BY", "STATE", "RANKS"}};
+  for (const v1::Capture& capture : MergeLists(lists)) {
+    json["captures"].push_back(CaptureAsJson(capture));
+    rows.push_back({capture.id(),
+                    absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),
+                                     absl::LocalTimeZone()),
+                    capture.requester(), StateName(capture.state()), ProgressLine(capture)});
+  }
+  const ExitCode code = ReportErrors(ErrorsOf(lists), lists.size(), &json);
+  if (arguments.json()) {
+    PrintJson(json);
+  } else if (rows.size() > 1) {
+    PrintTable(rows);
+  } else if (code == kSucceeded) {
+    PrintLine("No captures yet.");
+  }
+  return code;
+}
+
+}  // namespace
+
+Command CapturesCommand() {
+  return {"captures", "List recent captures", {}, "  npuctl captures --json", Run};
+}
+
+}  // namespace npud

@@ -1,0 +1,134 @@
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "client/fleet.h"
+#include "proto/capture_state.h"
+#include "proto/text.h"
+
+namespace npud {
+namespace {
+
+using Processes = std::vector<v1::Process>;
+
+// With more processes than this, those of a job that are in the same state share a row.
+constexpr size_t kMaxUnfoldedProcesses = 32;
+
+std::string StateOf(const v1::Process& process) {
+  return process.has_capture_id() ? StateName(process.capture_state()) : "idle";
+}
+
+Json AsJson(const Processes& processes) {
+  Json list = Json::array();
+  for (const v1::Process& p : processes) {
+    list.push_back(
+        {{"host", p.host()},
+         {"pid", p.pid()},
+         {"rank", p.rank()},
+         {"world_size", p.has_world_size() ? Json(p.world_size()) : Json()},
+         {"job", p.job()},
+         {"user", p.user()},
+         {"command", p.command()},
+         {"backend", p.backend()},
+         {"step", p.step()},
+         {"step_source", p.step_source().empty() ? Json() : Json(p.step_source())},
+         {"seconds_since_step", p.has_seconds_since_step() ? Json(p.seconds_since_step()) : Json()},
+         {"state", StateOf(p)},
+         {"capture", p.has_capture_id() ? Json(p.capture_id()) : Json()},
+         {"default_target", p.default_target()}});
+  }
+  return list;
+}
+
+Row GroupRow(const Processes& group, bool name_hosts) {
+  std::vector<int64_t> ranks;
+  std::vector<std::string> hosts;
+  std::set<int64_t> steps;
+  double idle_s = -1;
+  for (const v1::Process& process : group) {
+    ranks.push_back(process.rank());
+    hosts.push_back(process.host());
+    steps.insert(process.step());
+    if (process.has_seconds_since_step()) idle_s = std::max(idle_s, process.seconds_since_step());
+  }
+  const v1::Process& first = group.front();
+  return {first.job(),
+          FormatRanges(ranks),
+          name_hosts ? FoldHosts(hosts) : "",
+          group.size() == 1 ? absl::StrCat(first.pid()) : "",
+          first.backend(),
+          absl::StrCat(*steps.begin(), steps.size() > 1 ? absl::StrCat("-", *steps.rbegin()) : ""),
+          idle_s >= 0 ? FormatSeconds(idle_s) + " ago" : "",
+          first.step_source().empty() ? "none" : first.step_source(),
+          Trim(StateOf(first) + " " + first.capture_id()),
+          first.command()};
+}
+
+void PrintProcesses(const Processes& processes, bool name_hosts) {
+  std::vector<Processes> groups;
+  std::map<Row, size_t> group_of_key;
+  for (const v1::Process& process : processes) {
+    size_t group = groups.size();
+    if (processes.size() > kMaxUnfoldedProcesses) {
+      const Row key = {process.job(), process.backend(), process.step_source(), StateOf(process),
+                       process.capture_id()};
+      group = group_of_key.try_emplace(key, group).first->second;
+    }
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(process);
+  }
+  std::vector<Row> rows = {{"JOB", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
+                            "STEP SOURCE", "STATE", "COMMAND"}};
+  for (const Processes& group : groups) rows.push_back(GroupRow(group, name_hosts));
+  PrintTable(rows);
+}
+
+ExitCode Run(const Arguments& arguments) {
+  const auto fleet = Fleet::Open(arguments);
+  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+  const auto replies = (*fleet)->AskAll<v1::HostStatus>(&DaemonConnection::Status);
+  Processes listed;
+  Processes others;
+  for (const auto& [host, status] : replies) {
+    if (!status.ok()) continue;
+    for (v1::Process process : status->processes()) {
+      if (!host.empty()) process.set_host(host);
+      (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
+    }
+  }
+  std::stable_sort(listed.begin(), listed.end(), [](const auto& a, const auto& b) {
+    return a.job() != b.job() ? a.job() < b.job() : a.rank() < b.rank();
+  });
+
+  Json json = {{"processes", AsJson(listed)}, {"other_processes", AsJson(others)}};
+  const ExitCode code = ReportErrors(ErrorsOf(replies), replies.size(), &json);
+  if (arguments.json()) {
+    PrintJson(json);
+    return code;
+  }
+  if (!listed.empty()) {
+    PrintProcesses(listed, replies.size() > 1);
+  } else if (code == kSucceeded) {
+    PrintLine("No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.");
+  }
+  if (!others.empty()) {
+    PrintLine("Not shown: " + Counted(std::ssize(others), "process") +
+              " with the shim and no sign of training. --all lists them.");
+  }
+  return code;
+}
+
+}  // namespace
+
+Command StatusCommand() {
+  return {"status",
+          "List the processes that can be profiled",
+          {{"--all", "", "Also launchers, loader workers and others that are not training"}},
+          "  npuctl status\n"
+          "  npuctl status --certs-dir certs --hostname 'node[01-16]'",
+          Run};
+}
+
+}  // namespace npud

@@ -1,0 +1,29 @@
+// Lists of hosts as people write them.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string>
+#include <vector>
+
+namespace npud {
+
+inline constexpr size_t kMaxHosts = 16384;
+
+struct Endpoint {
+  std::string host;
+  int port = 0;
+
+  auto operator<=>(const Endpoint&) const = default;
+};
+
+// Takes "a,b", "node[01-16,20]", "host:port", "::1" and "[::1]:port", separated by commas or
+// spaces. Keeps the order and drops repeats.
+absl::StatusOr<std::vector<Endpoint>> ParseHosts(const std::string& text, int default_port);
+
+absl::StatusOr<int> ParsePort(const std::string& text);
+
+// Folds names that differ only in a final number: "node[01-03,07],other".
+std::string FoldHosts(const std::vector<std::string>& names);
+
+}  // namespace npud

@@ -1,0 +1,33 @@
+// One capture as all its hosts describe it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/command.h"
+#include "client/fleet.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+struct Outcome {
+  v1::Capture capture;  // With the ranks of every host, in order of job and rank.
+  std::vector<HostError> errors;
+  size_t host_count = 0;
+  bool incomplete = false;  // Ranks that were asked for are missing; a warning names them.
+};
+
+// `selector` is the request's, or null if it is not known. A host where nothing matches is an
+// error only if every process was asked for, or if nothing matches anywhere.
+Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
+              const v1::Selector* selector);
+
+enum class Goal { kArmed, kDone, kStopped };
+
+// How far the capture has met the command's goal.
+ExitCode ExitCodeOf(const Outcome& outcome, Goal goal);
+
+// `id` as given, or else the newest capture on any of the daemons. Empty leaves it to the daemon.
+std::string ResolveId(Fleet& fleet, const std::string& id);
+
+}  // namespace npud
