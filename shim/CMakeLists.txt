@@ -1,0 +1,25 @@
+add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
+            native/json_check.cc native/output_folder.cc native/plan.cc native/resources.cc)
+target_link_libraries(npushim_core PUBLIC npud_ipc Threads::Threads)
+
+find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
+add_library(npushim_native MODULE native/kineto_result.cc native/module.cc)
+target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000
+                           NPUD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(npushim_native PRIVATE npushim_core ${CMAKE_DL_LIBS})
+set_target_properties(npushim_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
+target_link_options(npushim_native PRIVATE -Wl,--gc-sections
+                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+if(NOT NPUD_SANITIZE)
+  # Loading the system's libstdc++ first would shadow a newer one that the framework brings.
+  target_link_options(npushim_native PRIVATE -static-libstdc++ -s)
+endif()
+
+if(SKBUILD)
+  install(TARGETS npushim_native DESTINATION npushim)
+  install(FILES python/npushim.pth python/_npushim_boot.py DESTINATION .)
+endif()
+
+npud_test(shim_test SOURCES native/agent_test.cc native/capture_tracker_test.cc
+          native/files_test.cc LIBRARIES npushim_core)

@@ -1,0 +1,49 @@
+// Keeps a capture from using up the disk or the memory that the job needs.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace npud::shim {
+
+// Each returns INT64_MAX if it cannot tell.
+int64_t FreeDiskBytes(const std::string& path);
+// The less of what the machine and the process's control groups have left.
+int64_t FreeMemoryBytes();
+
+int64_t ResidentBytes();
+// The size of the files at or below `path`.
+int64_t TreeBytes(const std::string& path);
+
+// Why a capture must not begin, or "".
+std::string WhyTooLittleRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
+                             const std::string& folder);
+
+struct Usage {
+  int64_t free_disk_bytes = 0;
+  int64_t free_memory_bytes = 0;
+  int64_t resident_bytes = 0;
+  int64_t written_bytes = 0;
+};
+
+// Judges one capture from samples taken while it records.
+class ResourceGuard {
+ public:
+  // A profiler that does not write as it goes holds its trace in memory until it stops.
+  ResourceGuard(bool writes_as_it_goes, int64_t storage_limit_bytes, int64_t resident_bytes)
+      : writes_as_it_goes_(writes_as_it_goes),
+        storage_limit_bytes_(storage_limit_bytes),
+        baseline_bytes_(resident_bytes) {}
+
+  // Why the capture has to end now, or "".
+  std::string Check(const Usage& usage);
+
+ private:
+  bool writes_as_it_goes_;
+  int64_t storage_limit_bytes_;
+  int64_t baseline_bytes_;
+  std::array<int64_t, 2> recent_growth_{};
+};
+
+}  // namespace npud::shim

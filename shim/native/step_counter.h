@@ -1,0 +1,56 @@
+// The whole cost of an idle step: an increment, a clock read and a comparison.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "ipc/status_page.h"
+
+namespace npud::shim {
+
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+
+// Thread-safe, but for UsePage.
+class StepCounter {
+ public:
+  static constexpr int64_t kNever = INT64_MAX;
+  static constexpr int64_t kEveryStep = 0;
+
+  // Counts a finished step. Returns whether a capture needs to hear of it.
+  bool Advance() {
+    const int64_t step = page_->step.fetch_add(1) + 1;
+    page_->last_step_ns.store(Clock::now().time_since_epoch().count(), std::memory_order_relaxed);
+    stepping_thread_.store(pthread_self(), std::memory_order_relaxed);
+    return step >= trigger_.load();
+  }
+
+  // After this, either step() shows that `step` was reached, or Advance will announce it.
+  void SetTrigger(int64_t step) { trigger_.store(step); }
+
+  int64_t step() const { return page_->step.load(); }
+  void set_step(int64_t step) { page_->step.store(step); }
+  bool has_stepped() const { return page_->last_step_ns.load() != 0; }
+  Time last_step() const { return Time(Clock::duration(page_->last_step_ns.load())); }
+  bool SteppedLastOn(pthread_t thread) const {
+    return pthread_equal(stepping_thread_.load(), thread) != 0;
+  }
+
+  // Goes on counting in `page`, or in private memory if it is null.
+  void UsePage(ipc::StatusPage* page) {
+    const int64_t count = step();
+    page_ = page != nullptr ? page : &private_page_;
+    set_step(count);
+  }
+
+ private:
+  ipc::StatusPage private_page_;
+  ipc::StatusPage* page_ = &private_page_;
+  std::atomic<int64_t> trigger_{kNever};
+  std::atomic<pthread_t> stepping_thread_{};
+};
+
+}  // namespace npud::shim

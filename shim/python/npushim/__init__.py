@@ -1,0 +1,24 @@
+"""Lets npuctl profile this process.
+
+With NPUD_ENABLE=1 an ordinary training loop needs no code at all. These functions are for loops
+whose steps the shim cannot see. None of them blocks or raises into the job, and NPUD_ENABLE=0 turns
+them all off.
+"""
+
+from __future__ import annotations
+
+from npushim import _runtime
+from npushim._native import VERSION as __version__
+from npushim._native import step
+
+__all__ = ["__version__", "init", "set_step", "step"]
+
+
+def init() -> None:
+    """Switches the shim on, as NPUD_ENABLE=1 does, and makes this process a default target."""
+    _runtime.start_explicitly()
+
+
+def set_step(finished_steps: int) -> None:
+    """Sets the count of finished steps, as after resuming from a checkpoint."""
+    _runtime.set_step(finished_steps)

@@ -1,0 +1,1 @@
+"""One module for each profiler. Importing them imports no framework."""

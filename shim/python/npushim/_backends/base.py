@@ -1,0 +1,104 @@
+"""What a backend is."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from typing import Any, Callable, NamedTuple, Sequence
+
+from npushim._fields import Value
+from npushim._request import Request
+
+
+class CaptureError(Exception):
+    """A failure whose text is already written for the user."""
+
+
+class Output(NamedTuple):
+    path: str
+    problem: str = ""  # What is wrong with the data, which is kept all the same.
+    gil_held_s: float = 0.0  # How long writing held up the job.
+    needs_parsing: bool = False
+
+
+class Profiler(ABC):
+    """One run of a profiler. All but `write` is called on the job's thread, and may raise."""
+
+    def __init__(self, request: Request, rank: int) -> None:
+        self.request = request
+        self.rank = rank
+        self.warnings: list[str] = []
+        # Where the profiler writes while it records; None if it keeps its trace in memory.
+        self.growing_path: str | None = None
+        self._open_step = contextlib.ExitStack()
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Does the costly part of starting. Warm-up steps follow it."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def write(self, steps: Sequence[int]) -> Output:
+        """Returns once the data is on disk and checked. Raises if there is none."""
+
+    @abstractmethod
+    def step_range(self, step: int) -> contextlib.AbstractContextManager[Any]:
+        """Labels one step in the trace."""
+
+    @abstractmethod
+    def cleanups(self) -> Sequence[Callable[[], object]]:
+        """Calls that leave the profiler off, whatever state a failure left it in."""
+
+    def silence_in_child(self) -> None:  # noqa: B027
+        """Keeps a forked child from recording into a trace that no one will write."""
+
+    def begin_step(self, step: int) -> None:
+        self._open_step.enter_context(self.step_range(step))
+
+    def end_step(self) -> None:
+        self._open_step.close()
+
+    def abandon(self) -> None:
+        for cleanup in (self.end_step, *self.cleanups()):
+            with contextlib.suppress(Exception):
+                cleanup()
+
+
+class Backend:
+    """A framework's profiler. This base stands for a process that has imported none."""
+
+    @property
+    def name(self) -> str:
+        return "none"
+
+    def facts(self) -> dict[str, Value]:
+        """What the native thread needs to answer a request. Never initialises a device."""
+        return {}
+
+    def options(self) -> Sequence[str]:
+        """The options that it honours, beyond COMMON_OPTIONS."""
+        return ()
+
+    def obstacle(self) -> str | None:
+        """Why no capture can run now."""
+        return "the process has imported neither PyTorch nor MindSpore"
+
+    def process_group(self) -> tuple[int, int] | None:
+        """The rank and the world size, once there is a group."""
+        return None
+
+    def is_safe_point(self) -> bool:
+        """Whether a step that ends here really ran, rather than being compiled or captured."""
+        return True
+
+    def can_interrupt(self) -> bool:
+        """Whether the profiler may start or stop here, in the middle of a step."""
+        return True
+
+    def create(self, request: Request, rank: int) -> Profiler:
+        raise CaptureError(self.obstacle())

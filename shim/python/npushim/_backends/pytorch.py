@@ -1,0 +1,93 @@
+"""PyTorch: torch_npu's profiler if the job has an NPU in use, else torch.profiler."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import Any, Sequence
+
+from npushim._backends import kineto
+from npushim._backends.base import Backend, CaptureError, Profiler
+from npushim._backends.torch_npu import TorchNpu
+from npushim._fields import Value
+from npushim._request import Request
+
+# Modules whose frames mean that a graph is being traced or compiled, or a module imported.
+_UNINTERRUPTIBLE = (
+    "importlib._bootstrap",
+    "_frozen_importlib",
+    "torch._dynamo.convert_frame",
+    "torch._inductor.compile_fx",
+    "torch.jit._trace",
+    "torch.fx.",
+    "torch.autograd.profiler",
+    "torch.profiler",
+    "torch_npu.profiler",
+)
+
+
+class PyTorch(Backend):
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.torch_npu: TorchNpu | None = None
+        # The frameworks announce a device just before they say that it is initialised.
+        self.announced_devices: set[tuple[str, int]] = set()
+
+    def _uses(self, kind: str, module: Any) -> bool:
+        return (kind, os.getpid()) in self.announced_devices or bool(module.is_initialized())
+
+    @property
+    def _ascend(self) -> TorchNpu | None:
+        # torch_npu loads itself into every PyTorch process on its host, even one that needs no NPU.
+        return self.torch_npu if self.torch_npu and self._uses("npu", self.torch_npu) else None
+
+    @property
+    def name(self) -> str:
+        return "torch_npu" if self._ascend else "torch"
+
+    def facts(self) -> dict[str, Value]:
+        if self._ascend:
+            return self._ascend.facts()
+        return {
+            "backend_version": "torch.profiler",
+            "accelerator": self._uses("cuda", self.torch.cuda),
+        }
+
+    def options(self) -> Sequence[str]:
+        return self._ascend.options if self._ascend else kineto.SWITCHES
+
+    def obstacle(self) -> str | None:
+        return self._ascend.obstacle() if self._ascend else None
+
+    def process_group(self) -> tuple[int, int] | None:
+        distributed = self.torch.distributed
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return None
+        group = distributed.group.WORLD
+        return group.rank(), group.size()
+
+    def is_safe_point(self) -> bool:
+        torch = self.torch
+        if self._ascend:
+            return not self._ascend.is_capturing_graph()
+        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+    def can_interrupt(self) -> bool:
+        core = self.torch._C
+        # Inside backward, the engine restores the thread's state and would drop the profiler.
+        if core._current_graph_task_id() != -1 or core._len_torch_dispatch_stack() > 0:
+            return False
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_globals.get("__name__") != "__main__":
+            if str(frame.f_globals.get("__name__")).startswith(_UNINTERRUPTIBLE):
+                return False
+            frame = frame.f_back
+        return True
+
+    def create(self, request: Request, rank: int) -> Profiler:
+        if self.torch.autograd._profiler_enabled():
+            raise CaptureError("the job is running its own profiler; try again after it")
+        if self._ascend:
+            return self._ascend.create(request, rank)
+        return kineto.KinetoProfiler(self.torch, request, rank)

@@ -1,0 +1,230 @@
+"""torch_npu's profiler.
+
+profile.start, step and stop swallow every error, and print warnings into the job's output. So the
+profile object is only built, and the interface behind it is driven directly, which does raise.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import warnings
+from typing import Any, Callable, Iterator, Sequence
+
+from npushim import _native
+from npushim._backends import ascend
+from npushim._backends.base import CaptureError, Output, Profiler
+from npushim._backends.kineto import SWITCHES
+from npushim._backends.open_ranges import OpenRanges
+from npushim._fields import Value
+from npushim._request import Request
+
+# The options that _ExperimentalConfig takes under the same name, and that only the NPU side uses.
+_DEVICE_OPTIONS = (
+    "profiler_level",
+    "aic_metrics",
+    "l2_cache",
+    "op_attr",
+    "msprof_tx",
+    "mstx_domain_include",
+    "mstx_domain_exclude",
+    "host_sys",
+    "sys_io",
+    "sys_interconnection",
+)
+_OTHER_OPTIONS = ("data_simplification", "export_type", "gc_detect_threshold")
+
+
+class TorchNpu:
+    """What the installed version can do. Its number does not tell, so signatures are read."""
+
+    def __init__(self, torch: Any, profiler: Any) -> None:
+        self.torch = torch
+        self.profiler = profiler
+        self.npu: Any = sys.modules["torch_npu.npu"]
+        self.interface: Any = sys.modules["torch_npu.profiler.profiler_interface"]
+        self.device: str | None = None
+        taken = inspect.signature(profiler._ExperimentalConfig).parameters
+        # The keyword for each option that this version has.
+        self.keywords = {name: name for name in _DEVICE_OPTIONS + _OTHER_OPTIONS if name in taken}
+        if "mstx" in taken:
+            self.keywords["msprof_tx"] = "mstx"
+        self.options = (*SWITCHES, *self.keywords, "analyse", "async_mode")
+        self._rejects_odd_paths = _rejects_odd_paths()
+
+    def is_initialized(self) -> bool:
+        return not hasattr(self.npu, "is_initialized") or bool(self.npu.is_initialized())
+
+    def is_capturing_graph(self) -> bool:
+        # Older CANN versions have no graph capture, and raise when asked about it.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            return bool(self.npu.is_current_stream_capturing())
+        return False
+
+    def note_device(self) -> None:
+        """Call on the thread that steps: the current device is a thread's own."""
+        if self.is_initialized() and hasattr(self.npu, "current_device"):
+            self.device = ascend.device_key(self.npu.current_device())
+
+    def facts(self) -> dict[str, Value]:
+        return {
+            "backend_version": "this version of torch_npu",
+            "accelerator": True,
+            "ascend_names": self._rejects_odd_paths,
+            "device": self.device,
+            "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
+        }
+
+    def obstacle(self) -> str | None:
+        return ascend.msprof_obstacle(("PROFILING_MODE", "PROFILER_SAMPLECONFIG"))
+
+    def create(self, request: Request, rank: int) -> Profiler:
+        return _NpuProfiler(self, request, rank)
+
+
+class _NpuProfiler(Profiler):
+    def __init__(self, vendor: TorchNpu, request: Request, rank: int) -> None:
+        super().__init__(request, rank)
+        self._vendor = vendor
+        self._ranges = OpenRanges(vendor.torch)
+        self._paths = vendor.interface.ProfPathCreator()
+        self._borrowed = ascend.Borrowed(self._paths)
+        self._profile: Any = None
+        self._recorded = False
+
+    def prepare(self) -> None:
+        api, request = self._vendor.profiler, self.request
+        config = self._experimental_config()
+        self._paths.init(worker_name=ascend.worker_name(request), dir_name=request.output_dir)
+        self._borrowed.note_our_settings()
+        self._profile = api.profile(
+            activities=[
+                getattr(api.ProfilerActivity, a) for a in ("CPU", "NPU") if request.wants(a)
+            ],
+            schedule=self._schedule(),
+            experimental_config=config,
+            **{name: request.switch(name) for name in SWITCHES},
+        )
+        self._profile.stopped = True  # Or its finalizer would stop whichever profiler is on then.
+        try:
+            self._profile.prof_if.init_trace()
+        finally:
+            self._borrowed.note_our_settings()
+        self.growing_path = self._profile.prof_if.prof_path
+        if not self.growing_path:
+            raise CaptureError(
+                "torch_npu's profiler is off, because msprof was in charge at its import"
+            )
+        if request.warmup and hasattr(self._profile.prof_if, "warmup_trace"):
+            self._profile.prof_if.warmup_trace()
+
+    def start(self) -> None:
+        self._profile.prof_if.start_trace()
+        self._recorded = True
+        self._ranges.watch()
+
+    @contextlib.contextmanager
+    def step_range(self, step: int) -> Iterator[None]:
+        npu, label = self._vendor.npu, f"ProfilerStep#{step}"
+        with self._vendor.torch.autograd.profiler.record_function(label):
+            marker = npu.mstx.range_start(label, npu.current_stream())
+            yield
+            npu.mstx.range_end(marker)
+
+    def stop(self) -> None:
+        self._ranges.end_all()
+        if self.request.wants("NPU") and not hasattr(self._vendor.interface, "check_msprof_env"):
+            self._vendor.npu.synchronize()  # Older versions stop with kernels still queued.
+        self._profile.prof_if.stop_trace()
+        self._profile.prof_if.finalize_trace()
+        self._borrowed.give_back()
+
+    def cleanups(self) -> Sequence[Callable[[], object]]:
+        # After a failed device sync, torch_npu itself leaves the native profiler on.
+        native = self._vendor.interface
+        started = self._profile is not None and self._profile.prof_if.prof_path
+        return (
+            self._ranges.end_all,
+            *((native._stop_profiler, native._finalize_profiler) if started else ()),
+            lambda: self._profile.prof_if.stop_gc_detect(),
+            lambda: native._disable_event_record(),
+            self._remove_unused_folder,
+            self._borrowed.give_back,
+        )
+
+    def silence_in_child(self) -> None:
+        self._ranges.unwatch()
+        self._vendor.torch.autograd._enable_record_function(False)
+
+    def write(self, steps: Sequence[int]) -> Output:
+        path, request = self._profile.prof_if.prof_path, self.request
+        ascend.tighten_modes(path)
+        ascend.check_raw(path, cpu=request.wants("CPU"), npu=request.wants("NPU"), info=True)
+        return Output(path, needs_parsing=request.switch("analyse"))
+
+    def _remove_unused_folder(self) -> None:
+        if not self._recorded and _native.room(self._profile.prof_if.prof_path)[0] == 0:
+            self._profile.prof_if.delete_prof_dir()
+
+    def _schedule(self) -> Any:
+        """Only recorded in profiler_info.json, where analysis tools read it."""
+        schedule = self._vendor.profiler.schedule(
+            wait=0, warmup=1, active=self.request.iterations or 1, repeat=1
+        )
+        schedule.warmup = self.request.warmup  # Set afterwards, since 0 prints a warning.
+        return schedule
+
+    def _experimental_config(self) -> Any:
+        api, request, keywords = self._vendor.profiler, self.request, self._vendor.keywords
+        enums = {
+            "profiler_level": (api.ProfilerLevel, request.text("profiler_level", "Level0")),
+            "aic_metrics": (api.AiCMetrics, ascend.aic_metrics(request)),
+        }
+        asked: dict[str, Any] = {
+            **{name: ascend.member(*source, name) for name, source in enums.items()},
+            **{name: request.switch(name) for name in _DEVICE_OPTIONS[2:]},
+            "mstx_domain_include": request.items("mstx_domain_include"),
+            "mstx_domain_exclude": request.items("mstx_domain_exclude"),
+            "host_sys": [
+                ascend.member(api.HostSystem, kind.upper(), "host_sys")
+                for kind in request.items("host_sys")
+                if "host_sys" in keywords
+            ],
+            "data_simplification": request.switch("data_simplification", default=True),
+            "export_type": getattr(api.ExportType, request.text("export_type", "Text")),
+            "gc_detect_threshold": request.number("gc_detect_threshold"),
+        }
+        asked = {name: value for name, value in asked.items() if name in keywords}
+        config = api._ExperimentalConfig(**{keywords[name]: asked[name] for name in asked})
+
+        effective = {name: getattr(config, "_" + keywords[name], asked[name]) for name in asked}
+        for values in (asked, effective):
+            for name, (enumeration, _) in enums.items():
+                names = [key for key, value in vars(enumeration).items() if value == values[name]]
+                values[name] = names[0]
+        self.warnings += ascend.reset_warnings(asked, effective)
+        self.warnings += ascend.inert_warnings(request, _DEVICE_OPTIONS, request.wants("NPU"))
+        if request.has("gc_detect_threshold") and not request.wants("CPU"):
+            self.warnings.append("--gc-detect-threshold: no effect without the CPU activity")
+        return config
+
+
+def parse(capture_dir: str) -> None:
+    """Only in a process of its own: this forks, and changes multiprocessing's start method."""
+    importlib.import_module("torch_npu.profiler.profiler").analyse(
+        capture_dir, max_process_number=1
+    )
+
+
+def _rejects_odd_paths() -> bool:
+    creator: Any = sys.modules["torch_npu.profiler._profiler_path_creator"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            creator.PathManager.check_input_directory_path("/a=b")
+        except RuntimeError:
+            return True
+    return False

@@ -1,0 +1,209 @@
+"""Decides, at each point where the job enters the shim, what the capture has to do."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from typing import Any
+
+from npushim import _finish, _native, _process, _safety
+from npushim._capture import Capture, driving_profiler, is_driving_profiler
+from npushim._request import Request
+from npushim._safety import contained
+
+# How long a profiler that the job starts on another thread waits for ours to stop.
+_YIELD_TIMEOUT_S = 10
+_JOB_PROFILER = "the job's profiler"
+
+_capture: Capture | None = None
+_profiler_is_off = threading.Event()
+_thread_state = threading.local()
+# An interruption can land in the middle of the shim's own code.
+_busy = False
+# The job's profiler began while ours was on, on a thread that did not respond.
+_overtaken = False
+# In a forked child, freeing the parent's profiler would stop it, and touch the parent's files.
+_inherited: list[Capture] = []
+
+
+@contained
+def on_boundary() -> None:
+    _act(at_boundary=True)
+
+
+@contained
+def on_interrupt() -> None:
+    if not _busy and _process.backend.can_interrupt():
+        _act(at_boundary=False)
+
+
+def on_count_set() -> None:
+    """A new count is a place to begin, but does not end a step."""
+    if _capture is None:
+        _act(at_boundary=True)
+
+
+@contained
+def before_job_profiler() -> None:
+    """The job is about to use its own profiler, so ours gives way."""
+    global _overtaken
+    if is_driving_profiler():
+        return
+    _process.obstacles[_JOB_PROFILER] = "the job is running its own profiler; try again after it"
+    _process.publish()
+    if not end_early("ended early, because the job started its own profiler"):
+        _overtaken = not _profiler_is_off.wait(_YIELD_TIMEOUT_S)
+
+
+@contained
+def before_job_profiler_stops() -> None:
+    # Stopping rewrites state, such as Kineto's clock converter, that an export may be reading.
+    if not is_driving_profiler():
+        _finish.wait_for_writers()
+
+
+@contained
+def after_job_profiler() -> None:
+    if not is_driving_profiler():
+        _process.obstacles.pop(_JOB_PROFILER, None)
+        _process.publish()
+
+
+@contained
+def at_exit() -> None:
+    _finish.exiting = True
+    stopped = end_early("the job exited")
+    _finish.wait_for_writers()
+    step = _native.current_step()
+    _native.close(
+        f"the job exited at step {step}, before the capture began"
+        if stopped and not _finish.is_writing()
+        else "the job exited before the capture could be stopped and written"
+    )
+
+
+def after_fork_in_child() -> None:
+    global _capture, _profiler_is_off, _busy
+    inherited, _capture = _capture, None
+    _profiler_is_off = threading.Event()
+    _busy = False
+    _finish.after_fork_in_child()
+    if inherited is not None and inherited.profiler is not None:
+        _inherited.append(inherited)
+        inherited.profiler.silence_in_child()
+        _process.obstacles["fork"] = "the process was forked during a capture, and cannot run one"
+
+
+def _act(at_boundary: bool) -> None:
+    global _busy
+    capture = _capture
+    if capture is not None and capture.thread != threading.get_ident():
+        if at_boundary:
+            capture.report(warning="steps that ran on other threads are not in the trace")
+        return
+    if not _process.backend.is_safe_point():
+        return
+    _busy = True
+    try:
+        if capture is None:
+            _begin(at_boundary)
+        elif _overtaken:
+            _retire(capture)
+        elif capture.on_boundary() if at_boundary else capture.stop_is_requested():
+            _end(capture)
+    finally:
+        _busy = False
+        if _capture is not None and _capture.profiler is None:
+            _forget()
+
+
+def _begin(at_boundary: bool) -> None:
+    global _capture
+    claimed = _native.claim(at_boundary)
+    if not claimed:
+        return
+    capture = _capture = Capture(Request(claimed))
+    _profiler_is_off.clear()
+    _run_first_at_exit()
+    if capture.thread != threading.main_thread().ident:
+        _thread_state.watch = _ThreadEndWatch(capture)
+    capture.begin(at_boundary)
+
+
+def _end(capture: Capture) -> None:
+    try:
+        has_data = capture.end()
+    finally:
+        _forget()
+    if has_data:
+        _finish.write(capture)
+
+
+def _retire(capture: Capture) -> None:
+    """Stopping ours now would stop the job's profiler, so it waits until that one has ended."""
+    global _overtaken
+    if _JOB_PROFILER not in _process.obstacles:
+        _overtaken = False
+        capture.abandon("failed", "the job's own profiler, on another thread, took over from it")
+
+
+def _forget() -> None:
+    global _capture
+    _capture = None
+    _profiler_is_off.set()
+
+
+def end_early(reason: str) -> bool:
+    """Returns whether the profiler is off. If it is another thread's, that thread is asked."""
+    capture = _capture
+    if capture is None:
+        return True
+    _native.request_stop(capture.request.id, reason)
+    if capture.thread != threading.get_ident():
+        return False
+    capture.stop_is_requested()
+    _end(capture)
+    return True
+
+
+def _run_first_at_exit() -> None:
+    # Handlers run newest first, and the frameworks' own shut their devices down.
+    atexit.unregister(at_exit)
+    atexit.register(at_exit)
+    # A multiprocessing child leaves through os._exit, which runs only these finalizers.
+    multiprocessing: Any = sys.modules.get("multiprocessing")
+    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _at_child_exit, exitpriority=100)
+
+
+def _at_child_exit() -> None:
+    # Its other threads may go on training after this.
+    if _capture is None or _capture.thread == threading.get_ident():
+        at_exit()
+
+
+class _ThreadEndWatch:
+    """Freed as its thread ends: the last chance to stop a profiler that the thread started."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._id = capture.request.id
+
+    @contained
+    def __del__(self) -> None:
+        capture = _capture
+        if capture is None or capture.request.id != self._id or capture.pid != os.getpid():
+            return
+        if capture.thread == threading.get_ident():
+            end_early("the thread that was stepping ended")
+
+
+def _turn_profiler_off(_reason: str) -> None:
+    capture = _capture
+    if capture is not None and capture.profiler and capture.thread == threading.get_ident():
+        with driving_profiler():
+            capture.profiler.abandon()
+
+
+_safety.before_standing_down.append(_turn_profiler_off)

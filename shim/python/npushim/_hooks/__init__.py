@@ -1,0 +1,1 @@
+"""Where the shim attaches to a job. Importing these imports no framework."""

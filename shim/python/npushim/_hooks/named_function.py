@@ -1,0 +1,95 @@
+"""NPUD_STEP_FN=module:Class.method makes that function's return the step boundary."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+from _npushim_boot import when_imported
+from npushim import _steps
+from npushim._hooks import patch
+from npushim._safety import contained, say
+
+_PRIORITY = _steps.Priority.NAMED_FUNCTION
+
+
+def install(setting: str) -> None:
+    setting = "".join(setting.split()).strip("'\"")
+    if not setting:
+        return
+    module, _, path = setting.partition(":")
+    if module.endswith(".py"):
+        module = module[: -len(".py")]
+    if not module or not all(part.isidentifier() for part in path.split(".")):
+        say(
+            f"NPUD_STEP_FN={setting} is ignored: write it as module:function or module:Class.method"
+        )
+        return
+    names = _script_names()
+    when_imported("__main__" if module in names else module, functools.partial(_attach, setting))
+
+
+def _script_names() -> set[str]:
+    main = sys.modules.get("__main__")
+    stem = os.path.splitext(os.path.basename(getattr(main, "__file__", None) or ""))[0]
+    return {"__main__", stem, getattr(getattr(main, "__spec__", None), "name", "")}
+
+
+@contained
+def _attach(setting: str, module: Any) -> None:
+    path = setting.partition(":")[2].split(".")
+    frame = _running_frame(module)
+    if not hasattr(module, path[0]) and frame is not None and path[0] in frame.f_code.co_names:
+        _attach_once_defined(setting, module, frame, path[0])
+        return
+    try:
+        owner = functools.reduce(getattr, path[:-1], module)
+        if not callable(getattr(owner, path[-1])):
+            raise TypeError(f"{path[-1]} is not a function")
+        patch.after_return(owner, path[-1], lambda *_: _steps.count(_PRIORITY, setting))
+    except (AttributeError, TypeError) as error:
+        # A launcher is a __main__ too, and knows nothing of the script's functions.
+        if "torch.distributed.run" not in sys.modules and not _is_launcher(module):
+            say(f"NPUD_STEP_FN={setting} is ignored: {error}")
+    else:
+        _steps.announce(_PRIORITY, setting)
+
+
+def _is_launcher(module: Any) -> bool:
+    return os.path.basename(getattr(module, "__file__", "")) in ("torchrun", "deepspeed", "msrun")
+
+
+def _running_frame(module: Any) -> FrameType | None:
+    """The frame of the module's body, if it is still running: it has just imported a framework."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals is vars(module) and frame.f_code.co_name == "<module>":
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def _attach_once_defined(setting: str, module: Any, frame: FrameType, name: str) -> None:
+    """Follows the module's body line by line, until the name exists."""
+    if sys.gettrace() is not None:
+        say(f"NPUD_STEP_FN={setting} is ignored: a debugger is tracing the module that defines it")
+        return
+
+    def ignore_call(*_: Any) -> None:
+        return None
+
+    def on_line(_frame: FrameType, event: str, _argument: Any) -> Any:
+        if not hasattr(module, name) and event != "return":
+            return on_line
+        if sys.gettrace() is ignore_call:
+            sys.settrace(None)
+        frame.f_trace = None
+        if hasattr(module, name):
+            _attach(setting, module)
+        return None
+
+    frame.f_trace = on_line
+    sys.settrace(ignore_call)

@@ -1,0 +1,244 @@
+"""Counts iterations from PyTorch optimizers.
+
+The boundary is after the outermost step() has returned. PyTorch's own post-step hook runs inside
+the Optimizer.step range, where a boundary would nest the trace's ranges wrongly.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import inspect
+import sys
+import threading
+import weakref
+from types import FrameType
+from typing import Any, Callable, Hashable
+
+from npushim import _compiler, _native, _process, _steps
+from npushim._backends.pytorch import PyTorch
+from npushim._rounds import Rounds
+from npushim._safety import contained
+
+_PRIORITY = _steps.Priority.OPTIMIZER
+# How many of an optimizer's first steps are checked for who called them.
+_EXAMINED_STEPS = 64
+# Functions that step an optimizer only to make it allocate its state.
+_SET_UP_FUNCTIONS = ("__init__", "load_state_dict", "_init_optim_state")
+_MARK = "_npushim_counts"
+
+
+class _ThreadState(threading.local):
+    depth = 0  # Of step() calls.
+    inner: Any = None  # The optimizer that last stepped inside the outermost one.
+
+
+class _Known:
+    """An optimizer that has been built or has stepped."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.name = f"{type(optimizer).__name__}.step"
+        self.key: Hashable = object()  # An optimizer that replaces another takes over its key.
+        self.steps = 0
+        self.built_at_step = _native.current_step()
+        self.forward_work = _forward_work()
+        self.parameters: set[int] = set()
+
+
+_backend: PyTorch | None = None
+_thread = _ThreadState()
+_rounds = Rounds()
+_known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
+_holder_of_key: dict[Hashable, _Known] = {}
+_last_forward_work = -1
+
+
+def install(backend: PyTorch) -> None:
+    global _backend
+    _backend = backend
+    base = backend.torch.optim.Optimizer
+    patch_step_function = base._patch_step_function
+
+    # PyTorch calls this for every optimizer that is built, copied or unpickled.
+    @functools.wraps(patch_step_function)
+    def patch_and_adopt(optimizer: Any) -> None:
+        patch_step_function(optimizer)
+        _compiler.call_outside(_adopt, optimizer)
+
+    base._patch_step_function = patch_and_adopt
+    amp = backend.torch.amp
+    _wrap_class(getattr(amp, "GradScaler", backend.torch.cuda.amp.GradScaler), is_scaler=True)
+
+
+def adopt_existing() -> None:
+    """For a shim that is switched on after the job has built its optimizers."""
+    if _backend is None or "torch._dynamo" not in sys.modules:  # Building one imports it.
+        return
+    base = _backend.torch.optim.Optimizer
+    for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)]:
+        _adopt(optimizer)
+        # A scheduler has put a wrapper of the old method on the instance.
+        if "step" in vars(optimizer):
+            optimizer.step = _counting(optimizer.step, weakref.ref(optimizer))
+
+
+@contained
+def _adopt(optimizer: Any) -> None:
+    _wrap_class(type(optimizer))
+    known = _remember(optimizer)
+    if not _process.step_source:
+        _steps.announce(_PRIORITY, known.name)
+    _process.qualify(_backend)
+
+
+def _remember(optimizer: Any) -> _Known:
+    known = _known[id(optimizer)] = _Known(optimizer)
+    weakref.finalize(optimizer, _known.pop, id(optimizer), None).atexit = False
+    return known
+
+
+def _wrap_class(owner: Any, is_scaler: bool = False) -> None:
+    if not getattr(owner.step, _MARK, False):
+        owner.step = _counting(owner.step, is_scaler=is_scaler)
+
+
+def _counting(
+    inner: Callable[..., Any], bound: Callable[[], Any] | None = None, is_scaler: bool = False
+) -> Callable[..., Any]:
+    trigger = _compiler.Trigger(lambda: _on_compiled_step(inner))
+
+    @functools.wraps(inner)
+    @_compiler.run_as_is
+    def step(*args: Any, **kwargs: Any) -> Any:
+        if _compiler.tracing():
+            result = inner(*args, **kwargs)
+            trigger.token = None
+            return result
+        thread = _thread
+        depth = thread.depth
+        thread.depth = depth + 1
+        try:
+            result = inner(*args, **kwargs)
+        finally:
+            thread.depth = depth
+        if is_scaler:  # An update that the scaler skips is still an iteration.
+            stepped = args[1] if len(args) > 1 else kwargs.get("optimizer")
+        else:
+            stepped = args[0] if bound is None else bound()
+        _compiler.call_outside(_on_step, stepped, depth)
+        return result
+
+    setattr(step, _MARK, True)
+    return step
+
+
+def _on_compiled_step(function: Callable[..., Any]) -> None:
+    if _thread.depth == 0:
+        for _ in range(_rounds.step(function)):
+            _steps.count(_PRIORITY, _process.step_source)
+
+
+@contained
+def _on_step(stepped: Any, depth: int) -> None:
+    if _steps.outranked(_PRIORITY):
+        return
+    is_wrapper = getattr(type(stepped), "_npushim_wraps_optimizer", False)
+    if depth > 0:
+        if not is_wrapper:
+            _thread.inner = id(stepped)
+        return
+    inner, _thread.inner = _thread.inner, None
+    if is_wrapper and inner is None:
+        return  # It is accumulating gradients.
+    known = _known.get(inner if is_wrapper else id(stepped)) or _known.get(inner)
+    known = known or _remember(stepped)
+    if known.steps < _EXAMINED_STEPS and not _is_iteration(known, stepped):
+        return
+    name = f"{type(stepped).__name__}.step" if is_wrapper else known.name
+    for _ in range(_rounds.step(known.key)):
+        _steps.count(_PRIORITY, name)
+
+
+def _is_iteration(known: _Known, stepped: Any) -> bool:
+    """Examines one of an optimizer's first steps."""
+    global _last_forward_work
+    assert _backend is not None
+    forward_work = _forward_work()
+    follows_a_step = forward_work == _last_forward_work
+    _last_forward_work = forward_work
+    if known.steps == 0 and forward_work == known.forward_work and _is_setting_up():
+        return False
+    caller = _enclosing_step_frame()
+    if caller is not None and _seen_before(caller) and follows_a_step:
+        # One call of a wrapper's step() has stepped twice, with no forward pass between.
+        _adopt_wrapper(caller)
+        return False
+    if known.steps == 0:
+        _take_key(known, stepped)
+        if _backend.torch_npu is not None:
+            _backend.torch_npu.note_device()
+        _process.qualify(_backend)
+    known.steps += 1
+    return True
+
+
+def _take_key(known: _Known, optimizer: Any) -> None:
+    """An optimizer that arrives late, for the parameters of one in use, replaces that one."""
+    groups = getattr(optimizer, "param_groups", ())
+    known.parameters = {id(parameter) for group in groups for parameter in group["params"]}
+    if known.built_at_step > 0 or _native.current_step() > 1:
+        alive = set(_known.values())
+        for key in reversed(_rounds.in_use()):
+            holder = _holder_of_key.get(key)
+            if holder and (holder.parameters & known.parameters or holder not in alive):
+                holder.key, known.key = known.key, holder.key
+                break
+    _holder_of_key[known.key] = known
+
+
+def _forward_work() -> int:
+    """Grows with each operator that autograd records on this thread."""
+    assert _backend is not None
+    read = getattr(_backend.torch._C._autograd, "_get_sequence_nr", None)
+    return int(read()) if read is not None else 0
+
+
+def _callers() -> list[FrameType]:
+    frames = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not str(frame.f_globals.get("__name__")).startswith("npushim."):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _is_setting_up() -> bool:
+    return any(frame.f_code.co_name in _SET_UP_FUNCTIONS for frame in _callers())
+
+
+def _enclosing_step_frame() -> FrameType | None:
+    """The nearest caller that is a method named step."""
+    for frame in _callers():
+        if frame.f_code.co_name == "step" and frame.f_code.co_varnames[:1] == ("self",):
+            return frame
+    return None
+
+
+def _frame_mark(*_: Any) -> None:
+    return None
+
+
+def _seen_before(frame: FrameType) -> bool:
+    """Marks the frame itself: a reference would keep its tensors alive, and its id is reused."""
+    seen = frame.f_trace is not None
+    if not seen:
+        frame.f_trace = _frame_mark
+    return seen
+
+
+def _adopt_wrapper(frame: FrameType) -> None:
+    owner = type(frame.f_locals["self"])
+    if inspect.isfunction(inspect.getattr_static(owner, "step", None)):
+        owner._npushim_wraps_optimizer = True
+        _wrap_class(owner)

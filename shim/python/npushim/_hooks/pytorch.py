@@ -1,0 +1,78 @@
+"""Attaches to PyTorch."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from _npushim_boot import when_imported
+from npushim import _compiler, _control, _process, _steps
+from npushim._backends.pytorch import PyTorch
+from npushim._hooks import optimizers, patch
+from npushim._safety import contained
+
+_backend: PyTorch | None = None
+
+
+def backend() -> PyTorch:
+    assert _backend is not None
+    return _backend
+
+
+@contained
+def install(torch: Any) -> None:
+    global _backend
+    if _backend is not None:
+        return
+    _backend = PyTorch(torch)
+    _compiler.attach(torch)
+    optimizers.install(_backend)
+    when_imported("deepspeed.runtime.engine", _install_deepspeed)
+
+    profiler = torch.autograd.profiler
+    for name in ("_prepare_profiler", "_enable_profiler"):
+        patch.around(profiler, name, before=_control.before_job_profiler)
+    patch.around(
+        profiler,
+        "_disable_profiler",
+        _control.before_job_profiler_stops,
+        _control.after_job_profiler,
+    )
+
+    if not _process.is_target or _process.backend.name == "none":
+        _process.backend = _backend
+    if torch.distributed.is_available():
+        patch.around(torch.distributed.distributed_c10d, "_update_default_pg", after=_on_group)
+        _on_group()
+    when_device_initialised("cuda", torch.cuda)
+    _process.publish()
+
+
+def when_device_initialised(kind: str, device_module: Any) -> None:
+    if hasattr(device_module, "_lazy_call"):
+        device_module._lazy_call(lambda: _on_device(kind))
+
+
+@contained
+def _on_device(kind: str) -> None:
+    backend().announced_devices.add((kind, os.getpid()))
+    _process.qualify(_backend)
+
+
+@contained
+def _on_group() -> None:
+    if backend().process_group() is not None:
+        _process.qualify(_backend)
+
+
+@contained
+def _install_deepspeed(module: Any) -> None:
+    # Runs once for each update, also one that is skipped for overflow, and under every ZeRO stage.
+    name = "DeepSpeedEngine.step"
+    engine = module.DeepSpeedEngine
+    patch.around(
+        engine, "__init__", before=lambda: _steps.announce(_steps.Priority.FRAMEWORK, name)
+    )
+    patch.after_return(
+        engine, "_take_model_step", lambda *_: _steps.count(_steps.Priority.FRAMEWORK, name)
+    )

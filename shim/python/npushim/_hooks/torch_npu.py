@@ -1,0 +1,54 @@
+"""Attaches to torch_npu."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from _npushim_boot import when_imported
+from npushim import _control, _process, _steps
+from npushim._backends.torch_npu import TorchNpu
+from npushim._hooks import patch, pytorch
+from npushim._safety import contained
+
+_DUMP = "tensor dump"
+
+
+@contained
+def install(profiler: Any) -> None:
+    torch = sys.modules["torch"]
+    pytorch.install(torch)
+    vendor = pytorch.backend().torch_npu = TorchNpu(torch, profiler)
+
+    # This also makes way for a capture that torch_npu's own daemon mode starts.
+    interface = vendor.interface._ProfInterface
+    patch.around(interface, "init_trace", before=_control.before_job_profiler)
+    patch.around(interface, "finalize_trace", after=_control.after_job_profiler)
+    patch.around(vendor.npu, "set_dump", before=_on_dump)
+    patch.around(vendor.npu, "finalize_dump", after=_after_dump)
+    when_imported("torch_npu.profiler.dynamic_profile", _install_explicit_step)
+    pytorch.when_device_initialised("npu", vendor.npu)
+    _process.publish()
+
+
+@contained
+def _install_explicit_step(dynamic_profile: Any) -> None:
+    # torch_npu's optimizer hook holds the original function, so its calls are not counted.
+    patch.after_return(
+        dynamic_profile,
+        "step",
+        lambda: _steps.count(_steps.Priority.EXPLICIT, "torch_npu dynamic_profile.step"),
+    )
+
+
+@contained
+def _on_dump() -> None:
+    _process.obstacles[_DUMP] = "the job is dumping tensors, which cannot run with the profiler"
+    _process.publish()
+    _control.end_early("ended early, because the job began to dump tensors")
+
+
+@contained
+def _after_dump() -> None:
+    _process.obstacles.pop(_DUMP, None)
+    _process.publish()

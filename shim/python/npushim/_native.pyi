@@ -1,0 +1,54 @@
+"""The native core. Fields cross as flat lists: key, value, key, value."""
+
+from collections.abc import Callable
+
+VERSION: str
+
+def step() -> None:
+    """Marks the end of one iteration of the job's loop."""
+
+def tick() -> None:
+    """Counts a step, and calls on_boundary if a capture is waiting for it."""
+
+def set_handlers(
+    on_first_explicit_step: Callable[[], None],
+    on_boundary: Callable[[], None],
+    on_interrupt: Callable[[], None],
+    /,
+) -> None:
+    """on_interrupt runs on the main thread, between any two bytecodes."""
+
+def count_explicit_steps() -> None:
+    """Makes step() the same as tick(), until a fork."""
+
+def current_step() -> int: ...
+def store_step(step: int, /) -> None: ...
+def publish(facts: list[str], main_thread: int, /) -> None:
+    """Replaces the facts about this process. The first call starts the native thread."""
+
+def claim(at_boundary: bool, /) -> list[str]:
+    """The request, if a capture has to begin here and now; else empty."""
+
+def stop_request() -> list[str]:
+    """The final state and the reason, if the running capture has to end; else empty."""
+
+def request_stop(capture: str, reason: str, /) -> None: ...
+def update(capture: str, changes: list[str], /) -> None:
+    """Merges changes into the capture's report. An empty value removes its key."""
+
+def hand_over_parser(capture: str, socket: int, /) -> None: ...
+def send_verdict(socket: int, fields: list[str], /) -> None: ...
+def close(reason: str, /) -> None:
+    """Disconnects for good. A capture that still holds the process fails with `reason`."""
+
+def check_folder(path: str, /) -> str:
+    """Why the folder is not safe to write to, or ""."""
+
+def room(path: str, /) -> tuple[int, int, int]:
+    """Bytes at or below the path, free on its disk, and free in memory."""
+
+def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
+    """The offset of any damage, or -1; and how many strings start with each prefix."""
+
+def save_kineto(result: object, start_ns: int, path: str, /) -> bool:
+    """Saves and empties a pybind11 _ProfilerResult without the GIL. False if it cannot."""
