@@ -1,0 +1,47 @@
+"""Trains a small transformer on random tokens. It knows nothing of npud.
+
+Run it with python, or with torchrun for several ranks.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+import torch
+
+VOCABULARY = 256
+WIDTH = 64
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=20_000)
+    steps = parser.parse_args().steps
+
+    layer = torch.nn.TransformerEncoderLayer(WIDTH, nhead=4, dim_feedforward=256, batch_first=True)
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(VOCABULARY, WIDTH),
+        torch.nn.TransformerEncoder(layer, num_layers=2),
+        torch.nn.Linear(WIDTH, VOCABULARY),
+    )
+    distributed = "WORLD_SIZE" in os.environ
+    if distributed:
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+
+    for step in range(steps):
+        tokens = torch.randint(VOCABULARY, (16, 64))
+        loss = torch.nn.functional.cross_entropy(model(tokens).transpose(1, 2), tokens.flip(1))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % 100 == 0:
+            print(f"step {step}: loss {loss.item():.3f}", flush=True)
+    if distributed:
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Checks format, lint and types. --fix rewrites what the formatters can. Needs setup.sh --dev.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+mapfile -t sources < <(find bench certs client daemon ipc net proto shim tests -name '*.cc' -o -name '*.h')
+python_paths=(. tests/stand_ins/cann/tools/profiler/bin/msprof)
+if [[ ${1:-} == --fix ]]; then
+  clang-format -i "${sources[@]}"
+  .venv/bin/ruff check -q --fix-only "${python_paths[@]}"
+  .venv/bin/ruff format -q "${python_paths[@]}"
+  exit
+fi
+
+clang-format --dry-run --Werror "${sources[@]}"
+.venv/bin/ruff format --check "${python_paths[@]}"
+.venv/bin/ruff check "${python_paths[@]}"
+.venv/bin/mypy
+.venv/bin/python scripts/tidy.py

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs lint, GoogleTest and pytest. --full adds the slow suites: other frameworks, and sanitizers.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+case "${1:-}" in
+  --full | "") ;;
+  *) echo "usage: scripts/test.sh [--full]" >&2; exit 2 ;;
+esac
+
+scripts/setup.sh --dev
+scripts/lint.sh
+ctest --test-dir build --output-on-failure
+workers=$(($(nproc) < 6 ? $(nproc) : 6))
+.venv/bin/python -m pytest -q -n "$workers" --dist worksteal "$@"
+if (($#)); then scripts/sanitize.sh; fi

@@ -1,0 +1,42 @@
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from harness import Site
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture
+def bare_site():
+    """A host with no daemon yet. Other users can reach its folder, unlike pytest's own."""
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="npud-test-"))
+    os.chmod(folder, 0o755)
+    site = Site(folder)
+    yield site
+    site.close()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def site(bare_site):
+    bare_site.start_daemon()
+    return bare_site
+
+
+@pytest.fixture
+def root():
+    if os.geteuid() != 0 or subprocess.run(["unshare", "-mnpf", "true"], check=False).returncode:
+        pytest.skip("needs root, to make namespaces and act as other users")
