@@ -27,7 +27,8 @@ def bare_site():
     site = Site(folder)
     yield site
     site.close()
-    shutil.rmtree(folder, ignore_errors=True)
+    if not os.environ.get("NPUD_TEST_KEEP"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture

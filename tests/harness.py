@@ -88,12 +88,13 @@ class Child:
 class Job(Child):
     """A job whose ranks run only the iterations that the test allows. See jobs/leash.py."""
 
-    def __init__(self, command, ranks, **options):
+    def __init__(self, command, ranks, address, **options):
         self._server = socket.socket(socket.AF_UNIX)
-        self._server.bind("")
+        options["env"]["LEASH"] = address
+        self._server.bind(address)
+        os.chmod(address, 0o666)
         self._server.listen()
         self._server.settimeout(0.2)
-        options["env"]["LEASH"] = self._server.getsockname()[1:].decode()
         self._rank_count = ranks
         self._ranks = []
         self.pids = []
@@ -236,7 +237,8 @@ class Site:
         )
         env = {name: value for name, value in env.items() if value is not None}
         options.setdefault("cwd", self.folder)
-        self._children.append(Job([*self.prefix, *command], ranks, env=env, **options))
+        address = str(self.folder / f"leash{len(self._children)}")
+        self._children.append(Job([*self.prefix, *command], ranks, address, env=env, **options))
         return self._children[-1].connect()
 
     def start_job(self, source=TRAINING_LOOP, ranks=1, listed=None, wrapper=(), **options):

@@ -152,6 +152,9 @@ def test_every_flag_reaches_the_native_layer_and_resets_are_reported(site, versi
     job = start(site, version)
     assert site.processes(1)[0]["backend"] == "torch_npu"
     for flags, changes, warnings in MAPPINGS:
+        if version == YEAR_OLDER and flags.endswith("AiCoreNone"):
+            changes = {**changes, "metrics": "ACL_AICORE_PIPE_UTILIZATION"}
+            warnings = ["the profiler changed --aic-metrics from AiCoreNone to PipeUtilization"]
         (rank,) = site.capture(job, "--iterations", 1, *flags.split(), run=2)
         assert settings_at_start(job) == {**DEFAULTS, **changes}, flags
         assert len(warnings_of(rank)) == len(warnings), (flags, rank["warnings"])

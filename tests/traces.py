@@ -14,12 +14,15 @@ def load(path):
 
 
 def spans(path):
-    """(start, end, name) of each host span, outer ones first."""
+    """(start, end, name) of each span on the thread that steps, outer ones first."""
     trace = load(path)
+    events = trace["traceEvents"] if isinstance(trace, dict) else trace
+    events = [e for e in events if e["ph"] == "X" and e.get("cat") in ("cpu_op", "user_annotation")]
+    thread = next((e["tid"] for e in events if e["name"].startswith("ProfilerStep#")), None)
     found = [
         (Decimal(e["ts"]), Decimal(e["ts"]) + Decimal(e["dur"]), e["name"])
-        for e in (trace["traceEvents"] if isinstance(trace, dict) else trace)
-        if e["ph"] == "X" and e.get("cat") in ("cpu_op", "user_annotation")
+        for e in events
+        if thread in (None, e["tid"])
     ]
     return sorted(found, key=lambda span: (span[0], -span[1]))
 

@@ -32,7 +32,7 @@ def may_run(i):
     global _socket, _limit, _reply_owed
     if _socket is None:
         _socket = socket.socket(socket.AF_UNIX)
-        _socket.connect("\0" + os.environ["LEASH"])
+        _socket.connect(os.environ["LEASH"])
         _reply(os.getpid())
     while i >= _limit or (_limit == MOST_ITERATIONS and select.select([_socket], [], [], 0)[0]):
         if _reply_owed:
