@@ -4,6 +4,7 @@ project(npud VERSION ${NPUD_VERSION} LANGUAGES CXX)
 
 option(NPUD_BUILD_TESTS "Build the unit tests" OFF)
 option(NPUD_STATIC_GRPC "Link gRPC, Protobuf and Abseil statically, for a fast start" ON)
+option(NPUD_SHIM_ONLY "Build the shim alone, as pip does on machines that have no gRPC" ${SKBUILD})
 set(NPUD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -29,8 +30,7 @@ include(cmake/testing.cmake)
 add_subdirectory(ipc)
 add_subdirectory(shim)
 
-# pip builds the shim alone, on machines that have no gRPC.
-if(NOT SKBUILD)
+if(NOT NPUD_SHIM_ONLY)
   include(cmake/dependencies.cmake)
   add_subdirectory(proto)
   add_subdirectory(certs)

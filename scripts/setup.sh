@@ -23,7 +23,7 @@ install_system_packages() {
     libspdlog-dev libssl-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   )
   if $dev; then
-    packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl)
+    packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps)
   fi
   if ! command -v dpkg-query >/dev/null; then
     say "this is not Debian or Ubuntu; the build needs the likes of: ${packages[*]}"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("NPUD_TEST_BIN", ROOT / "build" / "bin"))
-PATIENCE_S = 120
+PATIENCE_S = int(os.environ.get("NPUD_TEST_PATIENCE_S", "120"))
 
 TRAINING_LOOP = """
     model, optimizer = make_model()

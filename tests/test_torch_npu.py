@@ -316,13 +316,16 @@ def test_with_torch_npus_own_hook_active(site, version, plugin):
     assert [call["call"] for call in take_calls(job)].count("start") == 1
     if plugin:
         site.ctl("nputrace", "--iterations", 10**6)
-        keys = "PROFILE_START_STEP=-1\nACTIVITIES_ITERATIONS=1\nPROFILE_ACTIVITIES=CPU\nACTIVITIES_LOG_FILE=theirs"
+        keys = "PROFILE_START_STEP=99\nACTIVITIES_ITERATIONS=1\nPROFILE_ACTIVITIES=CPU\n"
+        keys += "ACTIVITIES_LOG_FILE=theirs"
         job.run(2)
         (site.folder / "draft").write_text(keys)
         (site.folder / "draft").rename(site.folder / "dyno-request")
-        eventually(
-            lambda: job.run(1) or any(site.folder.glob("theirs/*/profiler_info*")), "its capture"
-        )
+        theirs = "torch_npu.profiler.dynamic_profile._DynamicProfile()"
+        delivered = f"b'theirs' in bytes({theirs}._dynamic_monitor._shm_obj.shm.buf)"
+        eventually(lambda: job.evaluate(delivered), "the plugin's request")
+        job.run_until(102)
+        assert any(site.folder.glob("theirs/*/profiler_info*"))
         assert "the job started its own profiler" in site.json("wait", code=3)["ranks"][0]["error"]
         switches = [call["call"] for call in take_calls(job) if call["call"] in ("start", "stop")]
         assert switches == ["start", "stop", "start", "stop"]

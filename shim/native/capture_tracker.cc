@@ -133,7 +133,7 @@ std::optional<ipc::Message> CaptureTracker::Claim(bool at_boundary, pthread_t th
   active_->phase_since = now;
   active_->on_main_thread = pthread_equal(thread, main_thread_) != 0;
   steps_.SetTrigger(StepCounter::kEveryStep);
-  return ipc::Message(plan.arm).Set("output_dir", plan.output_dir);
+  return plan.AsRequest();
 }
 
 void CaptureTracker::Update(const std::string& id, const ipc::Message& changes, Time now) {

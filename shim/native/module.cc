@@ -214,6 +214,15 @@ PyObject* Close(PyObject* arguments) {
   return None();
 }
 
+PyObject* SkipEarlierExitHandlers(PyObject*) {
+  const auto leave = [](int status, void*) {
+    std::fflush(nullptr);
+    _exit(status);
+  };
+  on_exit(leave, nullptr);  // Handlers run newest first.
+  return None();
+}
+
 PyObject* CheckFolder(PyObject* arguments) {
   PyObject* path = nullptr;
   Parse(arguments, "U", &path);
@@ -289,6 +298,7 @@ PyMethodDef methods[] = {
     {"hand_over_parser", Bound<HandOverParser>, METH_VARARGS, nullptr},
     {"send_verdict", Bound<SendVerdict>, METH_VARARGS, nullptr},
     {"close", Bound<Close>, METH_VARARGS, nullptr},
+    {"skip_earlier_exit_handlers", Bound<SkipEarlierExitHandlers>, METH_NOARGS, nullptr},
     {"check_folder", Bound<CheckFolder>, METH_VARARGS, nullptr},
     {"room", Bound<Room>, METH_VARARGS, nullptr},
     {"check_json", Bound<CheckJsonFile>, METH_VARARGS, nullptr},

@@ -67,6 +67,14 @@ Plan Plan::FromArm(const ipc::Message& arm) {
   return plan;
 }
 
+ipc::Message Plan::AsRequest() const {
+  ipc::Message request = arm;
+  request.Set("output_dir", output_dir).Set("pid", arm.GetInt("pid"));
+  request.Set(Key("iterations"), iterations).Set(Key("warmup"), warmup);
+  if (start_step < 0) request.Erase(Key("start_step"));
+  return request;
+}
+
 std::string CheckAgainstFacts(const ipc::Message& facts, Plan& plan) {
   if ((plan.iterations == 0 && plan.duration.count() == 0) || plan.max_duration.count() == 0 ||
       plan.output_dir.empty() || plan.output_dir.find('\0') != std::string::npos) {

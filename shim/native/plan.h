@@ -28,6 +28,9 @@ struct Plan {
   std::string output_dir;
   std::vector<std::string> warnings;
 
+  // The arm message for Python, with the numbers that it reads as they were understood here.
+  ipc::Message AsRequest() const;
+
   // Whether it has to begin where a step ends.
   bool needs_steps() const { return iterations > 0 || start_step >= 0 || warmup > 0; }
 };

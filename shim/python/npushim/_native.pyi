@@ -41,6 +41,9 @@ def send_verdict(socket: int, fields: list[str], /) -> None: ...
 def close(reason: str, /) -> None:
     """Disconnects for good. A capture that still holds the process fails with `reason`."""
 
+def skip_earlier_exit_handlers() -> None:
+    """C's exit() will skip the handlers and static destructors that are registered by now."""
+
 def check_folder(path: str, /) -> str:
     """Why the folder is not safe to write to, or ""."""
 

@@ -34,9 +34,6 @@ class Rounds:
         self._counted = True
         return owed + 1
 
-    def knows(self, key: Hashable) -> bool:
-        return key in self._seen
-
     def in_use(self) -> list[Hashable]:
         return list(self._members)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -10,6 +11,7 @@ import shutil
 import sys
 import tempfile
 import time
+import types
 from typing import Any, Callable, Iterator, Sequence
 
 from npushim import _native
@@ -39,7 +41,8 @@ class KinetoProfiler(Profiler):
         )
 
     def prepare(self) -> None:
-        self._profile.prepare_trace()
+        _let_forked_children_exit()
+        _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
         self._prepared = True
 
     def start(self) -> None:
@@ -140,6 +143,22 @@ class KinetoProfiler(Profiler):
             )
         self.warnings.append("the trace is compressed, to fit --storage-limit")
         return path + ".gz"
+
+
+@functools.lru_cache(maxsize=None)
+def _let_forked_children_exit() -> None:
+    """Once Kineto has run, its static destructor waits for a thread that a child does not have."""
+    os.register_at_fork(after_in_child=_native.skip_earlier_exit_handlers)
+
+
+def _without_loading_inductor(function: Any) -> Any:
+    """prepare_trace reads one of Inductor's settings, which takes seconds in a job that has none."""
+    if "torch._inductor.config" in sys.modules or not isinstance(function, types.FunctionType):
+        return function
+    scope = {**function.__globals__, "hasattr": lambda o, n: n != "_inductor" and hasattr(o, n)}
+    return types.FunctionType(
+        function.__code__, scope, None, function.__defaults__, function.__closure__
+    )
 
 
 def _has_stock_export(profile: Any) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from _npushim_boot import when_imported
-from npushim import _compiler, _control, _process, _steps
+from npushim import _compiler, _control, _process
 from npushim._backends.pytorch import PyTorch
-from npushim._hooks import optimizers, patch
+from npushim._hooks import optimizers, patch, trainers
 from npushim._safety import contained
 
 _backend: PyTorch | None = None
@@ -27,7 +26,7 @@ def install(torch: Any) -> None:
     _backend = PyTorch(torch)
     _compiler.attach(torch)
     optimizers.install(_backend)
-    when_imported("deepspeed.runtime.engine", _install_deepspeed)
+    trainers.install()
 
     profiler = torch.autograd.profiler
     for name in ("_prepare_profiler", "_enable_profiler"):
@@ -63,16 +62,3 @@ def _on_device(kind: str) -> None:
 def _on_group() -> None:
     if backend().process_group() is not None:
         _process.qualify(_backend)
-
-
-@contained
-def _install_deepspeed(module: Any) -> None:
-    # Runs once for each update, also one that is skipped for overflow, and under every ZeRO stage.
-    name = "DeepSpeedEngine.step"
-    engine = module.DeepSpeedEngine
-    patch.around(
-        engine, "__init__", before=lambda: _steps.announce(_steps.Priority.FRAMEWORK, name)
-    )
-    patch.after_return(
-        engine, "_take_model_step", lambda *_: _steps.count(_steps.Priority.FRAMEWORK, name)
-    )

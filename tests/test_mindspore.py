@@ -1,0 +1,168 @@
+"""The MindSpore backend, on the real wheel on the CPU."""
+
+import json
+import os
+import stat
+from pathlib import Path
+
+import pytest
+from packages import python_with
+
+pytestmark = pytest.mark.full
+
+PRELUDE = """
+import os, sys, time
+import mindspore as ms
+import numpy as np
+from leash import iterations, may_run
+
+ms.set_device("CPU")
+ms.set_context(mode=getattr(ms, os.environ.get("MODE", "PYNATIVE_MODE")))
+ms.set_seed(0)
+net = ms.nn.Dense(8, 1)
+optimizer = ms.nn.SGD(net.trainable_params(), 0.01)
+rows = np.random.default_rng(0).random((400, 9), dtype=np.float32)
+data = ms.dataset.NumpySlicesDataset((rows[:, :8], rows[:, 8:]), shuffle=False).batch(2)
+began_us, losses = [], []
+
+class Leash(ms.train.Callback):
+    def on_train_step_begin(self, context):
+        may_run(len(began_us)) or sys.exit(0)
+        began_us.append(time.time_ns() // 1000)
+
+    def on_train_step_end(self, context):
+        losses.append(float(context.original_args().net_outputs).hex())
+
+model = ms.train.Model(net, ms.nn.MSELoss(), optimizer, metrics={"mae"})
+"""
+TRAIN = "model.train(9, data, callbacks=[Leash()])"
+CUSTOM_LOOP = """
+    import npushim
+    gradients = ms.value_and_grad(lambda x: net(x).square().mean(), None, optimizer.parameters)
+
+    def train_step(x):
+        loss, values = gradients(x)
+        optimizer(values)
+        return loss
+
+    if ms.get_context("mode") == ms.GRAPH_MODE:
+        train_step = ms.jit(train_step)
+    for i in iterations():
+        began_us.append(time.time_ns() // 1000)
+        float(train_step(ms.Tensor(rows[:2, :8])))
+        npushim.step()
+"""
+LOOPS = {
+    "train": (TRAIN, "mindspore Model.train"),
+    "fit": (
+        "model.fit(99, data.take(4), data.take(2), callbacks=[Leash()])",
+        "mindspore Model.train",
+    ),
+    "callback": (
+        "from npushim.mindspore import StepCallback\n"
+        "model.train(9, data, callbacks=[Leash(), StepCallback()])",
+        "npushim.step",
+    ),
+    "custom": (CUSTOM_LOOP, "npushim.step"),
+}
+
+
+def start(site, source=TRAIN, **options):
+    python = python_with("mindspore", "mindspore", "numpy<2")
+    return site.start_job(source, prelude=PRELUDE, python=python, **options)
+
+
+def assert_iterations(job, rank, iterations):
+    """Each step's time holds the start of that iteration alone, and some of the operators."""
+    steps = json.loads(Path(rank["path"], "npushim_steps.json").read_text())
+    began_us = job.evaluate("began_us")
+    assert {
+        step["step"]: [i for i, us in enumerate(began_us) if step["begin_us"] <= us <= step["end_us"]]
+        for step in steps
+    } == {i: [i] for i in iterations}
+    return steps
+
+
+@pytest.mark.parametrize("mode", ["PYNATIVE_MODE", "GRAPH_MODE"])
+@pytest.mark.parametrize("loop", LOOPS)
+def test_steps_are_numbered_as_in_pytorch(site, loop, mode):
+    source, step_source = LOOPS[loop]
+    job = start(site, source, env={"MODE": mode})
+    job.run_until(2)
+    assert [(p["backend"], p["step"], p["step_source"]) for p in site.processes(1)] == [
+        ("mindspore", 2, step_source)
+    ]
+    (rank,) = site.capture(job, "--start-step", 5, "--iterations", 2, "--analyse", run=6)
+    steps = assert_iterations(job, rank, [5, 6])
+    events = json.loads(Path(rank["path"], "ASCEND_PROFILER_OUTPUT/trace_view.json").read_text())
+    updates = [float(e["ts"]) for e in events if e["ph"] == "X" and "SGD" in e["name"]]
+    assert updates and all(steps[0]["begin_us"] <= us <= steps[1]["end_us"] for us in updates)
+
+    (rank,) = site.capture(job, "--start-step", -1, "--iterations", 1, run=3)
+    assert_iterations(job, rank, [9])
+    job.finish()
+
+
+def test_options_ranks_and_modes(site):
+    jobs = [
+        start(site, "os.umask(0)\n" + TRAIN, env={"RANK_ID": str(rank)}, listed=rank + 1)
+        for rank in (0, 1)
+    ]
+    flags = ["--with-flops", "--op-attr", "--gc-detect-threshold", 1, "--l2-cache"]
+    (rank,) = site.capture(jobs[1], "--iterations", 1, "--rank-list", 1, *flags, run=3)
+    assert (rank["rank"], rank["pid"]) == (1, jobs[1].pid)
+    for flag in ("--with-flops", "--op-attr", "--gc-detect-threshold", "--l2-cache"):
+        assert any(warning.startswith(flag) for warning in rank["warnings"]), rank["warnings"]
+    for path in Path(rank["path"]).rglob("*"):
+        assert stat.S_IMODE(path.stat().st_mode) & ~(0o750 if path.is_dir() else 0o640) == 0
+    assert jobs[1].evaluate("os.umask(0)") == 0
+    assert len(os.listdir(site.folder / "profiling_result")) == 1
+    odd = site.ctl("nputrace", "--iterations", 1, "--log-file", "a=b", code=1)
+    assert "takes only letters" in odd.stdout
+
+
+def test_losses_are_bit_identical_and_an_exit_leaves_a_partial_capture(site):
+    off = start(site, listed=0, env={"NPUD_ENABLE": None})
+    off.run_until(12)
+    job = start(site)
+    site.capture(job, "--iterations", 3, "--warmup", 1, run=6)
+    site.ctl("nputrace", "--iterations", 99)
+    job.run_until(12)
+    assert job.evaluate("losses") == off.evaluate("losses")
+    job.finish()
+    (rank,) = site.json("wait", code=3)["ranks"]
+    assert rank["error"] == "the job exited, after 5 of 99 steps"
+
+
+def test_the_jobs_own_profiler_comes_first(site):
+    job = start(site)
+    site.ctl("nputrace", "--iterations", 99)
+    job.run(3)
+    job.evaluate(
+        "globals().update(own=ms.profiler.profile(activities=[ms.profiler.ProfilerActivity.CPU], "
+        "on_trace_ready=ms.profiler.tensorboard_trace_handler('theirs')))"
+    )
+    assert "its own profiler" in site.json("wait", code=3)["ranks"][0]["error"]
+    assert "its own profiler" in site.ctl("nputrace", "--iterations", 1, code=1).stdout
+    job.run(2)
+    job.evaluate("own.stop()")
+    assert list(site.folder.glob("theirs/*_ascend_ms/ASCEND_PROFILER_OUTPUT/trace_view.json"))
+    site.capture(job, "--iterations", 1, run=2)
+    job.finish()
+
+
+def test_an_explicit_monitor_step_wins(site):
+    source = """
+        from mindspore.profiler import DynamicProfilerMonitor
+        monitor = DynamicProfilerMonitor(cfg_path="config", output_path="theirs")
+        for i in iterations():
+            began_us.append(time.time_ns() // 1000)
+            model.train(1, data.take(3))
+            monitor.step()
+    """
+    job = start(site, source)
+    job.run_until(2)
+    assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [
+        (2, "DynamicProfilerMonitor.step")
+    ]
+    assert_iterations(job, site.capture(job, "--iterations", 2, run=3)[0], [3, 4])
