@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+
 import traces
 from harness import torchrun
 from packages import python_with
@@ -178,4 +179,8 @@ def test_megatron_counts_skipped_updates_and_not_the_step_that_allocates_state(s
     ]
     (rank,) = site.capture(job, "--start-step", 3, "--iterations", 3, run=5)
     traces.assert_iterations(rank["path"], [3, 4, 5])
-    assert [len(s) for s in traces.inside_steps(rank["path"], "Optimizer.step#").values()] == [2, 0, 2]
+    assert [len(s) for s in traces.inside_steps(rank["path"], "Optimizer.step#").values()] == [
+        2,
+        0,
+        2,
+    ]

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
+
 from packages import python_with
 
 pytestmark = pytest.mark.full
@@ -38,7 +39,11 @@ model = ms.train.Model(net, ms.nn.MSELoss(), optimizer, metrics={"mae"})
 TRAIN = "model.train(9, data, callbacks=[Leash()])"
 CUSTOM_LOOP = """
     import npushim
-    gradients = ms.value_and_grad(lambda x: net(x).square().mean(), None, optimizer.parameters)
+
+    def forward(x):
+        return net(x).square().mean()
+
+    gradients = ms.value_and_grad(forward, None, optimizer.parameters)
 
     def train_step(x):
         loss, values = gradients(x)
@@ -55,7 +60,7 @@ CUSTOM_LOOP = """
 LOOPS = {
     "train": (TRAIN, "mindspore Model.train"),
     "fit": (
-        "model.fit(99, data.take(4), data.take(2), callbacks=[Leash()])",
+        "import copy\nmodel.fit(99, copy.deepcopy(data).take(4), data.take(2), callbacks=[Leash()])",
         "mindspore Model.train",
     ),
     "callback": (
@@ -77,7 +82,9 @@ def assert_iterations(job, rank, iterations):
     steps = json.loads(Path(rank["path"], "npushim_steps.json").read_text())
     began_us = job.evaluate("began_us")
     assert {
-        step["step"]: [i for i, us in enumerate(began_us) if step["begin_us"] <= us <= step["end_us"]]
+        step["step"]: [
+            i for i, us in enumerate(began_us) if step["begin_us"] <= us <= step["end_us"]
+        ]
         for step in steps
     } == {i: [i] for i in iterations}
     return steps
@@ -155,9 +162,10 @@ def test_an_explicit_monitor_step_wins(site):
     source = """
         from mindspore.profiler import DynamicProfilerMonitor
         monitor = DynamicProfilerMonitor(cfg_path="config", output_path="theirs")
+        data = data.take(3)
         for i in iterations():
             began_us.append(time.time_ns() // 1000)
-            model.train(1, data.take(3))
+            model.train(1, data)
             monitor.step()
     """
     job = start(site, source)

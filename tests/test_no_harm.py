@@ -7,6 +7,7 @@ import socket
 import struct
 
 import pytest
+
 import traces
 from harness import TRAINING_LOOP, eventually
 
@@ -39,7 +40,9 @@ def test_a_daemon_that_sends_nonsense(bare_site):
     job = site.start_job(listed=0)
     generator = random.Random(1)
     values = [b"", b"-1", b"0", b"1", b"9" * 30, b"nan", b"\xff", b"../x", b"true"]
-    options = b"start_step iterations warmup duration_ms max_duration_s timeout_s activities".split()
+    options = (
+        b"start_step iterations warmup duration_ms max_duration_s timeout_s activities".split()
+    )
     with server, server.accept()[0] as connection:
         for number in range(300):
             fields = [b"capture", b"c%d" % number, b"pid", generator.choice(values)]
@@ -195,7 +198,9 @@ def test_a_failing_profiler_fails_the_capture_and_nothing_else(site):
         if action == "step":
             job.run(1)
             job.evaluate("globals().update(mark=torch.autograd.profiler.record_function)")
-            job.evaluate("vars(sys.modules['torch_job']).update(mark=lambda i: mark(f'iteration-{i}'))")
+            job.evaluate(
+                "vars(sys.modules['torch_job']).update(mark=lambda i: mark(f'iteration-{i}'))"
+            )
         job.evaluate(f"inject({fault})")
         job.run(5)
         (rank,) = site.json("wait", code=1)["ranks"]

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+
 import traces
 from harness import TRAINING_LOOP
 
@@ -349,9 +350,10 @@ def test_a_start_time_is_kept(site):
         first_us = traces.load(path)["baseTimeNanoseconds"] // 1000 + traces.spans(path)[0][0]
         assert first_us >= (start_ms - 2) * 1000 and traces.inside_steps(path)
         start_ms = int(first_us / 1000) + 3000
-    assert "passed" in site.ctl(
-        "nputrace", "--profile-start-time", 1000, "--iterations", 1, code=1
-    ).stderr
+    assert (
+        "passed"
+        in site.ctl("nputrace", "--profile-start-time", 1000, "--iterations", 1, code=1).stderr
+    )
 
 
 def test_ranks_that_resume_with_other_counts_are_reported_until_set_step_aligns_them(site):

@@ -50,7 +50,9 @@ def cost_of_last_capture_ms() -> list[float]:
     for _ in range(1000):
         iterate()
     usual = (time.perf_counter() - idle_began) / 1000
-    return [1000 * s for s in (stop_ended - stop_began, sum(spans) - len(spans) * usual, max(spans))]
+    return [
+        1000 * s for s in (stop_ended - stop_began, sum(spans) - len(spans) * usual, max(spans))
+    ]
 
 
 gc.freeze()  # A full collection of PyTorch's modules would land in one run or another.

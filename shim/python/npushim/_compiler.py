@@ -64,6 +64,9 @@ class Trigger:
     which frees the token, whose finalizer makes the call.
     """
 
+    # Dynamo would keep what it finds in a __dict__ alive.
+    __slots__ = ("function", "token")
+
     def __init__(self, function: Callable[[], None]) -> None:
         self.function = function
         self.token: _Token | None = _Token(self)
