@@ -11,6 +11,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of the time to build and to lint a file goes into gRPC's and Protobuf's headers. So names in
+# anonymous namespaces have to differ within a target.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several sources at a time")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +31,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 include(cmake/testing.cmake)
 
+add_subdirectory(base)
+add_subdirectory(request)
 add_subdirectory(ipc)
 add_subdirectory(shim)
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -16,6 +16,8 @@ using Ranks = std::vector<const v1::RankResult*>;
 
 // With more ranks than this, those with the same outcome share a row.
 constexpr int kMaxUnfoldedRanks = 16;
+constexpr size_t kMaxRows = 24;
+constexpr size_t kMaxWarningLines = 12;
 
 template <typename T>
 Json OrNull(bool present, const T& value) {
@@ -27,11 +29,12 @@ std::string RankNumbers(const Ranks& ranks) {
   for (const v1::RankResult* rank : ranks) {
     if (rank->has_rank()) numbers.push_back(rank->rank());
   }
-  return FormatRanges(numbers);
+  return Clipped(FormatRanges(numbers));
 }
 
 std::string Steps(const v1::RankResult& rank, const v1::TraceOptions& options) {
   const bool planned = rank.state() <= v1::RUNNING && !rank.stuck();
+  if (rank.indirect()) return "";
   const int64_t count = planned ? options.iterations() : rank.steps_captured();
   if (planned && !rank.has_start_step()) {
     return count > 0 ? absl::StrCat("next ", count) : absl::StrCat(options.duration_ms(), " ms");
@@ -77,7 +80,14 @@ void PrintRanks(const v1::Capture& capture) {
   }
   std::vector<Row> rows = {
       {"JOB", "RANK", "HOST", "PID", "STATE", "STEPS", "SIZE", "PAUSE", "PATH OR REASON"}};
-  for (const Ranks& group : GroupRanks(capture)) {
+  std::vector<Ranks> groups = GroupRanks(capture);
+  const size_t left_out = groups.size() - std::min(groups.size(), kMaxRows);
+  if (left_out > 0) {
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group[0]->has_error(); });
+    groups.resize(kMaxRows);
+  }
+  for (const Ranks& group : groups) {
     const v1::RankResult& first = *group.front();
     std::vector<std::string> hosts;
     int64_t bytes = 0;
@@ -88,13 +98,17 @@ void PrintRanks(const v1::Capture& capture) {
       pause_ms = std::max(pause_ms, rank->pause_ms());
     }
     rows.push_back({all_jobs.size() > 1 ? first.job() : "", RankNumbers(group),
-                    all_hosts.size() > 1 ? FoldHosts(hosts) : "",
-                    group.size() == 1 ? absl::StrCat(first.pid()) : "", StateName(first.state()),
+                    all_hosts.size() > 1 ? Clipped(FoldHosts(hosts)) : "",
+                    group.size() == 1 ? absl::StrCat(first.pid()) : "",
+                    first.unconfirmed() ? "unconfirmed" : StateName(first.state()),
                     Steps(first, capture.options()), bytes > 0 ? FormatBytes(bytes) : "",
                     pause_ms > 0 ? FormatSeconds(pause_ms / 1000) : "",
                     Detail(first, group.size() > 1)});
   }
   PrintTable(rows);
+  if (left_out > 0)
+    PrintLine("and " + Counted(static_cast<int64_t>(left_out), "more row") +
+              "; --json has every rank");
 }
 
 void PrintWarnings(const v1::Capture& capture) {
@@ -103,7 +117,10 @@ void PrintWarnings(const v1::Capture& capture) {
   for (const v1::RankResult& rank : capture.ranks()) {
     for (const std::string& warning : rank.warnings()) ranks_of_warning[warning].push_back(&rank);
   }
+  size_t lines = 0;
   for (const auto& [warning, ranks] : ranks_of_warning) {
+    if (++lines > kMaxWarningLines)
+      return PrintNotice("there are more warnings; --json has them all");
     const bool everywhere = std::ssize(ranks) == capture.ranks_size();
     PrintNotice("warning: " + (everywhere ? "" : "rank " + RankNumbers(ranks) + ": ") + warning);
   }
@@ -127,6 +144,8 @@ Json CaptureAsJson(const v1::Capture& capture) {
                      {"pause_ms", rank.pause_ms()},
                      {"stuck", rank.stuck()},
                      {"parsing", rank.parsing()},
+                     {"indirect", rank.indirect()},
+                     {"unconfirmed", rank.unconfirmed()},
                      {"warnings", Row(rank.warnings().begin(), rank.warnings().end())},
                      {"error", OrNull(!rank.error().empty(), rank.error())}});
   }
@@ -136,6 +155,15 @@ Json CaptureAsJson(const v1::Capture& capture) {
           {"requester", OrNull(capture.has_requester(), capture.requester())},
           {"ranks", std::move(ranks)},
           {"warnings", Row(capture.warnings().begin(), capture.warnings().end())}};
+}
+
+Json OutcomeAsJson(const Outcome& outcome) {
+  Json json = CaptureAsJson(outcome.capture);
+  Json& missing = json["missing_ranks"] = Json::array();
+  for (const auto& [job, ranks] : outcome.missing_ranks)
+    missing.push_back({{"job", job}, {"ranks", ranks}});
+  ReportErrors(outcome.errors, outcome.host_count, &json);
+  return json;
 }
 
 std::string ProgressLine(const v1::Capture& capture) {
@@ -161,12 +189,11 @@ std::string ProgressLine(const v1::Capture& capture) {
 ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal) {
   const v1::Capture& capture = outcome.capture;
   if (arguments.json()) {
-    Json json = CaptureAsJson(capture);
-    ReportErrors(outcome.errors, outcome.host_count, &json);
-    PrintJson(json);
+    PrintJson(OutcomeAsJson(outcome));
   } else {
     if (!capture.ranks().empty()) {
-      PrintLine("Capture " + capture.id() + ": " + StateName(capture.state()));
+      if (!capture.id().empty())
+        PrintLine("Capture " + capture.id() + ": " + StateName(capture.state()));
       PrintRanks(capture);
     }
     PrintWarnings(capture);

@@ -13,6 +13,7 @@ Json CaptureAsJson(const v1::Capture& capture);
 // "2 ranks running, 1 of 5 steps".
 std::string ProgressLine(const v1::Capture& capture);
 
+Json OutcomeAsJson(const Outcome& outcome);
 // Warnings and host errors go to stderr. Returns the exit code for `goal`.
 ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal);
 

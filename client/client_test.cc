@@ -3,10 +3,8 @@
 #include <random>
 #include <set>
 
-#include "client/hosts.h"
+#include "client/connect/hosts.h"
 #include "client/outcome.h"
-#include "client/trace_flags.h"
-#include "proto/option_text.h"
 
 namespace npud {
 namespace {
@@ -51,16 +49,6 @@ TEST(Hosts, FoldedNamesParseBack) {
   }
 }
 
-TEST(TraceFlags, CoverTheSchema) {
-  std::set<std::string> flags;
-  std::set<std::string> fields;
-  for (const Flag& flag : TraceFlags()) flags.insert(flag.name);
-  for (const auto* type : {v1::TraceOptions::descriptor(), v1::Selector::descriptor()}) {
-    for (int i = 0; i < type->field_count(); ++i) fields.insert(FlagName(type->field(i)->name()));
-  }
-  EXPECT_EQ(flags, fields);
-}
-
 TEST(Outcome, ExitCodeIsZeroOnlyIfEverythingSucceeded) {
   const absl::Status dead = absl::UnavailableError("dead");
   const absl::Status empty = absl::NotFoundError("no job");
@@ -76,6 +64,16 @@ TEST(Outcome, ExitCodeIsZeroOnlyIfEverythingSucceeded) {
   EXPECT_EQ(code({{"a", Ranks({v1::CANCELLED, v1::RUNNING})}}), kFailed);
   EXPECT_EQ(code({{"a", empty}, {"b", dead}}), kFailed);
   EXPECT_EQ(code({{"a", dead}, {"b", dead}}), kUnreachable);
+}
+
+TEST(Outcome, NamesThePromisedRanksAndCountsADaemonOnce) {
+  v1::Capture part = Ranks({v1::DONE, v1::DONE});
+  part.set_daemon("one");
+  part.mutable_ranks(0)->set_world_size(4);
+  const v1::Selector everything;
+  const Outcome outcome = Merge("c", {{"name", part}, {"address", part}}, &everything);
+  EXPECT_EQ(outcome.capture.ranks_size(), 2);
+  EXPECT_THAT(outcome.missing_ranks.at(""), ElementsAre(2, 3));
 }
 
 TEST(Outcome, ARankListMayLeaveHostsOutButNotRanks) {

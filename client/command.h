@@ -7,7 +7,7 @@
 
 namespace npud {
 
-enum ExitCode {
+enum ExitCode : int {
   kSucceeded = 0,
   kFailed = 1,
   kUsage = 2,
@@ -26,6 +26,7 @@ struct Flag {
 // The flags that were given, as text. A bare switch is "true".
 struct Arguments {
   std::map<std::string, std::string> values;
+  std::vector<std::string> job;  // The words after "--", as they were typed.
 
   bool Has(const std::string& flag) const { return values.contains(flag); }
   std::string Get(const std::string& flag, const std::string& fallback = "") const {
@@ -41,12 +42,20 @@ struct Command {
   std::vector<Flag> flags;
   std::string examples;
   ExitCode (*run)(const Arguments&) = nullptr;
+  bool takes_job = false;
+  bool is_local = false;  // It talks to no daemon.
 };
 
 Command CancelCommand();
 Command CapturesCommand();
 Command CertsInitCommand();
+Command DoctorCommand();
+Command FetchCommand();
+Command GputraceCommand();
+Command NpuMonitorCommand();
 Command NputraceCommand();
+Command ParseCommand();
+Command RunCommand();
 Command StatusCommand();
 Command VersionCommand();
 Command WaitCommand();

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "client/output.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -24,6 +24,10 @@ std::vector<Flag> CommonFlags() {
   return {
       {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
       {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
+      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
+      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
+      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
+      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
       {"--port", "PORT", "TCP port (1778)", group},
       {"--json", "", "Print one JSON object", group}};
 }
@@ -62,7 +66,9 @@ class Parser {
   }
 
   ExitCode Run(const std::vector<std::string>& typed) {
-    std::vector<std::string> words = Canonical(typed, switches_);
+    const auto dashes = std::find(typed.begin(), typed.end(), "--");
+    if (dashes != typed.end()) arguments_.job.assign(dashes + 1, typed.end());
+    std::vector<std::string> words = Canonical({typed.begin(), dashes}, switches_);
     // Known before parsing, so that a usage error is JSON too.
     if (std::count(words.begin(), words.end(), "--json") > 0) arguments_.values["--json"] = "true";
     try {
@@ -73,9 +79,17 @@ class Parser {
       return kSucceeded;
     } catch (const CLI::ParseError& error) {
       const std::string name = chosen_ != nullptr ? chosen_->name + " " : "";
-      return Fail(arguments_, kUsage, error.what() + ("; see 'npuctl " + name + "--help'"));
+      const bool lacks_dashes = chosen_ != nullptr && chosen_->takes_job && dashes == typed.end();
+      const std::string hint = lacks_dashes ? "; the command to run goes after '--'" : "";
+      return Fail(arguments_, kUsage, error.what() + (hint + "; see 'npuctl " + name + "--help'"));
     }
     if (chosen_ == nullptr) return Fail(arguments_, kUsage, "name a command; see 'npuctl --help'");
+    if (chosen_->takes_job == arguments_.job.empty()) {
+      return Fail(arguments_, kUsage,
+                  chosen_->takes_job
+                      ? "give the command to run after '--', as in: npuctl run -- python train.py"
+                      : "'npuctl " + chosen_->name + "' takes nothing after '--'");
+    }
     return chosen_->run(arguments_);
   }
 
@@ -88,7 +102,7 @@ class Parser {
     app->footer("Examples:\n" + command.examples);
     app->preparse_callback([this, &command](size_t) { chosen_ = &command; });
     AddFlags(*app, command.flags);
-    AddFlags(*app, CommonFlags());
+    AddFlags(*app, command.is_local ? std::vector{CommonFlags().back()} : CommonFlags());
   }
 
   CLI::App* Group(const std::string& name) {
@@ -109,7 +123,7 @@ class Parser {
       option->type_name(flag.value_name)->group(flag.group);
       option->each([this, is_switch, name = flag.name](const std::string& text) {
         const auto on = ParseBool(text);
-        if (is_switch && !on.ok()) throw CLI::ValidationError(ErrorText(on.status()));
+        if (is_switch && !on.ok()) throw CLI::ValidationError(name + ": " + on.error());
         arguments_.values[name] = !is_switch ? text : *on ? "true" : "false";
       });
     }

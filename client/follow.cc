@@ -1,18 +1,17 @@
 #include "client/follow.h"
 
-#include <absl/strings/str_format.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "client/capture_output.h"
+#include "client/fetch.h"
+#include "client/progress.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -45,47 +44,18 @@ void WatchHost(Fleet& fleet, size_t index, const std::string& id, Board& board) 
   const std::lock_guard lock(board.mutex);
   if (!status.ok() && board.latest[index].reply.ok()) {
     board.lost.push_back({fleet.name(index), status});
+    for (v1::RankResult& rank : *board.latest[index].reply->mutable_ranks()) {
+      if (IsOver(rank)) continue;
+      rank.set_unconfirmed(true);
+      rank.set_error("it was " + StateName(rank.state()) +
+                     " when its daemon was last heard; what came of it is not known");
+    }
   } else if (!status.ok()) {
     board.latest[index].reply = status;
   }
   --board.watchers;
   board.watcher_ended.notify_one();
 }
-
-// One line that redraws itself on a terminal; elsewhere, a plain line for each change.
-class ProgressDisplay {
- public:
-  explicit ProgressDisplay(FILE* out) : out_(out) {
-    const char* term = std::getenv("TERM");
-    terminal_ = isatty(fileno(out)) == 1 && (term == nullptr || std::string(term) != "dumb");
-  }
-  ~ProgressDisplay() {
-    if (terminal_) std::fputs("\r\x1b[K", out_);
-    std::fflush(out_);
-  }
-
-  void Show(const v1::Capture& capture, double elapsed_s) {
-    if (capture.ranks().empty()) return;
-    const std::string line = Printable("Capture " + capture.id() + ": " + ProgressLine(capture));
-    if (terminal_) {
-      winsize size{};
-      ioctl(fileno(out_), TIOCGWINSZ, &size);
-      const std::string full =
-          absl::StrFormat("%c %s (%.0f s)", "|/-\\"[frame_++ % 4], line, elapsed_s);
-      std::fprintf(out_, "\r\x1b[K%s", full.substr(0, size.ws_col - size_t{1}).c_str());
-    } else if (line != last_line_) {
-      std::fprintf(out_, "%s\n", line.c_str());
-    }
-    last_line_ = line;
-    std::fflush(out_);
-  }
-
- private:
-  FILE* out_;
-  bool terminal_ = false;
-  unsigned frame_ = 0;
-  std::string last_line_;
-};
 
 Outcome AwaitOutcome(const Arguments& arguments, const FollowOptions& options, Board& board) {
   ProgressDisplay display(arguments.json() ? stderr : stdout);
@@ -100,10 +70,27 @@ Outcome AwaitOutcome(const Arguments& arguments, const FollowOptions& options, B
       return outcome;
     }
     lock.unlock();
-    display.Show(outcome.capture, elapsed_s);
+    if (!outcome.capture.ranks().empty()) {
+      display.Show("Capture " + outcome.capture.id() + ": " + ProgressLine(outcome.capture));
+    }
     lock.lock();
     board.watcher_ended.wait_for(lock, kRedrawPeriod, [&] { return board.watchers == 0; });
   }
+}
+
+ExitCode PrintAndFetch(const Arguments& arguments, Fleet& fleet, const Outcome& outcome) {
+  std::signal(SIGINT, SIG_DFL);
+  if (!arguments.json()) PrintOutcome(arguments, outcome, Goal::kDone);
+  Json fetched;
+  const ExitCode fetch_code =
+      Fetch(arguments, fleet, outcome.capture.id(), arguments.Get("--fetch"), fetched);
+  if (arguments.json()) {
+    Json json = OutcomeAsJson(outcome);
+    json["fetched"] = std::move(fetched);
+    PrintJson(json);
+  }
+  const ExitCode code = ExitCodeOf(outcome, Goal::kDone);
+  return code == kSucceeded && fetch_code != kSucceeded ? kPartial : code;
 }
 
 }  // namespace
@@ -135,10 +122,16 @@ ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options)
   }
 
   const Outcome outcome = AwaitOutcome(arguments, options, *board);
-  const ExitCode code = PrintOutcome(arguments, outcome, Goal::kDone);
-  if (!IsFinal(outcome.capture.state())) {
+  const bool fetches = arguments.Has("--fetch") && !interrupted && !outcome.capture.ranks().empty();
+  const ExitCode code = fetches ? PrintAndFetch(arguments, fleet, outcome)
+                                : PrintOutcome(arguments, outcome, Goal::kDone);
+  const auto& ranks = outcome.capture.ranks();
+  if (std::any_of(ranks.begin(), ranks.end(), [](const auto& rank) {
+        return !IsFinal(rank.state()) && !(rank.indirect() && rank.unconfirmed());
+      })) {
     const std::string id = ShellQuote(outcome.capture.id());
-    PrintNotice("the capture goes on");
+    PrintNotice(outcome.errors.empty() ? "the capture goes on"
+                                       : "the capture may still be going on");
     PrintNotice("  to wait for it: " + fleet.command_prefix() + " wait " + id);
     PrintNotice("  to cancel it:   " + fleet.command_prefix() + " cancel " + id);
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/command.h"
-#include "client/fleet.h"
+#include "client/connect/fleet.h"
 
 namespace npud {
 
@@ -22,6 +22,7 @@ struct FollowOptions {
 };
 
 // Shows progress until the capture has settled on every host, then prints the outcome.
+// With --fetch, it also brings the files home.
 ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options);
 
 }  // namespace npud

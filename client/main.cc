@@ -7,10 +7,11 @@
 int main(int argc, char** argv) {
   using namespace npud;
   std::signal(SIGPIPE, SIG_IGN);
-  const ExitCode code =
-      RunCommandLine({NputraceCommand(), StatusCommand(), WaitCommand(), CancelCommand(),
-                      CapturesCommand(), VersionCommand(), CertsInitCommand()},
-                     {argv + 1, argv + argc});
+  const ExitCode code = RunCommandLine(
+      {NputraceCommand(), StatusCommand(), WaitCommand(), CancelCommand(), CapturesCommand(),
+       FetchCommand(), RunCommand(), ParseCommand(), DoctorCommand(), GputraceCommand(),
+       NpuMonitorCommand(), VersionCommand(), CertsInitCommand()},
+      {argv + 1, argv + argc});
   // Connections are left to the kernel: an orderly gRPC shutdown takes longer than the command.
   std::fflush(nullptr);
   std::_Exit(code);

@@ -6,15 +6,16 @@
 #include <algorithm>
 #include <set>
 
+#include "proto/agreement.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
 
 bool Narrows(const v1::Selector& selector) {
   return !selector.pids().empty() || !selector.rank_list().empty() || !selector.job().empty() ||
-         selector.job_id() != 0;
+         selector.job_id() != 0 || !selector.pod_uids().empty();
 }
 
 void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whole) {
@@ -22,6 +23,7 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
   if (part.has_options()) *whole.mutable_options() = part.options();
   if (part.has_requester()) whole.set_requester(part.requester());
   whole.set_created_unix_ms(part.created_unix_ms());
+  whole.set_release_round(std::max(whole.release_round(), part.release_round()));
   whole.set_unreported_ranks(whole.unreported_ranks() + part.unreported_ranks());
   for (const std::string& warning : part.warnings()) {
     if (std::count(whole.warnings().begin(), whole.warnings().end(), warning) == 0) {
@@ -44,6 +46,7 @@ void WarnOfMissingRanks(const v1::Selector* selector, Outcome& outcome) {
   if (selector == nullptr || selector->has_process_limit()) return;
   std::set<int64_t> missing(selector->rank_list().begin(), selector->rank_list().end());
   for (const v1::RankResult& rank : capture.ranks()) {
+    if (rank.indirect() && !rank.has_rank()) return;  // It stands for ranks that it does not name.
     if (rank.has_rank()) missing.erase(rank.rank());
   }
   if (missing.empty()) return;
@@ -52,17 +55,42 @@ void WarnOfMissingRanks(const v1::Selector* selector, Outcome& outcome) {
   outcome.incomplete = true;
 }
 
+void FindPromisedRanks(Outcome& outcome) {
+  std::map<std::string, std::pair<int64_t, std::set<int64_t>>> jobs;  // World size, and ranks seen.
+  for (const v1::RankResult& rank : outcome.capture.ranks()) {
+    auto& [size, seen] = jobs[rank.job()];
+    size = std::clamp<int64_t>(rank.world_size(), size, kMaxListItems);
+    seen.insert(rank.rank());
+  }
+  for (const auto& [job, known] : jobs) {
+    for (int64_t rank = 0; rank < known.first; ++rank) {
+      if (!known.second.contains(rank)) outcome.missing_ranks[job].push_back(rank);
+    }
+    if (!outcome.missing_ranks.contains(job)) continue;
+    outcome.capture.add_warnings(absl::StrCat(
+        job, " has ", known.first,
+        " ranks, and no host reported these: ", Clipped(FormatRanges(outcome.missing_ranks[job])),
+        "; are all of its hosts named, and running npud?"));
+  }
+}
+
 void WarnOfDifferentSteps(v1::Capture& capture) {
   std::map<std::string, std::vector<int64_t>> starts_of_job;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (rank.has_start_step()) starts_of_job[rank.job()].push_back(rank.start_step());
+    if (rank.has_start_step() && rank.has_job())
+      starts_of_job[rank.job()].push_back(rank.start_step());
+  }
+  if (starts_of_job.size() > 1 && NeedsAgreement(capture.options())) {
+    capture.add_warnings(absl::StrCat("these are ", starts_of_job.size(),
+                                      " unrelated jobs, so each starts at its own next step"));
   }
   for (const auto& [job, starts] : starts_of_job) {
     const auto [least, most] = std::minmax_element(starts.begin(), starts.end());
     if (*least == *most) continue;
     capture.add_warnings(absl::StrCat(
-        "the ranks of ", job, " start at different steps (", FormatRanges(starts),
-        "), so they may cover different iterations; npushim.set_step() aligns their counts"));
+        "the ranks of ", job, " do not run in lockstep, so they start at different steps (",
+        Clipped(FormatRanges(starts)),
+        "), each at its own next; if only their counts differ, npushim.set_step() aligns them"));
   }
 }
 
@@ -73,8 +101,10 @@ Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& 
   Outcome outcome{.errors = ErrorsOf(replies), .host_count = replies.size()};
   v1::Capture& capture = outcome.capture;
   capture.set_id(id);
+  std::set<std::string> daemons;  // One may have been reached under two names.
   for (const auto& [host, reply] : replies) {
-    if (reply.ok()) AddHost(host, *reply, capture);
+    if (reply.ok() && (!reply->has_daemon() || daemons.insert(reply->daemon()).second))
+      AddHost(host, *reply, capture);
   }
   if (capture.ranks().empty()) {
     const bool unreachable = std::any_of(outcome.errors.begin(), outcome.errors.end(),
@@ -90,6 +120,10 @@ Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& 
     return a->job() != b->job() ? a->job() < b->job() : a->rank() < b->rank();
   });
   WarnOfMissingRanks(selector, outcome);
+  if (selector != nullptr && selector->pids().empty() && selector->rank_list().empty() &&
+      !selector->has_process_limit()) {
+    FindPromisedRanks(outcome);
+  }
   WarnOfDifferentSteps(capture);
   capture.set_state(OverallState(capture));
   if (capture.state() == v1::DONE && (outcome.incomplete || !outcome.errors.empty())) {
@@ -102,7 +136,8 @@ ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
   const auto meets_goal = [&](const v1::RankResult& rank) {
     if (rank.stuck()) return false;
     if (goal == Goal::kStopped) return rank.state() >= v1::FINISHING;
-    if (goal == Goal::kArmed) return rank.state() >= v1::ARMED && rank.state() <= v1::DONE;
+    if (goal == Goal::kArmed)
+      return (rank.state() >= v1::ARMED || rank.indirect()) && rank.state() <= v1::DONE;
     return rank.state() == v1::DONE || (rank.parsing() && outcome.capture.options().async_mode());
   };
   const auto& ranks = outcome.capture.ranks();
@@ -110,8 +145,9 @@ ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
   if (met > 0 && met == ranks.size() && outcome.errors.empty() && !outcome.incomplete) {
     return kSucceeded;
   }
-  if (met > 0 || std::any_of(ranks.begin(), ranks.end(),
-                             [](const auto& rank) { return rank.state() == v1::PARTIAL; })) {
+  if (met > 0 || std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
+        return rank.state() == v1::PARTIAL || (rank.unconfirmed() && goal == Goal::kDone);
+      })) {
     return kPartial;
   }
   const auto unreachable = std::count_if(outcome.errors.begin(), outcome.errors.end(),

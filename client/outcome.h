@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/command.h"
-#include "client/fleet.h"
+#include "client/connect/fleet.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
@@ -15,6 +15,8 @@ struct Outcome {
   std::vector<HostError> errors;
   size_t host_count = 0;
   bool incomplete = false;  // Ranks that were asked for are missing; a warning names them.
+  // By job: the ranks that its world size promises, and no host has reported.
+  std::map<std::string, std::vector<int64_t>> missing_ranks;
 };
 
 // `selector` is the request's, or null if it is not known. A host where nothing matches is an

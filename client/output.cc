@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -81,9 +81,16 @@ std::string Counted(int64_t count, const std::string& noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
 }
 
+std::string Clipped(const std::string& list) {
+  constexpr size_t kMostBytes = 48;
+  const size_t cut = list.rfind(',', kMostBytes);
+  return list.size() <= kMostBytes || cut == std::string::npos ? list
+                                                               : list.substr(0, cut) + ",...";
+}
+
 std::string ShellQuote(const std::string& word) {
   const bool plain = !word.empty() && std::all_of(word.begin(), word.end(), [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-./:,@").find(c) != std::string_view::npos;
+    return absl::ascii_isalnum(c) || std::string_view("_-./:,@=").find(c) != std::string_view::npos;
   });
   return plain ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }

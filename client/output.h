@@ -31,6 +31,8 @@ std::string FormatSeconds(double seconds);
 // "1 rank", "2 ranks".
 std::string Counted(int64_t count, const std::string& noun);
 
+// Cut short, for a cell that lists ranks or hosts.
+std::string Clipped(const std::string& list);
 // Safe to paste into a shell.
 std::string ShellQuote(const std::string& word);
 

@@ -1,89 +1,151 @@
 #include "client/trace_flags.h"
 
+#include <nlohmann/json.hpp>
+
+#include "base/text_file.h"
+#include "client/output.h"
 #include "proto/option_text.h"
 #include "proto/validate.h"
 
 namespace npud {
 namespace {
 
-struct TraceFlag {
-  const char* field;
-  const char* value_name;
-  const char* help;  // The values of an enum are added from the schema.
-  const char* group;
-};
+using request::Kind;
 
-constexpr char kWindow[] = "When";
-constexpr char kTargets[] = "Which processes (default: every rank)";
-constexpr char kContent[] = "What to record";
-constexpr char kAscend[] = "Ascend";
-constexpr char kOutput[] = "Output and limits";
+constexpr int kMaxConfigDepth = 4;
 
-constexpr TraceFlag kTraceFlags[] = {
-    {"start_step", "N", "First step to capture, counted from 0 (-1, the next one)", kWindow},
-    {"iterations", "N", "Steps to capture", kWindow},
-    {"warmup", "N", "Steps before the first in which the profiler warms up (0)", kWindow},
-    {"duration_ms", "MS", "Capture by the clock instead of by steps", kWindow},
-    {"profile_start_time", "MS", "Start at this time, in milliseconds since the epoch", kWindow},
+const char* ValueName(Kind kind) {
+  switch (kind) {
+    case Kind::kSwitch:
+      return "";
+    case Kind::kBool:
+      return "BOOL";
+    case Kind::kInteger:
+    case Kind::kNumber:
+      return "N";
+    case Kind::kSeconds:
+      return "TIME";
+    case Kind::kMegabytes:
+      return "SIZE";
+    case Kind::kText:
+      return "TEXT";
+    case Kind::kChoice:
+      return "NAME";
+    default:
+      return "LIST";
+  }
+}
 
-    {"rank_list", "LIST", "Ranks, as in 0-3,8", kTargets},
-    {"pids", "LIST", "Processes; a launcher stands for its ranks", kTargets},
-    {"job", "KEY", "A job, as 'npuctl status' names it", kTargets},
-    {"job_id", "N", "A job, by its scheduler's id", kTargets},
-    {"process_limit", "N", "At most this many processes on a host", kTargets},
+std::string EntryText(const Json& value) {
+  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
+  Row items;
+  for (const Json& item : value) items.push_back(EntryText(item));
+  return Join(items, ",");
+}
 
-    {"activities", "LIST", "Framework side, accelerator side (both)", kContent},
-    {"record_shapes", "", "Shapes and types of operator inputs", kContent},
-    {"profile_memory", "", "Operator memory", kContent},
-    {"with_stack", "", "Python stacks", kContent},
-    {"with_flops", "", "Floating-point operation counts", kContent},
-    {"with_modules", "", "Module hierarchy", kContent},
+void Flatten(const Json& object, const std::string& prefix, request::ConfigEntries& entries) {
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_object()) {
+      Flatten(value, prefix + key + ".", entries);
+    } else if (!value.is_null()) {
+      entries.emplace_back(prefix + key, EntryText(value));
+    }
+  }
+}
 
-    {"profiler_level", "LEVEL", "Detail (Level0)", kAscend},
-    {"aic_metrics", "NAME", "AI Core counters (PipeUtilization from Level1)", kAscend},
-    {"l2_cache", "", "L2 cache counters", kAscend},
-    {"op_attr", "", "Operator attributes", kAscend},
-    {"msprof_tx", "", "mstx markers", kAscend},
-    {"mstx_domain_include", "LIST", "Only these mstx domains; needs --msprof-tx", kAscend},
-    {"mstx_domain_exclude", "LIST", "All mstx domains but these; needs --msprof-tx", kAscend},
-    {"gc_detect_threshold", "MS", "Record garbage collections longer than this", kAscend},
-    {"host_sys", "LIST", "Host data", kAscend},
-    {"sys_io", "", "NIC and RoCE data", kAscend},
-    {"sys_interconnection", "", "HCCS, PCIe and inter-chip bandwidth", kAscend},
-    {"analyse", "", "Run the vendor's parser after the capture", kAscend},
-    {"async_mode", "", "Let --wait return before the parser ends", kAscend},
-    {"data_simplification", "BOOL", "Delete intermediate data after parsing (true)", kAscend},
-    {"export_type", "TYPE", "What the parser writes (Text)", kAscend},
+Parsed<request::ConfigFile> ParseConfigText(const std::string& saved) {
+  const std::string text = request::TidyConfigText(saved);
+  std::string last_key;
+  Json json;
+  try {
+    json = Json::parse(text, [&](int depth, Json::parse_event_t event, Json& parsed) {
+      if (event == Json::parse_event_t::key) last_key = parsed;
+      if (depth > kMaxConfigDepth) throw std::length_error("nested too deeply");
+      return true;
+    });
+  } catch (const std::exception&) {
+    return Problem{(last_key.empty() ? "" : "at or after \"" + last_key.substr(0, 100) + "\": ") +
+                   "it is not valid JSON, or is cut short"};
+  }
+  if (!json.is_object()) return Problem{"it is not a JSON object of options"};
+  request::ConfigEntries entries;
+  Flatten(json, "", entries);
+  return request::ReadConfig(entries, request::Dialect::kTorchNpu);
+}
 
-    {"log_file", "DIR", "Output folder, relative to the job's own (profiling_result)", kOutput},
-    {"storage_limit_mb", "SIZE", "End early at this size for a rank, as in 500MB", kOutput},
-    {"max_duration_s", "TIME", "End early after recording for this long (5m)", kOutput},
-    {"timeout_s", "TIME", "End this long after the request (after 10m with no step)", kOutput},
-};
+absl::StatusOr<request::ConfigFile> LoadConfig(const std::string& setting) {
+  const bool is_inline = Trim(setting).starts_with('{');
+  const auto text =
+      is_inline ? Parsed<std::string>(setting) : ReadTextFile(setting, request::kMaxConfigBytes);
+  if (!text.ok()) return InvalidIf(text.error(), "--config");
+  const std::string name = is_inline ? "--config" : setting;
+  auto config = ParseConfigText(*text);
+  if (!config.ok()) return InvalidIf(config.error(), name);
+  if (!config->why_off.empty()) {
+    config->warnings.push_back(config->why_off + ", so only its other options are used");
+  }
+  for (const std::string& warning : config->warnings)
+    PrintNotice("warning: " + name + ": " + warning);
+  return *std::move(config);
+}
 
 }  // namespace
 
-std::vector<Flag> TraceFlags() {
+std::vector<Flag> FlagsOf(const request::Table& table, const request::OptionSet* defaults) {
   std::vector<Flag> flags;
-  for (const TraceFlag& flag : kTraceFlags) {
-    const auto* field = v1::TraceOptions::descriptor()->FindFieldByName(flag.field);
-    const std::string values = field != nullptr ? AllowedValues(*field) : "";
-    flags.push_back({FlagName(flag.field), flag.value_name,
-                     flag.help + (values.empty() ? "" : ": " + values), flag.group});
+  for (const request::Option& option : table) {
+    const std::string choices = option.choices;
+    const std::string fallback =
+        defaults != nullptr ? defaults->Text(option.name) : option.fallback;
+    const bool is_shown = !fallback.empty() && (option.kind != Kind::kSwitch || fallback == "true");
+    flags.push_back({option.flag(), ValueName(option.kind),
+                     option.help + (choices.empty() ? "" : ": " + choices) +
+                         (is_shown ? " (" + fallback + ")" : ""),
+                     option.group});
   }
   return flags;
 }
 
-absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments) {
-  v1::StartCaptureRequest request;
-  for (const TraceFlag& flag : kTraceFlags) {
-    if (!arguments.Has(FlagName(flag.field))) continue;
-    const std::string text = arguments.Get(FlagName(flag.field));
-    const absl::Status status = v1::Selector::descriptor()->FindFieldByName(flag.field) != nullptr
-                                    ? SetFromText(*request.mutable_selector(), flag.field, text)
-                                    : SetFromText(*request.mutable_options(), flag.field, text);
-    if (!status.ok()) return status;
+absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
+                                                    const request::Table& table) {
+  request::OptionSet options(table);
+  for (const request::Option& option : table) {
+    if (!arguments.Has(option.flag())) continue;
+    const std::string error = options.Set(option.name, arguments.Get(option.flag()));
+    if (!error.empty()) return InvalidIf(error, option.flag());
   }
+  return options;
+}
+
+std::vector<Flag> TraceFlags(const request::OptionSet* defaults) {
+  std::vector<Flag> flags = FlagsOf(request::TraceTable(), defaults);
+  for (Flag& flag : FlagsOf(request::SelectorTable())) flags.push_back(std::move(flag));
+  flags.push_back(
+      {"--config", "FILE", "A profiler_config.json, or MS_PROFILER_OPTIONS' JSON; flags win"});
+  return flags;
+}
+
+absl::StatusOr<request::ConfigFile> TraceFromFlags(const Arguments& arguments) {
+  const auto trace = OptionsFromFlags(arguments, request::TraceTable());
+  if (!trace.ok()) return trace.status();
+  const auto selector = OptionsFromFlags(arguments, request::SelectorTable());
+  if (!selector.ok()) return selector.status();
+  auto config =
+      arguments.Has("--config") ? LoadConfig(arguments.Get("--config")) : request::ConfigFile();
+  if (!config.ok()) return config;
+  if (trace->Has("duration_ms")) config->trace.Erase("iterations");
+  config->trace.Override(*trace);
+  config->selector.Override(*selector);
+  return config;
+}
+
+absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments) {
+  const auto typed = TraceFromFlags(arguments);
+  if (!typed.ok()) return typed.status();
+  v1::StartCaptureRequest request;
+  request.set_id(Trim(arguments.Get("--id", NewCaptureId())));
+  Store(typed->trace, *request.mutable_options());
+  Store(typed->selector, *request.mutable_selector());
   // The daemon gets the request as typed, so that its record holds the warnings too.
   v1::StartCaptureRequest checked = request;
   if (const auto warnings = Normalize(checked); !warnings.ok()) return warnings.status();

@@ -7,7 +7,7 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # TLS is done in net/, so gRPC's build without it is enough.
 pkg_check_modules(RPC REQUIRED grpc++_unsecure protobuf absl_statusor absl_strings
-                  absl_str_format absl_time)
+                  absl_str_format absl_time libzstd)
 # The package files leave these out.
 set(rpc_names grpc++_reflection ${RPC_STATIC_LIBRARIES} address_sorting cares re2 upb z)
 list(REMOVE_DUPLICATES rpc_names)
@@ -29,4 +29,5 @@ add_library(npud_third_party INTERFACE)
 target_include_directories(npud_third_party SYSTEM INTERFACE ${RPC_INCLUDE_DIRS})
 target_link_directories(npud_third_party INTERFACE ${RPC_LIBRARY_DIRS})
 target_link_libraries(npud_third_party INTERFACE
-                      "-Wl,--as-needed,--start-group,${rpc_group},--end-group" Threads::Threads)
+                      "-Wl,--as-needed,--start-group,${rpc_group},--end-group" Threads::Threads
+                      nlohmann_json::nlohmann_json)

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "certs/tls_context.h"
+#include "daemon/gflags_syntax.h"
 #include "net/tcp.h"
 
 namespace npud {
@@ -15,11 +16,12 @@ constexpr char kFooter[] = R"(Jobs and local callers reach npud through the fold
 
 Examples:
   npud                                 local callers only
-  npud --certs-dir /etc/npud/certs     and port 1778, under mutual TLS)";
+  npud --certs-dir /etc/npud/certs     and port 1778, under mutual TLS
+  npud --enable-ipc-monitor            in place of dynolog, on loopback)";
 
 }  // namespace
 
-absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments) {
+absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   Config config{.port = net::kDefaultPort};
   std::string admin_group;
   CLI::App app("Relays profiling requests from npuctl to the jobs on this host.", "npud");
@@ -34,7 +36,18 @@ absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments) {
   app.add_flag("--allow-anonymous", config.allow_anonymous,
                "Let callers on a plain port reach every user's jobs");
   app.add_option("--admin-group", admin_group, "Local group that may reach every user's jobs");
+  app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
+               "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
+  app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");
+  app.add_option("--flagfile", "File with one flag on each line")->type_name("FILE");
   app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
+  std::set<std::string> switches;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_expected_max() == 0) switches.insert(option->get_lnames().front());
+  }
+  auto plain = ReadGflagsSyntax(typed, switches, config.warnings);
+  if (!plain.ok()) return absl::InvalidArgumentError(plain.error());
+  std::vector<std::string>& arguments = *plain;
   try {
     std::reverse(arguments.begin(), arguments.end());
     app.parse(arguments);
@@ -46,8 +59,8 @@ absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments) {
     return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
   }
 
-  config.listen_on_tcp = !config.certs_dir.empty();
-  if (certs::IsNoCerts(config.certs_dir)) {
+  config.listen_on_tcp = !config.certs_dir.empty() || config.ipc_monitor;
+  if (config.certs_dir.empty() || certs::IsNoCerts(config.certs_dir)) {
     config.certs_dir.clear();
     if (config.bind.empty()) config.bind = "127.0.0.1";
   }

@@ -19,11 +19,13 @@ struct Config {
   int port = 0;
   bool allow_anonymous = false;
   std::optional<gid_t> admin_group;
+  bool ipc_monitor = false;
+  bool log_records = false;
   bool verbose = false;
 
   std::vector<std::string> warnings;
 };
 
-absl::StatusOr<Config> ParseConfig(std::vector<std::string> arguments);
+absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed);
 
 }  // namespace npud

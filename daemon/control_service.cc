@@ -1,9 +1,12 @@
 #include "daemon/control_service.h"
 
+#include <absl/time/time.h>
+
+#include "daemon/files/file_service.h"
 #include "health/health.grpc.pb.h"
 #include "npud/v1/npud.grpc.pb.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -32,6 +35,7 @@ class ControlService : public v1::Npud::Service {
                           v1::Version* reply) override {
     reply->set_version(NPUD_VERSION);
     reply->set_host(core_.host_name());
+    reply->set_unix_ns(absl::ToUnixNanos(absl::FromChrono(std::chrono::system_clock::now())));
     return grpc::Status::OK;
   }
 
@@ -64,6 +68,31 @@ class ControlService : public v1::Npud::Service {
                             v1::CaptureList* reply) override {
     *reply = core_.List(caller_);
     return grpc::Status::OK;
+  }
+
+  grpc::Status ReleaseCapture(ServerContext*, const v1::ReleaseRequest* request,
+                              v1::Capture* reply) override {
+    return Reply(core_.Release(caller_, *request), reply);
+  }
+
+  grpc::Status SetMonitor(ServerContext*, const v1::MonitorOptions* request,
+                          v1::Capture* reply) override {
+    return Reply(core_.SetMonitor(caller_, *request), reply);
+  }
+
+  grpc::Status ListFiles(ServerContext*, const v1::CaptureRef* request,
+                         v1::FileList* reply) override {
+    const auto files = core_.Files(caller_, request->id());
+    if (files.ok()) *reply = ListCaptureFiles(*files);
+    return ToGrpc(files.status());
+  }
+
+  grpc::Status ReadFile(ServerContext*, const v1::ReadFileRequest* request,
+                        grpc::ServerWriter<v1::FileChunk>* writer) override {
+    const auto files = core_.Files(caller_, request->id());
+    if (!files.ok()) return ToGrpc(files.status());
+    return ToGrpc(SendCaptureFile(
+        *files, *request, [&](const v1::FileChunk& chunk) { return writer->Write(chunk); }));
   }
 
  private:

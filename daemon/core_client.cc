@@ -5,8 +5,9 @@
 
 #include <future>
 
+#include "proto/agreement.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -16,8 +17,9 @@ constexpr std::chrono::seconds kAbandonCheckPeriod{2};
 
 }  // namespace
 
-CoreClient::CoreClient(EventLoop& loop, const Host& host)
+CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files)
     : loop_(loop),
+      held_files_(held_files),
       host_name_(host.Name()),
       core_(host, [this](const std::string& id) { OnChange(id); }) {
   loop_.AfterEvents([this] { ScheduleExpiry(); });
@@ -41,13 +43,46 @@ v1::CaptureList CoreClient::List(const Caller& caller) {
 
 absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
                                               const v1::StartCaptureRequest& request) {
+  const auto began = std::chrono::steady_clock::now();
   const auto id = OnLoop([&] { return core_.Start(caller, request); });
   if (!id.ok()) {
     spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
     return id.status();
   }
   spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
-  return Follow(caller, *id, IsAnswered);
+  auto capture = Follow(caller, *id, IsAnswered);
+  if (!capture.ok() || request.hold()) return capture;
+  Agree(*capture, began, [&](const v1::ReleaseRequest& release) {
+    capture = Release(caller, release);
+    return capture.ok() ? *capture : v1::Capture();
+  });
+  return capture;
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Release(const Caller& caller,
+                                                const v1::ReleaseRequest& request) {
+  const absl::Status status = OnLoop([&] { return core_.Release(caller, request); });
+  return status.ok() ? Follow(caller, request.id(), IsAnswered) : status;
+}
+
+absl::StatusOr<v1::Capture> CoreClient::SetMonitor(const Caller& caller,
+                                                   const v1::MonitorOptions& options) {
+  spdlog::info("npu-monitor: asked for by {}", Printable(caller.name));
+  return OnLoop([&] { return core_.SetMonitor(caller, options); });
+}
+
+absl::StatusOr<CaptureFiles> CoreClient::Files(const Caller& caller, const std::string& id) {
+  return OnLoop([&]() -> absl::StatusOr<CaptureFiles> {
+    const auto capture = core_.Get(caller, id);
+    if (!capture.ok()) return capture.status();
+    const std::vector<uid_t> owners = core_.Owners(caller, capture->id());
+    CaptureFiles files{capture->id(), capture->daemon()};
+    for (const v1::RankResult& rank : capture->ranks()) {
+      const uid_t owner = owners[files.ranks.size()];
+      files.ranks.push_back({rank, owner, held_files_.Find({capture->id(), owner, rank.path()})});
+    }
+    return files;
+  });
 }
 
 absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const std::string& id) {

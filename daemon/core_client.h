@@ -11,6 +11,7 @@
 
 #include "daemon/core/coordinator.h"
 #include "daemon/event_loop.h"
+#include "daemon/files/held_files.h"
 
 namespace npud {
 
@@ -22,7 +23,7 @@ class CoreClient {
   // Tells whether the caller has left.
   using Abandoned = std::function<bool()>;
 
-  CoreClient(EventLoop& loop, const Host& host);
+  CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files);
 
   // Loop thread only.
   Coordinator& core() { return core_; }
@@ -31,8 +32,12 @@ class CoreClient {
   v1::HostStatus Status(const Caller& caller);
   v1::CaptureList List(const Caller& caller);
 
-  // Returns once every rank has answered.
+  // Returns once every rank has answered and, unless the request holds them, has a start.
   absl::StatusOr<v1::Capture> Start(const Caller& caller, const v1::StartCaptureRequest& request);
+  // Returns once every rank has answered.
+  absl::StatusOr<v1::Capture> Release(const Caller& caller, const v1::ReleaseRequest& request);
+  absl::StatusOr<v1::Capture> SetMonitor(const Caller& caller, const v1::MonitorOptions& options);
+  absl::StatusOr<CaptureFiles> Files(const Caller& caller, const std::string& id);
   // Returns once every rank has stopped recording, or is stuck.
   absl::StatusOr<v1::Capture> Cancel(const Caller& caller, const std::string& id);
   // Returns the view at which `observer` stopped. Views that it was too slow for are skipped.
@@ -50,6 +55,7 @@ class CoreClient {
   void ScheduleExpiry();
 
   EventLoop& loop_;
+  const HeldFiles& held_files_;
   const std::string host_name_;
   Coordinator core_;
   std::optional<Time> expiry_time_;

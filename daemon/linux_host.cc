@@ -50,6 +50,22 @@ std::string UserName(uid_t uid) {
   return found != nullptr ? found->pw_name : std::to_string(uid);
 }
 
+std::string PodOf(int64_t pid) {
+  constexpr size_t kUidBytes = 36;
+  std::ifstream groups("/proc/" + std::to_string(pid) + "/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    for (size_t at = line.find("pod"); at != std::string::npos; at = line.find("pod", at + 1)) {
+      std::string uid = line.substr(at + 3, kUidBytes);
+      std::replace(uid.begin(), uid.end(), '_', '-');  // As systemd spells it.
+      if (uid.size() == kUidBytes &&
+          uid.find_first_not_of("0123456789abcdef-") == std::string::npos) {
+        return uid;
+      }
+    }
+  }
+  return "";
+}
+
 bool PeerIsInGroup(int socket, const ucred& peer, gid_t group) {
   socklen_t bytes = 0;
   getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &bytes);

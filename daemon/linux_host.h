@@ -23,6 +23,9 @@ class LinuxHost : public Host {
 // The number, as text, if the user has no name.
 std::string UserName(uid_t uid);
 
+// The Kubernetes pod that a process is in, by its control group; empty if that is not known.
+std::string PodOf(int64_t pid);
+
 // Whether the peer of a local socket was in `group` when it connected.
 bool PeerIsInGroup(int socket, const ucred& peer, gid_t group);
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "base/unique_fd.h"
 #include "daemon/event_loop.h"
-#include "ipc/unique_fd.h"
 
 namespace npud {
 

@@ -10,6 +10,7 @@
 
 #include "daemon/config.h"
 #include "daemon/core_client.h"
+#include "daemon/fabric/fabric_server.h"
 #include "daemon/linux_host.h"
 #include "daemon/rpc_servers.h"
 #include "daemon/runtime_folder.h"
@@ -18,7 +19,7 @@
 #include "ipc/local_socket.h"
 #include "ipc/runtime_dir.h"
 #include "net/tcp.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -52,7 +53,7 @@ void ServeLocalCaller(const Config& config, RpcServers& rpc, UniqueFd connection
 }
 
 absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventLoop& loop,
-                                                    RpcServers& rpc) {
+                                                    CoreClient& core, RpcServers& rpc) {
   if (!config.listen_on_tcp) return nullptr;
   std::optional<certs::TlsContext> tls;
   if (!config.certs_dir.empty()) {
@@ -69,11 +70,11 @@ absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventL
   if (!socket.ok()) return socket.status();
   spdlog::info("listening on {} {}", net::LocalAddress(socket->get()),
                tls ? "under mutual TLS" : "without TLS or authentication");
-  return std::make_unique<TcpServer>(loop, rpc, *std::move(socket), std::move(tls),
+  return std::make_unique<TcpServer>(loop, core, rpc, *std::move(socket), std::move(tls),
                                      Caller{"anonymous", geteuid(), config.allow_anonymous});
 }
 
-absl::Status Run(const Config& config) {
+absl::Status RunDaemon(const Config& config) {
   const UniqueFd stop_signals = CatchStopSignals();
   RaiseDescriptorLimit();
   const auto folder = RuntimeFolder::Claim();
@@ -81,15 +82,21 @@ absl::Status Run(const Config& config) {
 
   EventLoop loop;
   const LinuxHost host;
-  CoreClient core(loop, host);
+  Workers workers(loop);
+  HeldFiles held_files(loop, workers);
+  CoreClient core(loop, host, held_files);
   RpcServers rpc(core);
-  const auto port = OpenPort(config, loop, rpc);
+  const auto port = OpenPort(config, loop, core, rpc);
   if (!port.ok()) return port.status();
+  FabricServer fabric({loop, workers, core.core(), host}, config.log_records);
+  if (config.ipc_monitor) {
+    if (absl::Status status = fabric.Listen(); !status.ok()) return status;
+  }
   auto jobs_socket = (*folder)->Listen(SOCK_SEQPACKET, ipc::kJobsSocket);
   if (!jobs_socket.ok()) return jobs_socket.status();
   auto control_socket = (*folder)->Listen(SOCK_STREAM, ipc::kControlSocket);
   if (!control_socket.ok()) return control_socket.status();
-  const ShimServer shims(loop, core.core(), *std::move(jobs_socket));
+  const ShimServer shims(loop, core.core(), held_files, *std::move(jobs_socket));
   const Listener control(loop, *std::move(control_socket), [&](UniqueFd connection) {
     ServeLocalCaller(config, rpc, std::move(connection));
   });
@@ -124,7 +131,7 @@ int main(int argc, char** argv) {
     spdlog::set_level(config->verbose ? spdlog::level::debug : spdlog::level::info);
     for (const std::string& warning : config->warnings) spdlog::warn("{}", warning);
     if (geteuid() == 0) spdlog::warn("running as root, which npud does not need");
-    status = npud::Run(*config);
+    status = npud::RunDaemon(*config);
   }
   if (status.ok()) return 0;
   std::fprintf(stderr, "npud: %s\n", npud::ErrorText(status).c_str());

@@ -28,6 +28,8 @@ class RpcServers::Server {
     for (const auto& service : services_) builder.RegisterService(service.get());
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCallsPerCaller));
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    // npuctl pings, to notice a daemon that has frozen.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     server_ = builder.BuildAndStart();
   }
 

@@ -9,8 +9,8 @@
 #include <memory>
 #include <mutex>
 
+#include "base/unique_fd.h"
 #include "daemon/core_client.h"
-#include "ipc/unique_fd.h"
 
 namespace npud {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "ipc/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace npud {
 

@@ -10,7 +10,8 @@
 #include "ipc/status_page.h"
 #include "proto/capture_state.h"
 #include "proto/option_text.h"
-#include "proto/text.h"
+#include "proto/status.h"
+#include "proto/validate.h"
 
 namespace npud {
 namespace {
@@ -18,7 +19,8 @@ namespace {
 constexpr size_t kMaxNameBytes = 256;
 constexpr size_t kMaxTextBytes = 4096;
 constexpr int kMaxWarnings = 64;
-constexpr size_t kMaxParsers = 1024;
+constexpr size_t kMaxHandovers = 2048;
+constexpr uint64_t kStepsForPace = 15;
 // A shim remembers fewer captures than this, so more were never asked of it.
 constexpr size_t kMaxUnaskedCaptures = 32;
 
@@ -67,6 +69,7 @@ std::optional<v1::RankResult> ToResult(const ipc::Message& message) {
   if (message.Has("error")) result.set_error(Text(message, "error", kMaxTextBytes));
   if (!IsFinal(*state)) {
     result.set_stuck(message.GetInt("stuck") != 0);
+    result.set_held(message.GetInt("held") != 0);
     result.set_parsing(message.GetInt("parsing") != 0);
   }
   for (const std::string& warning : message.GetAll("warning")) {
@@ -83,11 +86,13 @@ bool IsPacketSocket(int fd) {
 
 }  // namespace
 
-struct ShimServer::Parser {
+struct ShimServer::Handover {
   ProcessIdentity owner;
   std::string capture_id;
+  bool is_parser = false;
   UniqueFd socket;
   EventLoop::Handle watch;
+  HeldFiles::Files files;
 };
 
 class ShimServer::Connection : public JobLink {
@@ -108,11 +113,10 @@ class ShimServer::Connection : public JobLink {
     ipc::Message message("arm");
     message.Set("capture", order.capture_id).Set("pid", order.pid);
     message.Set("rank_count", order.rank_count);
-    // Limits and the folder have their defaults in the schema alone, so they are always sent.
-    v1::TraceOptions options = *order.options;
-    options.set_max_duration_s(options.max_duration_s());
-    options.set_log_file(std::string(options.log_file()));
-    for (const auto& [name, text] : FieldsAsText(options)) {
+    if (order.hold) message.Set("hold", 1);
+    const auto options = ToOptionSet(*order.options, request::TraceTable());
+    if (!options.ok()) return false;
+    for (const auto& [name, text] : request::ForJob(*options)) {
       message.Add(std::string(ipc::kOptionPrefix) + name, text);
     }
     ++captures_asked_;
@@ -123,10 +127,20 @@ class ShimServer::Connection : public JobLink {
     ipc::Send(socket_.get(), ipc::Message("cancel").Set("capture", capture_id));
   }
 
+  void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override {
+    ipc::Message message("release");
+    message.Set("capture", capture_id).Set("start_step", step.value_or(-1)).Set("round", round);
+    ipc::Send(socket_.get(), message);
+  }
+
   Progress ReadProgress() const override {
-    Progress progress{.step = std::max<int64_t>(page_->step, 0)};
+    Progress progress{.step = std::clamp<int64_t>(page_->step, 0, int64_t{1} << 60)};
     if (const int64_t ns = page_->last_step_ns; ns > 0) {
       progress.last_step = Time(std::chrono::nanoseconds(ns));
+    }
+    if (std::vector<double> times = ipc::LatestStepSeconds(*page_, kStepsForPace); !times.empty()) {
+      std::sort(times.begin(), times.end());
+      progress.step_seconds = times[(times.size() - 1) / 2];
     }
     return progress;
   }
@@ -142,8 +156,8 @@ class ShimServer::Connection : public JobLink {
     if (process_ == 0) return message.type() == "hello" && Register(message, attachment);
     if (message.type() == "facts") server_.core_.UpdateProcess(process_, ToFacts(message));
     if (message.type() == "report") return Report(message);
-    if (message.type() == "parser") {
-      server_.AddParser(identity_, Text(message, "capture"), std::move(attachment));
+    if (message.type() == "parser" || message.type() == "files") {
+      server_.AddHandover(identity_, message, std::move(attachment));
     }
     return true;
   }
@@ -155,6 +169,7 @@ class ShimServer::Connection : public JobLink {
     // The kernel gives pid 0 for a process outside the daemon's pid namespace.
     identity_ = {peer->pid != 0 ? peer->pid : hello.GetInt("pid"), peer->uid, UserName(peer->uid),
                  Text(hello, "instance")};
+    identity_.pod_uid = PodOf(peer->pid);
     process_ = server_.core_.AddProcess(identity_, ToFacts(hello), this);
     spdlog::debug("pid {} of {} joined", identity_.pid, identity_.user);
     return ipc::Send(socket_.get(), ipc::Message("welcome").Set("version", NPUD_VERSION)) ==
@@ -165,6 +180,10 @@ class ShimServer::Connection : public JobLink {
     const std::string id = Text(message, "capture");
     const auto result = ToResult(message);
     if (!result) return true;
+    if (message.Has("own")) {
+      server_.core_.OnReport(process_, {.capture_id = id, .result = *result, .own = true});
+      return true;
+    }
     open_captures_.insert(id);
     if (open_captures_.size() + captures_ended_ > captures_asked_ + kMaxUnaskedCaptures) {
       return false;
@@ -175,7 +194,8 @@ class ShimServer::Connection : public JobLink {
       spdlog::info("capture {}: pid {} is {} {}", Printable(id), identity_.pid,
                    StateName(result->state()), Printable(result->error()));
     }
-    server_.core_.OnReport(process_, {id, Count(message, "rank_count").value_or(1), *result});
+    server_.core_.OnReport(process_, {id, Count(message, "rank_count").value_or(1), *result,
+                                      static_cast<int>(message.GetInt("round"))});
     return true;
   }
 
@@ -190,31 +210,47 @@ class ShimServer::Connection : public JobLink {
   size_t captures_asked_ = 0;
 };
 
-ShimServer::ShimServer(EventLoop& loop, Coordinator& core, UniqueFd socket)
-    : loop_(loop), core_(core), listener_(loop, std::move(socket), [this](UniqueFd connection) {
+ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket)
+    : loop_(loop),
+      core_(core),
+      held_files_(held_files),
+      listener_(loop, std::move(socket), [this](UniqueFd connection) {
         const int fd = connection.get();
         connections_[fd] = std::make_unique<Connection>(*this, std::move(connection));
       }) {}
 
 ShimServer::~ShimServer() = default;
 
-void ShimServer::AddParser(const ProcessIdentity& owner, const std::string& capture_id,
-                           UniqueFd socket) {
+void ShimServer::AddHandover(const ProcessIdentity& owner, const ipc::Message& message,
+                             UniqueFd socket) {
   const int fd = socket.get();
-  if (!IsPacketSocket(fd) || parsers_.size() >= kMaxParsers) return;
-  parsers_[fd] =
-      std::make_unique<Parser>(Parser{owner, capture_id, std::move(socket),
-                                      loop_.WatchReadable(fd, [this, fd] { ReadVerdict(fd); })});
-  core_.AttachParser(owner, capture_id);
+  if (!IsPacketSocket(fd) || handovers_.size() >= kMaxHandovers) return;
+  const auto& handover = handovers_[fd] = std::make_unique<Handover>(
+      Handover{owner, Text(message, "capture"), message.type() == "parser", std::move(socket),
+               loop_.WatchReadable(fd, [this, fd] { ReadHandover(fd); })});
+  if (handover->is_parser) core_.AttachParser(owner, handover->capture_id);
 }
 
-void ShimServer::ReadVerdict(int fd) {
+void ShimServer::ReadHandover(int fd) {
   ipc::Message message;
-  const ipc::Transfer transfer = ipc::Receive(fd, &message);
-  if (transfer == ipc::Transfer::kWouldBlock) return;
-  const Parser& parser = *parsers_.at(fd);
-  core_.DetachParser(parser.owner, parser.capture_id, ToResult(message));
-  parsers_.erase(fd);
+  UniqueFd attachment;
+  if (ipc::Receive(fd, &message, &attachment) == ipc::Transfer::kWouldBlock) return;
+  Handover& handover = *handovers_.at(fd);
+  if (message.type() == "file") {
+    const std::string name = message.Get("name");
+    const bool taken = attachment && IsContainedPath(name) && name == ValidUtf8(name) &&
+                       held_files_.Add(handover.files, name, std::move(attachment));
+    ipc::Send(fd, ipc::Message(taken ? "taken" : "full"));
+  } else if (message.type() == "end") {
+    held_files_.Keep(
+        {handover.capture_id, handover.owner.uid, Text(message, "path", kMaxTextBytes)},
+        std::exchange(handover.files, {}));
+    ipc::Send(fd, ipc::Message("taken"));
+  } else {
+    if (handover.is_parser)
+      core_.DetachParser(handover.owner, handover.capture_id, ToResult(message));
+    handovers_.erase(fd);
+  }
 }
 
 }  // namespace npud

@@ -6,26 +6,30 @@
 
 #include "daemon/core/coordinator.h"
 #include "daemon/event_loop.h"
+#include "daemon/files/held_files.h"
 #include "daemon/listener.h"
+#include "ipc/message.h"
 
 namespace npud {
 
 class ShimServer {
  public:
-  ShimServer(EventLoop& loop, Coordinator& core, UniqueFd socket);
+  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket);
   ~ShimServer();
 
  private:
   class Connection;
-  struct Parser;
+  // A socket on which a job hands over a capture's files, or its parser those and its verdict.
+  struct Handover;
 
-  void AddParser(const ProcessIdentity& owner, const std::string& capture_id, UniqueFd socket);
-  void ReadVerdict(int fd);
+  void AddHandover(const ProcessIdentity& owner, const ipc::Message& message, UniqueFd socket);
+  void ReadHandover(int fd);
 
   EventLoop& loop_;
   Coordinator& core_;
+  HeldFiles& held_files_;
   std::map<int, std::unique_ptr<Connection>> connections_;  // By descriptor.
-  std::map<int, std::unique_ptr<Parser>> parsers_;
+  std::map<int, std::unique_ptr<Handover>> handovers_;
   Listener listener_;
 };
 

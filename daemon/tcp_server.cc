@@ -1,12 +1,15 @@
 #include "daemon/tcp_server.h"
 
+#include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 
+#include "daemon/dyno_service.h"
 #include "net/tcp.h"
-#include "proto/text.h"
+#include "proto/dyno/frame.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -16,11 +19,20 @@ constexpr std::chrono::seconds kFinishTimeout{1};
 
 net::Deadline After(std::chrono::seconds time) { return std::chrono::steady_clock::now() + time; }
 
+// Looks without reading, because OpenSSL reads the socket itself.
+bool BeginsWithoutTls(int socket, net::Deadline deadline) {
+  constexpr char kHandshakeRecord = 0x16;
+  char first = kHandshakeRecord;
+  if (net::WaitFor(socket, POLLIN, deadline)) recv(socket, &first, 1, MSG_PEEK);
+  return first != kHandshakeRecord;
+}
+
 }  // namespace
 
-TcpServer::TcpServer(EventLoop& loop, RpcServers& rpc, UniqueFd socket,
+TcpServer::TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, UniqueFd socket,
                      std::optional<certs::TlsContext> tls, Caller anonymous)
     : loop_(loop),
+      core_(core),
       rpc_(rpc),
       tls_(std::move(tls)),
       anonymous_(std::move(anonymous)),
@@ -66,6 +78,11 @@ void TcpServer::Serve(Connection& connection) {
   const net::Deadline deadline = After(kGreetingTimeout);
   Caller caller = anonymous_;
   if (tls_) {
+    if (BeginsWithoutTls(stream.fd(), deadline)) {
+      spdlog::warn("refused {}: it does not use TLS", peer);
+      const auto error = absl::UnauthenticatedError("this port needs TLS; give --certs-dir DIR");
+      return stream.Write(dyno::Frame(DynoFailure(error)), deadline).IgnoreError();
+    }
     if (const absl::Status status = stream.StartTls(tls_->NewSession(), deadline); !status.ok()) {
       const auto verdict = SSL_get_verify_result(stream.tls());
       spdlog::log(
@@ -75,8 +92,11 @@ void TcpServer::Serve(Connection& connection) {
       return;
     }
     caller = {certs::SubjectOf(SSL_get0_peer_certificate(stream.tls())), geteuid(), true};
-  } else if (!stream.Peek(1, deadline).ok()) {
-    return;
+  }
+  if (!stream.NegotiatedHttp2()) {
+    const auto start = stream.Peek(dyno::kHeaderBytes, deadline);
+    if (!start.ok()) return;
+    if (*start != "PRI ") return ServeFrame(connection, caller, deadline);
   }
   connection.admitted = true;
 
@@ -85,6 +105,17 @@ void TcpServer::Serve(Connection& connection) {
   const UniqueFd local(pair[0]);
   rpc_.Serve(caller, UniqueFd(pair[1]));
   stream.Bridge(local.get());
+}
+
+void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::Deadline deadline) {
+  net::Stream& stream = connection.stream;
+  const auto size = dyno::BodyBytes(stream.Read(dyno::kHeaderBytes, deadline).value_or(""));
+  const auto body = size.ok() ? stream.Read(*size, deadline) : size.status();
+  if (size.ok() && !body.ok()) return;
+  connection.admitted = true;
+  const std::string reply =
+      body.ok() ? AnswerDyno(core_, caller, *body) : DynoFailure(body.status());
+  stream.Write(dyno::Frame(reply), After(kGreetingTimeout)).IgnoreError();
 }
 
 }  // namespace npud

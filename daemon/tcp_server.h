@@ -1,4 +1,5 @@
-// The TCP port. Each connection has a thread, so a slow handshake or client delays no one.
+// The TCP port, for gRPC and for dyno's frames.
+// Each connection has a thread, so a slow handshake or client delays no one.
 #pragma once
 
 #include <atomic>
@@ -18,8 +19,8 @@ class TcpServer {
   static constexpr size_t kMaxConnections = 512;
 
   // Without `tls` the port is plain, and every caller is `anonymous`.
-  TcpServer(EventLoop& loop, RpcServers& rpc, UniqueFd socket, std::optional<certs::TlsContext> tls,
-            Caller anonymous);
+  TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, UniqueFd socket,
+            std::optional<certs::TlsContext> tls, Caller anonymous);
 
   // Ends all connections. Destroy it after RpcServers::Shutdown, or it waits for their calls.
   ~TcpServer();
@@ -36,8 +37,10 @@ class TcpServer {
 
   void Accept(UniqueFd socket);
   void Serve(Connection& connection);
+  void ServeFrame(Connection& connection, const Caller& caller, net::Deadline deadline);
 
   EventLoop& loop_;
+  CoreClient& core_;
   RpcServers& rpc_;
   const std::optional<certs::TlsContext> tls_;
   const Caller anonymous_;

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "base/unique_fd.h"
 #include "ipc/message.h"
-#include "ipc/unique_fd.h"
 
 namespace npud::ipc {
 

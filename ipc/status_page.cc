@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <new>
 
 namespace npud::ipc {
@@ -21,6 +22,15 @@ static_assert(std::atomic<int64_t>::is_always_lock_free);
 
 void PageUnmapper::operator()(const StatusPage* page) const {
   munmap(const_cast<StatusPage*>(page), kPageBytes);
+}
+
+std::vector<double> LatestStepSeconds(const StatusPage& page, uint64_t most) {
+  const uint64_t end = page.timed_steps;
+  std::vector<double> seconds;
+  for (uint64_t i = end - std::min({end, most, StatusPage::kTimedSteps}); i != end; ++i) {
+    seconds.push_back(page.step_us[i % StatusPage::kTimedSteps] / 1e6);
+  }
+  return seconds;
 }
 
 OwnedPage CreateStatusPage() {

@@ -5,8 +5,9 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
-#include "ipc/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace npud::ipc {
 
@@ -16,6 +17,11 @@ struct StatusPage {
   std::atomic<uint32_t> capabilities{0};
   std::atomic<int64_t> step{0};          // Finished steps.
   std::atomic<int64_t> last_step_ns{0};  // CLOCK_MONOTONIC; 0 before the first step.
+
+  // How long the latest steps took. The newest is at (timed_steps - 1) % kTimedSteps.
+  static constexpr uint64_t kTimedSteps = 512;
+  std::atomic<uint64_t> timed_steps{0};
+  std::atomic<uint32_t> step_us[kTimedSteps] = {};
 };
 
 struct PageUnmapper {
@@ -28,6 +34,9 @@ struct OwnedPage {
 };
 
 using PageView = std::unique_ptr<const StatusPage, PageUnmapper>;
+
+// The times of up to `most` of the latest steps, oldest first.
+std::vector<double> LatestStepSeconds(const StatusPage& page, uint64_t most);
 
 // A page whose size is sealed.
 OwnedPage CreateStatusPage();

@@ -10,8 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/unique_fd.h"
 #include "certs/openssl.h"
-#include "ipc/unique_fd.h"
 
 namespace npud::net {
 

@@ -9,13 +9,17 @@ function(npud_generate stem)
             --grpc_out=${generated_dir} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${stem}.proto
     DEPENDS ${stem}.proto)
   target_sources(npud_proto PRIVATE ${prefix}.pb.cc ${prefix}.grpc.pb.cc)
+  # Serialization is not where any time goes, and this halves the time to compile it.
+  set_source_files_properties(${prefix}.pb.cc ${prefix}.grpc.pb.cc PROPERTIES
+                              COMPILE_OPTIONS -O1 SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-add_library(npud_proto STATIC capture_state.cc option_text.cc text.cc validate.cc)
+add_library(npud_proto STATIC agreement.cc capture_state.cc file_chunks.cc option_text.cc validate.cc
+            dyno/config_text.cc dyno/frame.cc)
 npud_generate(npud/v1/npud)
 npud_generate(health/health)
 target_include_directories(npud_proto SYSTEM PUBLIC ${generated_dir})
 target_compile_definitions(npud_proto PUBLIC NPUD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(npud_proto PUBLIC npud_third_party)
+target_link_libraries(npud_proto PUBLIC npud_request npud_third_party OpenSSL::Crypto)
 
-npud_test(proto_test SOURCES proto_test.cc LIBRARIES npud_proto)
+npud_test(proto_test SOURCES proto_test.cc dyno/dyno_test.cc LIBRARIES npud_proto)

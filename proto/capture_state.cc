@@ -24,6 +24,8 @@ std::optional<v1::State> ParseState(const std::string& name) {
 
 bool IsFinal(v1::State state) { return state >= v1::DONE; }
 
+bool IsOver(const v1::RankResult& rank) { return IsFinal(rank.state()) || rank.unconfirmed(); }
+
 v1::State OverallState(const v1::Capture& capture) {
   if (capture.ranks().empty()) return v1::REFUSED;
   const auto [least, most] =
@@ -35,18 +37,19 @@ v1::State OverallState(const v1::Capture& capture) {
 }
 
 bool IsAnswered(const v1::Capture& capture) {
-  return AllRanks(capture, [](const auto& rank) { return rank.state() != v1::PENDING; });
+  return AllRanks(capture,
+                  [](const auto& rank) { return rank.state() != v1::PENDING || rank.indirect(); });
 }
 
 bool HasStopped(const v1::Capture& capture) {
-  return AllRanks(capture,
-                  [](const auto& rank) { return rank.state() >= v1::FINISHING || rank.stuck(); });
+  return AllRanks(capture, [](const auto& rank) {
+    return rank.state() >= v1::FINISHING || rank.stuck() || IsOver(rank);
+  });
 }
 
 bool IsSettled(const v1::Capture& capture) {
   return AllRanks(capture, [&](const auto& rank) {
-    return IsFinal(rank.state()) || rank.stuck() ||
-           (rank.parsing() && capture.options().async_mode());
+    return IsOver(rank) || rank.stuck() || (rank.parsing() && capture.options().async_mode());
   });
 }
 

@@ -13,18 +13,20 @@ std::string StateName(v1::State state);
 std::optional<v1::State> ParseState(const std::string& name);
 
 bool IsFinal(v1::State state);
+// Final, or never to be heard of again.
+bool IsOver(const v1::RankResult& rank);
 
 // The least advanced state while any rank is in progress. After that, the state that all ranks
 // share; else PARTIAL if any has data; else FAILED.
 v1::State OverallState(const v1::Capture& capture);
 
-// Every rank has answered the request.
+// Every rank has answered the request, or has no shim to answer with.
 bool IsAnswered(const v1::Capture& capture);
 
 // No rank is armed or running.
 bool HasStopped(const v1::Capture& capture);
 
-// Waiting longer is pointless: every rank is final, stuck, or parsing under --async-mode.
+// Waiting longer is pointless: every rank is over, stuck, or parsing under --async-mode.
 bool IsSettled(const v1::Capture& capture);
 
 }  // namespace npud

@@ -1,101 +1,22 @@
 #include "proto/option_text.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-#include <google/protobuf/descriptor.h>
 #include <google/protobuf/text_format.h>
-
-#include <algorithm>
-#include <cmath>
-
-#include "proto/text.h"
 
 namespace npud {
 namespace {
 
-using google::protobuf::EnumValueDescriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-absl::Status Invalid(std::string_view text, const std::string& expected) {
-  return absl::InvalidArgumentError(absl::StrCat("'", Printable(text), "' is not ", expected));
-}
-
-// "Level_none", "LevelNone" and "level-none" are one word.
-std::string Fold(std::string_view text) {
-  std::string word = absl::AsciiStrToLower(Trim(text));
-  std::erase_if(word, [](char c) { return c == '_' || c == '-'; });
-  return word;
-}
-
-absl::StatusOr<const EnumValueDescriptor*> ParseEnum(const FieldDescriptor& field,
-                                                     std::string_view text) {
-  for (int i = 0; i < field.enum_type()->value_count(); ++i) {
-    const EnumValueDescriptor* value = field.enum_type()->value(i);
-    if (Fold(value->name()) == Fold(text)) return value;
-  }
-  return Invalid(text, "one of " + AllowedValues(field));
-}
-
-absl::StatusOr<double> ParseDouble(const FieldDescriptor& field, std::string_view text) {
-  if (field.name().ends_with("_s")) return ParseSeconds(text);
-  if (field.name().ends_with("_mb")) return ParseMegabytes(text);
-  double number = 0;
-  if (absl::SimpleAtod(ToAbsl(text), &number) && std::isfinite(number)) return number;
-  return Invalid(text, "a number");
-}
-
-absl::Status SetList(Message& message, const FieldDescriptor& field, std::string_view text) {
+// `text` is canonical, so it parses.
+void StoreItem(Message& message, const FieldDescriptor& field, const std::string& text) {
   const auto* reflection = message.GetReflection();
-  reflection->ClearField(&message, &field);
-  if (field.cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
-    const auto numbers = ParseRanges(text);
-    if (!numbers.ok()) return numbers.status();
-    for (const int64_t number : *numbers) reflection->AddInt64(&message, &field, number);
-    return absl::OkStatus();
-  }
-  std::vector<std::string> items = SplitList(text);
-  if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
-    for (const std::string& item : items) reflection->AddString(&message, &field, item);
-    return absl::OkStatus();
-  }
-  if (items.empty()) return Invalid(text, "a list of " + AllowedValues(field));
-  for (const std::string& item : items) {
-    const auto value = ParseEnum(field, item);
-    if (!value.ok()) return value.status();
-    reflection->AddEnum(&message, &field, *value);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status SetSingle(Message& message, const FieldDescriptor& field, std::string_view text) {
-  const auto* reflection = message.GetReflection();
-  switch (field.cpp_type()) {
-    case FieldDescriptor::CPPTYPE_BOOL: {
-      const auto value = ParseBool(text);
-      if (value.ok()) reflection->SetBool(&message, &field, *value);
-      return value.status();
-    }
-    case FieldDescriptor::CPPTYPE_ENUM: {
-      const auto value = ParseEnum(field, text);
-      if (value.ok()) reflection->SetEnum(&message, &field, *value);
-      return value.status();
-    }
-    case FieldDescriptor::CPPTYPE_DOUBLE: {
-      const auto value = ParseDouble(field, text);
-      if (value.ok()) reflection->SetDouble(&message, &field, *value);
-      return value.status();
-    }
-    case FieldDescriptor::CPPTYPE_INT64: {
-      int64_t value = 0;
-      if (!absl::SimpleAtoi(ToAbsl(text), &value)) return Invalid(text, "a whole number");
-      reflection->SetInt64(&message, &field, value);
-      return absl::OkStatus();
-    }
-    default:
-      reflection->SetString(&message, &field, std::string(text));
-      return absl::OkStatus();
+  if (field.cpp_type() != FieldDescriptor::CPPTYPE_STRING) {
+    google::protobuf::TextFormat::ParseFieldValueFromString(text, &field, &message);
+  } else if (field.is_repeated()) {
+    reflection->AddString(&message, &field, text);
+  } else {
+    reflection->SetString(&message, &field, text);
   }
 }
 
@@ -113,25 +34,33 @@ std::string ValueAsText(const Message& message, const FieldDescriptor& field, in
 
 }  // namespace
 
-std::string FlagName(std::string_view field_name) {
-  for (const std::string_view unit : {"_s", "_mb"}) {
-    if (field_name.ends_with(unit)) field_name.remove_suffix(unit.size());
+absl::StatusOr<request::OptionSet> ToOptionSet(const Message& message,
+                                               const request::Table& table) {
+  std::map<std::string, std::vector<std::string>> items;
+  for (auto& [name, text] : FieldsAsText(message)) items[name].push_back(std::move(text));
+  request::OptionSet options(table);
+  for (const request::Option& option : table) {
+    if (!items.contains(option.name)) continue;
+    const std::string error = options.Set(option.name, Join(items[option.name], ","));
+    if (!error.empty()) return InvalidIf(error, option.flag());
   }
-  std::string flag = "--" + std::string(field_name);
-  std::replace(flag.begin(), flag.end(), '_', '-');
-  return flag;
+  return options;
 }
 
-absl::Status SetFromText(Message& message, const std::string& field_name, std::string_view text) {
-  const FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(field_name);
-  absl::Status status = absl::InvalidArgumentError("there is no such option");
-  if (ValidUtf8(text) != text) {
-    status = Invalid(text, "UTF-8 text");
-  } else if (field != nullptr) {
-    status = (field->is_repeated() ? SetList : SetSingle)(message, *field, text);
+void Store(const request::OptionSet& options, Message& message) {
+  const auto* reflection = message.GetReflection();
+  for (const request::Option& option : options.table()) {
+    const FieldDescriptor& field = *message.GetDescriptor()->FindFieldByName(option.name);
+    reflection->ClearField(&message, &field);
+    if (!options.Has(option.name)) continue;
+    if (option.kind == request::Kind::kRanges) {
+      const auto numbers = ParseRanges(options.Text(option.name));
+      for (const int64_t number : *numbers) reflection->AddInt64(&message, &field, number);
+      continue;
+    }
+    for (const std::string& item : options.values().at(option.name))
+      StoreItem(message, field, item);
   }
-  if (status.ok()) return status;
-  return absl::InvalidArgumentError(absl::StrCat(FlagName(field_name), ": ", status.message()));
 }
 
 std::vector<std::pair<std::string, std::string>> FieldsAsText(const Message& message) {
@@ -148,14 +77,6 @@ std::vector<std::pair<std::string, std::string>> FieldsAsText(const Message& mes
     }
   }
   return pairs;
-}
-
-std::string AllowedValues(const FieldDescriptor& field) {
-  std::string values;
-  for (int i = 0; field.enum_type() != nullptr && i < field.enum_type()->value_count(); ++i) {
-    absl::StrAppend(&values, i == 0 ? "" : ", ", field.enum_type()->value(i)->name());
-  }
-  return values;
 }
 
 }  // namespace npud

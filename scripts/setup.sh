@@ -20,7 +20,8 @@ install_system_packages() {
   local packages=(
     ca-certificates ccache cmake g++ ninja-build pkg-config python3-dev python3-venv
     libabsl-dev libasio-dev libc-ares-dev libcli11-dev libgrpc++-dev libprotobuf-dev libre2-dev
-    libspdlog-dev libssl-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+    libspdlog-dev libssl-dev libzstd-dev nlohmann-json3-dev protobuf-compiler
+    protobuf-compiler-grpc zlib1g-dev
   )
   if $dev; then
     packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps)
@@ -109,5 +110,5 @@ export CCACHE_BASEDIR=$PWD
 install_system_packages
 make_environment
 build_programs
-when_changed npushim "CMakeLists.txt VERSION pyproject.toml ipc shim" install_shim
+when_changed npushim "CMakeLists.txt VERSION pyproject.toml base ipc request shim" install_shim
 if $dev; then when_changed tests tests/requirements.txt install_test_packages; fi

@@ -50,10 +50,10 @@ def main() -> int:
     inputs = inputs_of_sources()
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
-    sources = [source for source in commands if BUILD not in source.parents]
+    sources = [source for source in commands if BUILD / "generated" not in source.parents]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda s: check(s, commands[s], inputs[s]), sources))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    print(f"clang-tidy: {sum(results)} of {len(results)} translation units are clean")
     return 0 if all(results) else 1
 
 

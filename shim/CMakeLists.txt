@@ -1,6 +1,6 @@
 add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
-            native/json_check.cc native/output_folder.cc native/plan.cc native/resources.cc)
-target_link_libraries(npushim_core PUBLIC npud_ipc Threads::Threads)
+            native/output_folder.cc native/own_request.cc native/plan.cc native/resources.cc)
+target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(npushim_native MODULE native/kineto_result.cc native/module.cc)

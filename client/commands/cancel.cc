@@ -3,7 +3,7 @@
 namespace npud {
 namespace {
 
-ExitCode Run(const Arguments& arguments) {
+ExitCode RunCancel(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
   const std::string id = ResolveId(**fleet, arguments.Get("id"));
@@ -19,7 +19,7 @@ Command CancelCommand() {
           "End a capture; what it has recorded is kept",
           {{"id", "ID", "The capture (the newest)"}},
           "  npuctl cancel 3fa2c81b07",
-          Run};
+          RunCancel};
 }
 
 }  // namespace npud

@@ -23,7 +23,7 @@ std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>
   return captures;
 }
 
-ExitCode Run(const Arguments& arguments) {
+ExitCode RunCaptures(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
   const auto lists = (*fleet)->AskAll<v1::CaptureList>(&DaemonConnection::List);
@@ -50,7 +50,7 @@ ExitCode Run(const Arguments& arguments) {
 }  // namespace
 
 Command CapturesCommand() {
-  return {"captures", "List recent captures", {}, "  npuctl captures --json", Run};
+  return {"captures", "List recent captures", {}, "  npuctl captures --json", RunCaptures};
 }
 
 }  // namespace npud

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "certs/issue.h"
-#include "client/hosts.h"
+#include "client/connect/hosts.h"
 #include "client/output.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {

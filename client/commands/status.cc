@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "client/fleet.h"
+#include "client/connect/fleet.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -17,7 +17,7 @@ using Processes = std::vector<v1::Process>;
 constexpr size_t kMaxUnfoldedProcesses = 32;
 
 std::string StateOf(const v1::Process& process) {
-  return process.has_capture_id() ? StateName(process.capture_state()) : "idle";
+  return process.has_capture_state() ? StateName(process.capture_state()) : "idle";
 }
 
 Json AsJson(const Processes& processes) {
@@ -32,7 +32,7 @@ Json AsJson(const Processes& processes) {
          {"user", p.user()},
          {"command", p.command()},
          {"backend", p.backend()},
-         {"step", p.step()},
+         {"step", p.has_step() ? Json(p.step()) : Json()},
          {"step_source", p.step_source().empty() ? Json() : Json(p.step_source())},
          {"seconds_since_step", p.has_seconds_since_step() ? Json(p.seconds_since_step()) : Json()},
          {"state", StateOf(p)},
@@ -55,11 +55,14 @@ Row GroupRow(const Processes& group, bool name_hosts) {
   }
   const v1::Process& first = group.front();
   return {first.job(),
-          FormatRanges(ranks),
-          name_hosts ? FoldHosts(hosts) : "",
+          Clipped(FormatRanges(ranks)),
+          name_hosts ? Clipped(FoldHosts(hosts)) : "",
           group.size() == 1 ? absl::StrCat(first.pid()) : "",
           first.backend(),
-          absl::StrCat(*steps.begin(), steps.size() > 1 ? absl::StrCat("-", *steps.rbegin()) : ""),
+          !first.has_step()
+              ? ""
+              : absl::StrCat(*steps.begin(),
+                             steps.size() > 1 ? absl::StrCat("-", *steps.rbegin()) : ""),
           idle_s >= 0 ? FormatSeconds(idle_s) + " ago" : "",
           first.step_source().empty() ? "none" : first.step_source(),
           Trim(StateOf(first) + " " + first.capture_id()),
@@ -85,15 +88,25 @@ void PrintProcesses(const Processes& processes, bool name_hosts) {
   PrintTable(rows);
 }
 
-ExitCode Run(const Arguments& arguments) {
+ExitCode RunStatus(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
   const auto replies = (*fleet)->AskAll<v1::HostStatus>(&DaemonConnection::Status);
   Processes listed;
   Processes others;
+  Json monitors = Json::array();
+  std::map<std::string, std::vector<std::string>> hosts_of_note;
   for (const auto& [host, status] : replies) {
     if (!status.ok()) continue;
+    if (status->has_note()) hosts_of_note[status->note()].push_back(host);
+    for (const auto& monitor : status->monitors()) {
+      monitors.push_back({{"host", host.empty() ? "localhost" : host},
+                          {"pid", monitor.pid()},
+                          {"running", monitor.running()},
+                          {"records", monitor.records()}});
+    }
     for (v1::Process process : status->processes()) {
+      if (!(*fleet)->Includes(process)) continue;
       if (!host.empty()) process.set_host(host);
       (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
     }
@@ -102,7 +115,12 @@ ExitCode Run(const Arguments& arguments) {
     return a.job() != b.job() ? a.job() < b.job() : a.rank() < b.rank();
   });
 
-  Json json = {{"processes", AsJson(listed)}, {"other_processes", AsJson(others)}};
+  Row notes;
+  for (const auto& [note, hosts] : hosts_of_note) notes.push_back(FoldHosts(hosts) + ": " + note);
+  Json json = {{"processes", AsJson(listed)},
+               {"other_processes", AsJson(others)},
+               {"monitors", monitors},
+               {"notes", notes}};
   const ExitCode code = ReportErrors(ErrorsOf(replies), replies.size(), &json);
   if (arguments.json()) {
     PrintJson(json);
@@ -110,9 +128,14 @@ ExitCode Run(const Arguments& arguments) {
   }
   if (!listed.empty()) {
     PrintProcesses(listed, replies.size() > 1);
-  } else if (code == kSucceeded) {
+  } else if (code == kSucceeded && notes.empty()) {
     PrintLine("No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.");
   }
+  for (const std::string& note : notes) PrintLine(note);
+  const auto running = std::count_if(monitors.begin(), monitors.end(), [](const Json& monitor) {
+    return monitor["running"] == true;
+  });
+  if (running > 0) PrintLine("npu-monitor is running in " + Counted(running, "job") + ".");
   if (!others.empty()) {
     PrintLine("Not shown: " + Counted(std::ssize(others), "process") +
               " with the shim and no sign of training. --all lists them.");
@@ -128,7 +151,7 @@ Command StatusCommand() {
           {{"--all", "", "Also launchers, loader workers and others that are not training"}},
           "  npuctl status\n"
           "  npuctl status --certs-dir certs --hostname 'node[01-16]'",
-          Run};
+          RunStatus};
 }
 
 }  // namespace npud

@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
-#include "client/fleet.h"
+#include "client/connect/fleet.h"
 
 namespace npud {
 namespace {
 
-ExitCode Run(const Arguments& arguments) {
+ExitCode RunVersion(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
   const auto replies = (*fleet)->AskAll<v1::Version>(&DaemonConnection::Version);
@@ -14,8 +14,9 @@ ExitCode Run(const Arguments& arguments) {
   for (const auto& [typed_host, reply] : replies) {
     if (!reply.ok()) continue;
     const std::string host = typed_host.empty() ? reply->host() : typed_host;
-    json["daemons"].push_back({{"host", host}, {"version", reply->version()}});
-    hosts_of_version["npud " + reply->version()].push_back(host);
+    json["daemons"].push_back(
+        {{"host", host}, {"program", reply->program()}, {"version", reply->version()}});
+    hosts_of_version[reply->program() + " " + reply->version()].push_back(host);
   }
   if (!arguments.json()) {
     PrintLine("npuctl " NPUD_VERSION);
@@ -31,7 +32,8 @@ ExitCode Run(const Arguments& arguments) {
 }  // namespace
 
 Command VersionCommand() {
-  return {"version", "Show the versions of npuctl and the daemons", {}, "  npuctl version", Run};
+  return {
+      "version", "Show the versions of npuctl and the daemons", {}, "  npuctl version", RunVersion};
 }
 
 }  // namespace npud

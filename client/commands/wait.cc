@@ -1,15 +1,15 @@
 #include "client/follow.h"
 #include "client/outcome.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
 
-ExitCode Run(const Arguments& arguments) {
+ExitCode RunWait(const Arguments& arguments) {
   FollowOptions options;
   if (arguments.Has("--timeout")) {
     const auto seconds = ParseSeconds(arguments.Get("--timeout"));
-    if (!seconds.ok()) return Fail(arguments, kUsage, "--timeout: " + ErrorText(seconds.status()));
+    if (!seconds.ok()) return Fail(arguments, kUsage, "--timeout: " + seconds.error());
     options.timeout_s = *seconds;
   }
   const auto fleet = Fleet::Open(arguments);
@@ -25,10 +25,11 @@ Command WaitCommand() {
   return {"wait",
           "Wait for a capture to end, and show its result",
           {{"id", "ID", "The capture (the newest)"},
-           {"--timeout", "TIME", "Stop waiting after this long; the capture goes on"}},
+           {"--timeout", "TIME", "Stop waiting after this long; the capture goes on"},
+           {"--fetch", "DIR", "Then bring its files to this folder"}},
           "  npuctl wait\n"
           "  npuctl wait 3fa2c81b07 --timeout 2m",
-          Run};
+          RunWait};
 }
 
 }  // namespace npud

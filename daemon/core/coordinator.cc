@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "daemon/core/monitors.h"
 #include "daemon/core/selection.h"
+#include "proto/agreement.h"
 #include "proto/capture_state.h"
-#include "proto/text.h"
+#include "proto/status.h"
 #include "proto/validate.h"
 
 namespace npud {
@@ -20,9 +22,21 @@ void End(v1::RankResult& result, v1::State state, const std::string& error) {
   result.set_error(error);
   result.clear_stuck();
   result.clear_parsing();
+  result.clear_held();
+}
+
+void SetPace(const JobLink::Progress& progress, Time now, v1::Pace& pace) {
+  pace.set_step(progress.step);
+  if (progress.step_seconds) pace.set_step_seconds(*progress.step_seconds);
+  if (progress.last_step && *progress.last_step <= now) {
+    pace.set_seconds_since_step(std::chrono::duration<double>(now - *progress.last_step).count());
+  }
 }
 
 }  // namespace
+
+Coordinator::Coordinator(const Host& host, std::function<void(const std::string&)> on_change)
+    : host_(host), instance_(NewCaptureId()), processes_(host), on_change_(std::move(on_change)) {}
 
 ProcessId Coordinator::AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
   return processes_.Add(std::move(identity), std::move(facts), link);
@@ -45,8 +59,9 @@ void Coordinator::RemoveProcess(ProcessId id) {
 
 void Coordinator::OnReport(ProcessId id, RankReport report) {
   Process* process = processes_.Find(id);
-  if (process == nullptr || report.result.state() == v1::PENDING) return;
-  const bool finished = IsFinal(report.result.state());
+  if (process == nullptr || (report.result.state() == v1::PENDING && !report.result.indirect()))
+    return;
+  const bool finished = IsOver(report.result);
   if (!finished && !report.result.parsing()) {
     process->capture_id = report.capture_id;
     process->capture_state = report.result.state();
@@ -54,9 +69,10 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
     process->capture_id.clear();
   }
 
+  if (report.own) return;
   Rank* rank = FindRank(process->identity, report.capture_id);
   if (rank == nullptr) rank = AdoptRank(*process, report);
-  if (rank == nullptr || (IsFinal(rank->result.state()) && !rank->presumed_dead)) return;
+  if (rank == nullptr || (IsOver(rank->result) && !rank->presumed_dead)) return;
   if (rank->process != id) {
     rank->process = id;
     captures_of_process_.emplace(id, report.capture_id);
@@ -70,11 +86,8 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
   }
   rank->presumed_dead = false;
   rank->result = std::move(report.result);
-  rank->result.set_host(host_.Name());
-  rank->result.set_pid(process->identity.pid);
-  rank->result.set_rank(process->rank());
-  rank->result.set_job(process->job);
-  rank->result.set_backend(process->facts.backend);
+  if (finished || rank->awaited_round <= report.round) rank->awaited_round.reset();
+  Identify(*process, rank->result);
   on_change_(report.capture_id);
 }
 
@@ -94,6 +107,28 @@ void Coordinator::DetachParser(const ProcessIdentity& owner, const std::string& 
     EndWithoutReport(*rank);
   }
   on_change_(capture_id);
+}
+
+v1::HostStatus Coordinator::Status(const Caller& caller) const {
+  v1::HostStatus status = processes_.Status(caller);
+  std::map<std::pair<std::string, int64_t>, int64_t> starts;
+  for (const auto& [process, id] : captures_of_process_) {
+    const auto capture = captures_.find(id);
+    if (capture == captures_.end()) continue;
+    const ProcessIdentity& who = processes_.Find(process)->identity;
+    const auto index = capture->second.rank_of_instance.find({who.uid, who.instance});
+    if (index == capture->second.rank_of_instance.end()) continue;
+    const Rank& rank = capture->second.ranks[index->second];
+    if (rank.result.has_start_step()) starts[{id, who.pid}] = rank.result.start_step();
+  }
+  for (v1::Process& process : *status.mutable_processes()) {
+    const auto start = starts.find({process.capture_id(), process.pid()});
+    if (start == starts.end()) continue;
+    process.set_start_step(start->second);
+    process.set_stop_step(start->second +
+                          captures_.at(process.capture_id()).header.options().iterations());
+  }
+  return status;
 }
 
 absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
@@ -124,7 +159,7 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   for (const auto* list : {&*warnings, &selection->warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
-  ArmRanks(capture, selection->processes);
+  ArmRanks(capture, selection->processes, request);
   for (const auto& [pid, reason] : selection->unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
     rank.result.set_host(host_.Name());
@@ -138,6 +173,30 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   }
   on_change_(id);
   return id;
+}
+
+absl::Status Coordinator::Release(const Caller& caller, const v1::ReleaseRequest& request) {
+  const auto view = Get(caller, request.id());
+  if (!view.ok()) return view.status();
+  if (request.round() <= view->release_round()) return absl::OkStatus();
+  Capture& capture = captures_.at(view->id());
+  if (view->ranks_size() != std::ssize(capture.ranks)) {
+    return absl::PermissionDeniedError("the capture also has other users' ranks");
+  }
+  capture.header.set_release_round(request.round());
+  std::map<std::string, std::optional<int64_t>> steps;
+  for (const auto& start : request.starts()) {
+    steps[start.job()] = start.has_step() ? std::optional(start.step()) : std::nullopt;
+  }
+  for (Rank& rank : capture.ranks) {
+    const Process* process = processes_.Find(rank.process);
+    const auto step = steps.find(rank.result.job());
+    if (process == nullptr || step == steps.end() || IsOver(rank.result)) continue;
+    process->link->Release(view->id(), step->second, request.round());
+    AwaitAnswer(rank, request.round());
+  }
+  deadlines_.emplace(host_.Now() + kAnswerTimeout, std::pair(view->id(), Awaited::kAnswer));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Capture> Coordinator::Get(const Caller& caller, const std::string& id) const {
@@ -160,7 +219,7 @@ absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std:
   if (view->ranks_size() == std::ssize(capture.ranks)) capture.cancelled = true;
   for (const Rank& rank : capture.ranks) {
     const Process* process = processes_.Find(rank.process);
-    if (process != nullptr && caller.Sees(rank.uid) && !IsFinal(rank.result.state())) {
+    if (process != nullptr && caller.Sees(rank.uid) && !IsOver(rank.result)) {
       process->link->Cancel(view->id());
     }
   }
@@ -174,6 +233,35 @@ v1::CaptureList Coordinator::List(const Caller& caller) const {
     if (auto view = View(caller, captures_.at(id))) *list.add_captures() = *std::move(view);
   }
   return list;
+}
+
+std::vector<uid_t> Coordinator::Owners(const Caller& caller, const std::string& id) const {
+  std::vector<uid_t> owners;
+  for (const Rank& rank : captures_.at(id).ranks) {
+    if (caller.Sees(rank.uid)) owners.push_back(rank.uid);
+  }
+  return owners;
+}
+
+absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
+                                                    v1::MonitorOptions options) {
+  if (absl::Status status = Normalize(options); !status.ok()) return status;
+  v1::Capture relayed;
+  for (const Process* plugin : processes_.Plugins(caller)) {
+    v1::RankResult& result = *relayed.add_ranks();
+    Identify(*plugin, result);
+    const absl::Status status = RelayToMonitor(*plugin, options, processes_);
+    End(result, status.ok() ? v1::PENDING : v1::REFUSED, ErrorText(status));
+    result.set_indirect(true);
+    result.set_unconfirmed(status.ok());
+  }
+  if (relayed.ranks().empty()) {
+    return absl::NotFoundError(
+        "no job with msMonitor's plugin is connected; start npud with --enable-ipc-monitor, as "
+        "the job's user, and the job with MSMONITOR_USE_DAEMON=1");
+  }
+  relayed.set_state(OverallState(relayed));
+  return relayed;
 }
 
 std::optional<Time> Coordinator::NextDeadline() const {
@@ -194,6 +282,7 @@ Coordinator::Capture& Coordinator::AddCapture(const std::string& id) {
   capture_order_.push_back(id);
   Capture& capture = captures_[id];
   capture.header.set_id(id);
+  capture.header.set_daemon(instance_);
   capture.header.set_created_unix_ms(host_.NowUnixMs());
   return capture;
 }
@@ -202,13 +291,24 @@ Coordinator::Rank& Coordinator::AddRank(Capture& capture, const Process& process
   capture.rank_of_instance[{process.identity.uid, process.identity.instance}] =
       capture.ranks.size();
   Rank& rank = capture.ranks.emplace_back(Rank{.uid = process.identity.uid});
-  rank.result.set_host(host_.Name());
-  rank.result.set_pid(process.identity.pid);
-  rank.result.set_rank(process.rank());
-  rank.result.set_job(process.job);
-  rank.result.set_backend(process.facts.backend);
+  Identify(process, rank.result);
   rank.result.set_state(v1::PENDING);
   return rank;
+}
+
+void Coordinator::Identify(const Process& process, v1::RankResult& result) const {
+  result.set_host(host_.Name());
+  result.set_pid(process.identity.pid);
+  result.set_job(process.job);
+  result.set_backend(process.facts.backend);
+  if (process.identity.reach == Reach::kPlugin) return;
+  result.set_rank(process.rank());
+  if (process.facts.world_size) result.set_world_size(*process.facts.world_size);
+}
+
+void Coordinator::AwaitAnswer(Rank& rank, int round) {
+  rank.awaited_round = round;
+  rank.answer_due = host_.Now() + kAnswerTimeout;
 }
 
 Coordinator::Rank* Coordinator::FindRank(const ProcessIdentity& owner,
@@ -232,8 +332,11 @@ Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankRepo
   return &AddRank(capture, process);
 }
 
-void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& processes) {
+void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& processes,
+                           const v1::StartCaptureRequest& request) {
   const std::string& id = capture.header.id();
+  const bool hold = request.hold() || (processes.size() > 1 && NeedsAgreement(request.options()));
+  const std::vector<const Process*> monitors = RunningMonitors(processes_);
   const bool uses_device = WantsAccelerator(capture.header.options());
   std::map<std::string, const Process*> device_holders;
   for (const Process* process : processes_.VisibleTo({.sees_all_jobs = true})) {
@@ -241,6 +344,11 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   }
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
+    if (uses_device && IsMonitored(*process, monitors)) {
+      End(rank.result, v1::REFUSED,
+          "npu-monitor is running in its job; end it with 'npuctl npu-monitor --npu-monitor-stop'");
+      continue;
+    }
     if (uses_device && !process->facts.device.empty()) {
       const Process* holder =
           device_holders.try_emplace(process->facts.device, process).first->second;
@@ -251,12 +359,13 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
         continue;
       }
     }
-    if (!process->link->Arm(
-            {id, process->identity.pid, std::ssize(processes), &capture.header.options()})) {
+    if (!process->link->Arm({id, process->identity.pid, std::ssize(processes), hold,
+                             &request.options(), &request.selector()})) {
       End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
       continue;
     }
     rank.process = process->id;
+    AwaitAnswer(rank, 0);
     captures_of_process_.emplace(process->id, id);
     if (Process* record = processes_.Find(process->id); record->capture_id.empty()) {
       record->capture_id = id;
@@ -268,7 +377,16 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
 std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture& capture) const {
   v1::Capture view = capture.header;
   for (const Rank& rank : capture.ranks) {
-    if (caller.Sees(rank.uid)) *view.add_ranks() = rank.result;
+    if (!caller.Sees(rank.uid)) continue;
+    v1::RankResult& result = *view.add_ranks() = rank.result;
+    const Process* process = processes_.Find(rank.process);
+    if (process == nullptr || result.state() > v1::RUNNING) continue;
+    if (rank.awaited_round) {
+      result.set_state(v1::PENDING);
+      result.clear_indirect();
+    } else if (!result.indirect()) {
+      SetPace(process->link->ReadProgress(), host_.Now(), *result.mutable_pace());
+    }
   }
   if (view.ranks().empty()) return std::nullopt;
   if (capture.ranks_before_restart > std::ssize(capture.ranks)) {
@@ -280,7 +398,7 @@ std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture
 
 void Coordinator::EndWithoutReport(Rank& rank) {
   v1::RankResult& result = rank.result;
-  if (IsFinal(result.state()) || (result.parsing() && rank.parser_attached)) return;
+  if (IsOver(result) || (result.parsing() && rank.parser_attached)) return;
   rank.presumed_dead = true;
   if (result.parsing()) {
     End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
@@ -293,12 +411,15 @@ void Coordinator::EndWithoutReport(Rank& rank) {
 
 void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited) {
   const Process* process = processes_.Find(rank.process);
-  if (process == nullptr) return;
-  if (awaited == Awaited::kAnswer && rank.result.state() == v1::PENDING) {
+  if (process == nullptr || IsOver(rank.result)) return;
+  if (awaited == Awaited::kAnswer) {
+    if (!rank.awaited_round || host_.Now() < rank.answer_due) return;
+    rank.awaited_round.reset();
+    if (rank.result.state() > v1::ARMED) return on_change_(capture_id);
     End(rank.result, v1::FAILED,
         absl::StrCat("the process did not answer within ", kAnswerTimeout.count(),
                      " s; is it stopped?"));
-  } else if (awaited == Awaited::kStop && rank.result.state() < v1::FINISHING) {
+  } else if (rank.result.state() < v1::FINISHING) {
     rank.result.set_error(rank.result.state() == v1::RUNNING
                               ? "the process does not answer, and its profiler is still on"
                               : "the process does not answer; is it stopped?");
@@ -317,7 +438,7 @@ void Coordinator::ForgetOldCaptures() {
        id != capture_order_.end() && capture_order_.size() >= kMaxSettledCaptures;) {
     const std::vector<Rank>& ranks = captures_.at(*id).ranks;
     if (std::all_of(ranks.begin(), ranks.end(),
-                    [](const Rank& rank) { return IsFinal(rank.result.state()); })) {
+                    [](const Rank& rank) { return IsOver(rank.result); })) {
       captures_.erase(*id);
       id = capture_order_.erase(id);
     } else {

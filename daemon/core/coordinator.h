@@ -22,6 +22,8 @@ struct RankReport {
   std::string capture_id;
   int64_t rank_count = 0;  // From the ArmOrder.
   v1::RankResult result;   // Without host, pid, rank and job, which the core fills in.
+  int round = 0;           // Of the latest release that the process has had.
+  bool own = false;        // The job took this capture by itself, so no record is kept of it.
 };
 
 class Coordinator {
@@ -32,8 +34,7 @@ class Coordinator {
   static constexpr size_t kMaxSettledCaptures = 1000;
 
   // `on_change` gets the id of each capture that changes. It must not call back into the core.
-  Coordinator(const Host& host, std::function<void(const std::string&)> on_change)
-      : host_(host), processes_(host), on_change_(std::move(on_change)) {}
+  Coordinator(const Host& host, std::function<void(const std::string&)> on_change);
 
   // From jobs.
   ProcessId AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
@@ -49,13 +50,17 @@ class Coordinator {
                     const std::optional<v1::RankResult>& verdict);
 
   // From callers, who see only their own jobs' ranks.
-  v1::HostStatus Status(const Caller& caller) const { return processes_.Status(caller); }
+  v1::HostStatus Status(const Caller& caller) const;
   // Returns the id. Repeating a request that has an id changes nothing.
   absl::StatusOr<std::string> Start(const Caller& caller, v1::StartCaptureRequest request);
+  absl::Status Release(const Caller& caller, const v1::ReleaseRequest& request);
   // An empty id means the newest. NOT_FOUND for an unknown one.
   absl::StatusOr<v1::Capture> Get(const Caller& caller, const std::string& id) const;
   absl::StatusOr<std::string> Cancel(const Caller& caller, const std::string& id);
   v1::CaptureList List(const Caller& caller) const;
+  // The user of each rank that Get gives, in the same order.
+  std::vector<uid_t> Owners(const Caller& caller, const std::string& id) const;
+  absl::StatusOr<v1::Capture> SetMonitor(const Caller& caller, v1::MonitorOptions options);
 
   // Call Expire at NextDeadline, which any other call may change.
   std::optional<Time> NextDeadline() const;
@@ -65,7 +70,9 @@ class Coordinator {
   struct Rank {
     v1::RankResult result;
     uid_t uid = 0;
-    ProcessId process = 0;  // 0 while it is not connected.
+    ProcessId process = 0;             // 0 while it is not connected.
+    std::optional<int> awaited_round;  // It owes an answer: 0 to the request, else to a release.
+    Time answer_due;
     bool parser_attached = false;
     bool presumed_dead = false;  // The final state is the core's inference, which a report undoes.
   };
@@ -84,13 +91,17 @@ class Coordinator {
   Rank& AddRank(Capture& capture, const Process& process);
   Rank* FindRank(const ProcessIdentity& owner, const std::string& capture_id);
   Rank* AdoptRank(const Process& process, const RankReport& report);
-  void ArmRanks(Capture& capture, const std::vector<const Process*>& processes);
+  void ArmRanks(Capture& capture, const std::vector<const Process*>& processes,
+                const v1::StartCaptureRequest& request);
+  void AwaitAnswer(Rank& rank, int round);
+  void Identify(const Process& process, v1::RankResult& result) const;
   std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;
   void EndWithoutReport(Rank& rank);
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
   void ForgetOldCaptures();
 
   const Host& host_;
+  const std::string instance_;
   ProcessRegistry processes_;
   std::function<void(const std::string&)> on_change_;
   std::map<std::string, Capture> captures_;

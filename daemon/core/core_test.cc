@@ -6,7 +6,7 @@
 #include "daemon/core/coordinator.h"
 #include "proto/capture_state.h"
 #include "proto/option_text.h"
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -34,6 +34,9 @@ struct FakeJob : JobLink {
     return true;
   }
   void Cancel(const std::string& id) override { orders.push_back("cancel " + id); }
+  void Release(const std::string& id, std::optional<int64_t> step, int) override {
+    orders.push_back("release " + id + " " + std::to_string(step.value_or(-1)));
+  }
   Progress ReadProgress() const override { return {.step = 7}; }
 
   ProcessIdentity identity;
@@ -60,9 +63,13 @@ class CoreTest : public testing::Test {
     v1::StartCaptureRequest request;
     request.set_id(id);
     request.mutable_options()->set_iterations(2);
-    if (!field.empty() && !SetFromText(*request.mutable_selector(), field, text).ok()) {
-      EXPECT_TRUE(SetFromText(*request.mutable_options(), field, text).ok());
+    request::OptionSet selector(request::SelectorTable());
+    auto options = ToOptionSet(request.options(), request::TraceTable()).value();
+    if (!field.empty() && !selector.Set(field, text).empty()) {
+      EXPECT_EQ(options.Set(field, text), "");
     }
+    Store(selector, *request.mutable_selector());
+    Store(options, *request.mutable_options());
     return core_.Start(caller_, request);
   }
 
@@ -164,6 +171,43 @@ TEST_F(CoreTest, AParserDecidesTheResultAfterItsJobHasExited) {
   core_.DetachParser(b.identity, "c", std::nullopt);
   EXPECT_EQ(Get("c").ranks(0).state(), v1::DONE);
   EXPECT_EQ(Get("c").ranks(1).state(), v1::PARTIAL);
+}
+
+TEST_F(CoreTest, AReleaseIsAnsweredOnlyByAReportOfItsRound) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  Report(job, "c", v1::ARMED);
+  Advance(Coordinator::kAnswerTimeout - 1ms);
+  v1::ReleaseRequest release;
+  release.set_id("c");
+  release.set_round(1);
+  release.add_starts()->set_job(Get("c").ranks(0).job());
+  release.mutable_starts(0)->set_step(9);
+  for (int repeat = 0; repeat < 2; ++repeat) ASSERT_TRUE(core_.Release(caller_, release).ok());
+  Advance(1ms);
+  Report(job, "c", v1::ARMED);
+  EXPECT_FALSE(IsAnswered(Get("c")));
+  RankReport answer{.capture_id = "c", .round = 1};
+  answer.result.set_state(v1::ARMED);
+  core_.OnReport(job.id, answer);
+  EXPECT_EQ(Get("c").state(), v1::ARMED);
+  EXPECT_EQ(Get("c").ranks(0).pace().step(), 7);
+  EXPECT_THAT(job.orders, ElementsAre("arm c", "release c 9"));
+}
+
+TEST_F(CoreTest, APodSelectorLeavesOutOnlyProcessesKnownToBeInOtherPods) {
+  std::vector<FakeJob> jobs(3);
+  for (const int pid : {0, 1, 2}) {
+    core_.AddProcess({.pid = pid + 10,
+                      .uid = 1,
+                      .instance = std::to_string(pid),
+                      .pod_uid = std::string(pid, 'p')},
+                     Trainer(pid), &jobs[pid]);
+  }
+  v1::StartCaptureRequest request;
+  request.mutable_options()->set_iterations(1);
+  request.mutable_selector()->add_pod_uids("pp");
+  EXPECT_THAT(Pids(core_.Start(caller_, request)), ElementsAre(10, 12));
 }
 
 TEST_F(CoreTest, ARetryCapturesNothingTwice) {

@@ -1,6 +1,7 @@
 // What the core knows of the world, and the interfaces through which adapters supply it.
 #pragma once
 
+#include <absl/status/status.h>
 #include <sys/types.h>
 
 #include <chrono>
@@ -44,7 +45,9 @@ struct ArmOrder {
   std::string capture_id;
   int64_t pid = 0;
   int64_t rank_count = 0;  // On this host. Lets a restarted daemon know how many to expect.
+  bool hold = false;       // It waits for Release.
   const v1::TraceOptions* options = nullptr;
+  const v1::Selector* selector = nullptr;
 };
 
 // The way to one process. No call blocks or calls back into the core.
@@ -53,20 +56,35 @@ class JobLink {
   struct Progress {
     int64_t step = 0;
     std::optional<Time> last_step;
+    std::optional<double> step_seconds;  // The median of the latest steps.
   };
 
   virtual ~JobLink() = default;
   // Returns false if the order could not be sent.
   virtual bool Arm(const ArmOrder& order) = 0;
   virtual void Cancel(const std::string& capture_id) = 0;
+  // The process answers with a report that carries `round`.
+  virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
   virtual Progress ReadProgress() const = 0;
+
+  // These are for msMonitor's plugin, which has states of its own and a monitor.
+  virtual void Describe(v1::Process&) const {}
+  virtual std::optional<v1::HostStatus::Monitor> MonitorState() const { return std::nullopt; }
+  virtual absl::Status SetMonitor(const v1::MonitorOptions&) {
+    return absl::UnimplementedError("");
+  }
 };
+
+enum class Reach { kShim, kKineto, kPlugin };
 
 struct ProcessIdentity {
   int64_t pid = 0;
   uid_t uid = 0;
   std::string user;
   std::string instance;  // Chosen by the process; stays the same when it reconnects.
+  Reach reach = Reach::kShim;
+  int64_t parent = 0;  // Of a plugin, whose poller is forked from a rank.
+  std::string pod_uid;
 };
 
 // What a process says about itself.

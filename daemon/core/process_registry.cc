@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 namespace npud {
@@ -27,9 +28,18 @@ Process* ProcessRegistry::Find(ProcessId id) {
 }
 
 std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) const {
+  std::set<std::pair<uid_t, int64_t>> shims;
+  for (const auto& [id, process] : processes_) {
+    const ProcessIdentity& who = process.identity;
+    if (who.reach == Reach::kShim) shims.emplace(who.uid, who.pid);
+  }
   std::vector<const Process*> visible;
   for (const auto& [id, process] : processes_) {
-    if (caller.Sees(process.identity.uid)) visible.push_back(&process);
+    const ProcessIdentity& who = process.identity;
+    const bool has_shim = shims.contains({who.uid, who.pid}) ||
+                          (who.reach == Reach::kPlugin && shims.contains({who.uid, who.parent}));
+    if (caller.Sees(who.uid) && (who.reach == Reach::kShim || !has_shim))
+      visible.push_back(&process);
   }
   const auto key = [](const Process* process) {
     return std::tuple<const std::string&, int64_t, int64_t>(process->job, process->rank(),
@@ -37,6 +47,16 @@ std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) con
   };
   std::sort(visible.begin(), visible.end(), [&](auto* a, auto* b) { return key(a) < key(b); });
   return visible;
+}
+
+std::vector<const Process*> ProcessRegistry::Plugins(const Caller& caller) const {
+  std::vector<const Process*> plugins;
+  for (const auto& [id, process] : processes_) {
+    if (process.identity.reach == Reach::kPlugin && caller.Sees(process.identity.uid)) {
+      plugins.push_back(&process);
+    }
+  }
+  return plugins;
 }
 
 v1::HostStatus ProcessRegistry::Status(const Caller& caller) const {
@@ -53,6 +73,9 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller) const {
     entry.set_backend(process->facts.backend);
     entry.set_step_source(process->facts.step_source);
     entry.set_default_target(process->facts.default_target);
+    if (!process->facts.scheduler_job.empty())
+      entry.set_scheduler_job(process->facts.scheduler_job);
+    if (!process->identity.pod_uid.empty()) entry.set_pod_uid(process->identity.pod_uid);
     const JobLink::Progress progress = process->link->ReadProgress();
     entry.set_step(progress.step);
     if (progress.last_step && *progress.last_step <= host_.Now()) {
@@ -63,6 +86,10 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller) const {
       entry.set_capture_id(process->capture_id);
       entry.set_capture_state(process->capture_state);
     }
+    process->link->Describe(entry);
+  }
+  for (const Process* plugin : Plugins(caller)) {
+    if (auto monitor = plugin->link->MonitorState()) *status.add_monitors() = *std::move(monitor);
   }
   return status;
 }
@@ -71,6 +98,10 @@ std::string ProcessRegistry::JobKey(const Process& process) const {
   const ProcessFacts& facts = process.facts;
   std::string key = process.identity.user;
   if (!facts.scheduler_job.empty()) absl::StrAppend(&key, "/", facts.scheduler_job);
+  // Unrelated jobs on two hosts can both meet at 127.0.0.1:29500.
+  for (const char* loopback : {"127.", "localhost:", "::1:"}) {
+    if (facts.rendezvous.starts_with(loopback)) absl::StrAppend(&key, "/", host_.Name());
+  }
   if (!facts.rendezvous.empty()) return absl::StrCat(key, "/", facts.rendezvous);
   if (!facts.scheduler_job.empty()) return key;
   const auto entry = facts.rank ? host_.FindProcess(process.identity.pid) : std::nullopt;

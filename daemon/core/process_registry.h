@@ -19,10 +19,13 @@ class ProcessRegistry {
 
   // Null if the process has gone.
   Process* Find(ProcessId id);
+  const Process* Find(ProcessId id) const { return const_cast<ProcessRegistry*>(this)->Find(id); }
 
-  // In order of job, rank and pid.
+  // In order of job, rank and pid. A job that has a shim is not listed again for its poller.
   std::vector<const Process*> VisibleTo(const Caller& caller) const;
 
+  // msMonitor's plugins, those of jobs with a shim too.
+  std::vector<const Process*> Plugins(const Caller& caller) const;
   v1::HostStatus Status(const Caller& caller) const;
 
  private:

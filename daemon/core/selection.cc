@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "proto/text.h"
+#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -116,9 +116,18 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
       })) {
     return absl::NotFoundError("that job is not here; the jobs are " + JobsOf(chosen));
   }
+  const auto& pods = selector.pod_uids();
+  if (!Narrow(chosen, [&](const Process* process) {
+        const std::string& pod = process->identity.pod_uid;
+        return pods.empty() || pod.empty() || std::count(pods.begin(), pods.end(), pod) > 0;
+      })) {
+    return absl::NotFoundError("the jobs here are in other pods: " + JobsOf(chosen));
+  }
+  // A plugin stands for all the ranks of its host, and applies the list itself.
   const auto& ranks = selector.rank_list();
   if (!Narrow(chosen, [&](const Process* process) {
-        return ranks.empty() || std::binary_search(ranks.begin(), ranks.end(), process->rank());
+        return ranks.empty() || process->identity.reach == Reach::kPlugin ||
+               std::binary_search(ranks.begin(), ranks.end(), process->rank());
       })) {
     return absl::NotFoundError("no rank in --rank-list is here; the ranks are " + RanksOf(chosen));
   }

@@ -90,6 +90,27 @@ void Agent::SetFacts(ipc::Message facts) {
   if (!Flush()) Wake();
 }
 
+ipc::Message Agent::ArmOwn(ipc::Message arm, bool begin_here) {
+  Plan plan = Plan::FromArm(arm.Set("own", 1).Set("pid", getpid()));
+  plan.open_ended = plan.iterations == 0 && plan.duration.count() == 0;
+  plan.begins_here = begin_here;
+  plan.warnings = arm.GetAll("warning");
+  Lock lock(mutex_);
+  const std::string refusal = Arm(std::move(plan), lock);
+  Wake();
+  if (!refusal.empty()) return ipc::Message("arm").Set("error", refusal);
+  if (!begin_here) return {};
+  return tracker_.Claim(true, pthread_self(), Clock::now())
+      .value()
+      .Set("runtime_dir", runtime_dir_);
+}
+
+ipc::Message Agent::Report(const std::string& id) {
+  const Lock lock(mutex_);
+  const ipc::Message* report = tracker_.report(id);
+  return report != nullptr ? *report : ipc::Message();
+}
+
 std::optional<ipc::Message> Agent::Claim(bool at_boundary) {
   const Lock lock(mutex_);
   const bool was_active = tracker_.plan() != nullptr;
@@ -125,9 +146,9 @@ void Agent::OnInterrupted() {
   Wake();
 }
 
-void Agent::HandOverParser(const std::string& id, int socket) {
+void Agent::HandOver(const std::string& type, const std::string& id, int socket) {
   const Lock lock(mutex_);
-  if (Flush()) Send(ipc::Message("parser").Set("capture", id), socket);
+  if (Flush()) Send(ipc::Message(type).Set("capture", id), socket);
 }
 
 void Agent::Close(const std::string& reason) {
@@ -234,16 +255,17 @@ void Agent::ReadOrder() {
     socket_.Reset();
   } else if (order.type() == "cancel") {
     tracker_.RequestStop(order.Get("capture"), {"cancelled", "cancelled"}, Clock::now());
-  } else if (order.type() == "arm" && IsPlainId(order.Get("capture"))) {
-    lock.unlock();
-    HandleArm(order);
+  } else if (order.type() == "release") {
+    const int64_t step = order.GetInt("start_step", -1);
+    tracker_.Release(order.Get("capture"), step >= 0 ? std::optional(step) : std::nullopt,
+                     order.GetInt("round"));
+  } else if (order.type() == "arm" && IsPlainId(order.Get("capture")) &&
+             !tracker_.Repeat(order.Get("capture"))) {
+    Arm(Plan::FromArm(order), lock);
   }
 }
 
-void Agent::HandleArm(const ipc::Message& arm) {
-  Plan plan = Plan::FromArm(arm);
-  Lock lock(mutex_);
-  if (tracker_.Repeat(plan.id)) return;
+std::string Agent::Arm(Plan plan, Lock& lock) {
   std::string refusal = tracker_.WhyBusy();
   if (refusal.empty()) refusal = CheckAgainstFacts(facts_, plan);
   if (refusal.empty()) refusal = tracker_.WhyTooLate(plan);
@@ -260,12 +282,14 @@ void Agent::HandleArm(const ipc::Message& arm) {
   }
 
   lock.lock();
-  if (closed_) return;
+  if (closed_) return "the shim is off";
+  const std::string id = plan.id;
   if (refusal.empty()) {
     tracker_.Arm(std::move(plan), Clock::now(), NowUnixMs());
   } else {
     tracker_.Refuse(plan, refusal);
   }
+  return tracker_.report(id)->Get("error");
 }
 
 void Agent::GuardResources() {

@@ -18,7 +18,7 @@
 
 namespace npud::shim {
 
-// Thread-safe. No method waits for the daemon or the disk.
+// Thread-safe. No method waits for the daemon.
 class Agent {
  public:
   struct Options {
@@ -35,7 +35,12 @@ class Agent {
 
   void SetFacts(ipc::Message facts);
 
+  // Arms a request of the job's own. This one does wait for the disk. Returns "error" with the
+  // reason for a refusal; with `begin_here`, otherwise the claimed request.
+  ipc::Message ArmOwn(ipc::Message arm, bool begin_here);
+
   // See CaptureTracker.
+  ipc::Message Report(const std::string& id);
   std::optional<ipc::Message> Claim(bool at_boundary);
   std::optional<CaptureTracker::Stop> StopRequest();
   void RequestStop(const std::string& id, CaptureTracker::Stop stop);
@@ -44,8 +49,8 @@ class Agent {
   // Allows the next interruption, after a short rest.
   void OnInterrupted();
 
-  // Gives the daemon a socket on which a parser will tell how it ended.
-  void HandOverParser(const std::string& id, int socket);
+  // Gives the daemon a socket for a capture's files or its parser's verdict, as `type` says.
+  void HandOver(const std::string& type, const std::string& id, int socket);
 
   // Fails a capture that has not begun, sends what is owed, and disconnects for good.
   void Close(const std::string& reason);
@@ -60,7 +65,8 @@ class Agent {
   bool RunOnce();
   void Connect();
   void ReadOrder();
-  void HandleArm(const ipc::Message& arm);
+  // Takes `lock`, which holds the mutex, off while it uses the disk. Returns the refusal, or "".
+  std::string Arm(Plan plan, std::unique_lock<std::mutex>& lock);
   void GuardResources();
 
   // These need the mutex.

@@ -1,6 +1,9 @@
 #include "shim/native/capture_tracker.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "request/trace.h"
 
 namespace npud::shim {
 namespace {
@@ -8,6 +11,7 @@ namespace {
 constexpr size_t kMaxWarnings = 32;
 constexpr size_t kMaxWarningBytes = 1000;
 constexpr size_t kMaxValueBytes = 4096;
+constexpr int64_t kMaxStep = int64_t{1} << 52;
 constexpr int64_t kMaxDelayMs = int64_t{1} << 40;
 
 bool IsFinal(const std::string& state) {
@@ -65,12 +69,6 @@ void CaptureTracker::Refuse(const Plan& plan, const std::string& reason) {
 
 void CaptureTracker::Arm(Plan plan, Time now, int64_t now_unix_ms) {
   if (active_) return Refuse(plan, WhyBusy());
-  steps_.SetTrigger(plan.start_step >= 0 ? plan.start_step - plan.warmup : StepCounter::kEveryStep);
-  if (const std::string reason = WhyTooLate(plan); !reason.empty()) {
-    steps_.SetTrigger(StepCounter::kNever);
-    return Refuse(plan, reason);
-  }
-  const int64_t step = steps_.step();
   if (plan.start_step == 0) {
     plan.warnings.emplace_back(
         "step 0 has no step before it to begin from, so the trace begins "
@@ -78,19 +76,50 @@ void CaptureTracker::Arm(Plan plan, Time now, int64_t now_unix_ms) {
   }
   ipc::Message& report = NewReport(plan).Set("state", "armed");
   for (const std::string& warning : plan.warnings) AddWarning(report, warning);
-  if (plan.start_step >= 0) {
-    report.Set("start_step", plan.start_step);
-  } else if (plan.needs_steps() && plan.start_unix_ms == 0) {
-    report.Set("start_step", step + 1 + plan.warmup);
-  }
   const std::chrono::milliseconds delay(
       std::clamp<int64_t>(plan.start_unix_ms - now_unix_ms, 0, kMaxDelayMs));
-  active_.emplace();
-  active_->plan = std::move(plan);
-  active_->armed_at = now;
-  active_->due_at = now + delay;
-  active_->step_when_armed = step;
-  if (delay.count() > 0) steps_.SetTrigger(StepCounter::kNever);
+  active_ = Active{.plan = std::move(plan), .armed_at = now, .due_at = now + delay};
+
+  if (active_->plan.held) {
+    report.Set("held", 1);
+  } else if (const std::string reason = Aim(); !reason.empty()) {
+    EndArmed("refused", reason);
+  }
+}
+
+void CaptureTracker::Release(const std::string& id, std::optional<int64_t> start_step,
+                             int64_t round) {
+  Report* report = FindReport(id);
+  if (report == nullptr) return;
+  report->unsent = true;
+  report->message.Set("round", round).Erase("held");
+  if (!active_ || active_->plan.id != id || active_->phase > Phase::kRecording) return;
+  Plan& plan = active_->plan;
+  const bool has_begun = active_->phase != Phase::kArmed;
+  if (!start_step) {
+    if (has_begun || !std::exchange(plan.held, false)) return;
+    if (const std::string reason = Aim(); !reason.empty()) EndArmed("refused", reason);
+    return;
+  }
+
+  const int64_t asked =
+      std::exchange(plan.start_step, std::clamp<int64_t>(*start_step, 1, kMaxStep));
+  plan.held = false;
+  if (has_begun ? WhyTooLate(plan).empty() : Aim().empty()) {
+    active_->restarts = has_begun;
+    report->message.Set("state", "armed")
+        .Set("start_step", plan.start_step)
+        .Erase("steps_captured");
+    return;
+  }
+  report->message.Set("held", 1);
+  plan.held = !has_begun;
+  plan.start_step = has_begun ? asked : -1;
+}
+
+std::optional<CaptureTracker::Stop> CaptureTracker::stop_request() const {
+  if (!active_) return std::nullopt;
+  return active_->restarts && !active_->stop ? Stop{"restart", ""} : active_->stop;
 }
 
 void CaptureTracker::RequestStop(const std::string& id, Stop stop, Time now) {
@@ -117,8 +146,9 @@ CaptureTracker::Wake CaptureTracker::Advance(Time now) {
 }
 
 std::optional<ipc::Message> CaptureTracker::Claim(bool at_boundary, pthread_t thread, Time now) {
-  if (!active_ || active_->phase != Phase::kArmed || now < active_->due_at) return std::nullopt;
+  if (!active_ || active_->phase != Phase::kArmed) return std::nullopt;
   const Plan& plan = active_->plan;
+  if (plan.held || (now < active_->due_at && !plan.begins_here)) return std::nullopt;
   const int64_t step = steps_.step();
   const int64_t begin = plan.start_step - plan.warmup;
   if (plan.start_step >= 0 && step > begin) {
@@ -128,7 +158,7 @@ std::optional<ipc::Message> CaptureTracker::Claim(bool at_boundary, pthread_t th
     return std::nullopt;
   }
   const bool reached = plan.start_step >= 0 ? step == begin : step != active_->step_when_armed;
-  if (at_boundary ? !reached : !StartsBetweenSteps()) return std::nullopt;
+  if (!plan.begins_here && (at_boundary ? !reached : !StartsBetweenSteps())) return std::nullopt;
   active_->phase = Phase::kClaimed;
   active_->phase_since = now;
   active_->on_main_thread = pthread_equal(thread, main_thread_) != 0;
@@ -142,14 +172,19 @@ void CaptureTracker::Update(const std::string& id, const ipc::Message& changes, 
   ipc::Message& message = report->message;
   const std::string phase = changes.Get("phase");
   const bool ends = changes.Has("state") && IsFinal(changes.Get("state"));
+  const bool is_active = active_ && active_->plan.id == id;
+  if (is_active && phase == "discarded") return Restart();
   if (phase == "stopping" || phase == "writing" || ends) {
+    if (is_active) active_->restarts = false;
+    message.Erase("held");
     message.Erase("stuck");
     message.Erase("error");
   }
   for (const auto& [key, value] : changes.fields()) {
     if (key == "warning") {
       AddWarning(message, value);
-    } else if (key == "state" && value == "running" && message.Has("stuck")) {
+    } else if ((is_active && active_->restarts) ||
+               (key == "state" && value == "running" && message.Has("stuck"))) {
       continue;
     } else if (value.empty()) {
       message.Erase(key);
@@ -158,8 +193,8 @@ void CaptureTracker::Update(const std::string& id, const ipc::Message& changes, 
     }
   }
   report->unsent = true;
-  if (!active_ || active_->plan.id != id) return;
-  if (IsFinal(message.Get("state")) || message.GetInt("parsing") != 0) return Release();
+  if (!is_active) return;
+  if (IsFinal(message.Get("state")) || message.GetInt("parsing") != 0) return Forget();
   if (phase.empty()) return;
   active_->phase = phase == "recording"  ? Phase::kRecording
                    : phase == "stopping" ? Phase::kStopping
@@ -171,6 +206,11 @@ void CaptureTracker::Update(const std::string& id, const ipc::Message& changes, 
 const ipc::Message* CaptureTracker::recording() {
   if (!active_ || active_->phase != Phase::kRecording) return nullptr;
   return &FindReport(active_->plan.id)->message;
+}
+
+const ipc::Message* CaptureTracker::report(const std::string& id) {
+  const Report* found = FindReport(id);
+  return found != nullptr ? &found->message : nullptr;
 }
 
 bool CaptureTracker::Flush(const std::function<bool(const ipc::Message&)>& send) {
@@ -194,6 +234,7 @@ ipc::Message& CaptureTracker::NewReport(const Plan& plan) {
     if (oldest != reports_.end()) reports_.erase(oldest);
   }
   reports_.push_back({ipc::Message("report")});
+  if (plan.arm.Has("own")) reports_.back().message.Set("own", 1);
   return reports_.back()
       .message.Set("capture", plan.id)
       .Set("rank_count", plan.arm.GetInt("rank_count", 1));
@@ -212,7 +253,42 @@ void CaptureTracker::EndArmed(const std::string& state, const std::string& reaso
   Update(std::string(active_->plan.id), changes, active_->armed_at);
 }
 
-void CaptureTracker::Release() {
+std::string CaptureTracker::Aim() {
+  Plan& plan = active_->plan;
+  const bool rounds_up = plan.start_step < 0 && plan.start_roundup > 1;
+  do {
+    active_->step_when_armed = steps_.step();
+    if (rounds_up) {
+      plan.start_step =
+          request::RoundUp(active_->step_when_armed + 1 + plan.warmup, plan.start_roundup);
+    }
+    steps_.SetTrigger(plan.start_step >= 0                  ? plan.start_step - plan.warmup
+                      : active_->due_at > active_->armed_at ? StepCounter::kNever
+                                                            : StepCounter::kEveryStep);
+  } while (rounds_up && !WhyTooLate(plan).empty());
+  if (std::string reason = WhyTooLate(plan); !reason.empty()) {
+    steps_.SetTrigger(StepCounter::kNever);
+    return reason;
+  }
+  ipc::Message& report = FindReport(plan.id)->message;
+  if (plan.start_step >= 0) {
+    report.Set("start_step", plan.start_step);
+  } else if (plan.needs_steps() && plan.start_unix_ms == 0 && !plan.begins_here) {
+    report.Set("start_step", active_->step_when_armed + 1 + plan.warmup);
+  }
+  return "";
+}
+
+void CaptureTracker::Restart() {
+  active_->phase = Phase::kArmed;
+  active_->restarts = false;
+  steps_.SetTrigger(active_->plan.start_step - active_->plan.warmup);
+  if (const std::optional<Stop> stop = active_->stop) {
+    RequestStop(std::string(active_->plan.id), *stop, active_->stop_requested_at);
+  }
+}
+
+void CaptureTracker::Forget() {
   active_.reset();
   steps_.SetTrigger(StepCounter::kNever);
 }
@@ -230,6 +306,10 @@ void CaptureTracker::AdvanceArmed(Time now, Wake& wake) {
   if (plan.timeout && Reached(active_->armed_at + *plan.timeout, now, wake)) {
     return EndArmed("failed", "the capture had not begun by its --timeout of " +
                                   SecondsText(*plan.timeout) + where);
+  }
+  if (plan.held) {
+    if (!Reached(active_->armed_at + kHoldLimit, now, wake)) return;
+    return EndArmed("failed", "the client that armed it never let it start; ask again");
   }
   if (!Reached(active_->due_at, now, wake)) return;
   if (plan.start_step < 0) steps_.SetTrigger(StepCounter::kEveryStep);
@@ -255,7 +335,7 @@ void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
   if (plan.timeout && Reached(active_->armed_at + *plan.timeout, now, wake)) {
     RequestStop(plan.id, {"partial", "ended at its --timeout of " + SecondsText(*plan.timeout)},
                 now);
-  } else if (plan.iterations == 0 && active_->phase == Phase::kRecording) {
+  } else if (plan.iterations == 0 && !plan.open_ended && active_->phase == Phase::kRecording) {
     if (Reached(since + plan.duration, now, wake)) RequestStop(plan.id, {"done", ""}, now);
   } else if (Reached(since + plan.max_duration, now, wake)) {
     RequestStop(plan.id,

@@ -3,6 +3,9 @@
 //
 //   armed --Claim--> claimed --> recording --> stopping --> writing --> (final, or parsing)
 //
+// A held capture stays armed until Release. A later Release can send one that has begun back to
+// armed, by the stop state "restart".
+//
 // It has no clock, thread or lock of its own.
 #pragma once
 
@@ -28,6 +31,7 @@ class CaptureTracker {
   static constexpr std::chrono::seconds kUrgentPatience{2};
   static constexpr std::chrono::seconds kClockPatience{10};
   static constexpr std::chrono::seconds kStoppingPatience{120};
+  static constexpr std::chrono::seconds kHoldLimit{60};
   static constexpr size_t kMaxReports = 8;
 
   struct Stop {
@@ -50,6 +54,9 @@ class CaptureTracker {
   bool Repeat(const std::string& id);
   void Refuse(const Plan& plan, const std::string& reason);
   void Arm(Plan plan, Time now, int64_t now_unix_ms);
+  // Lets a held capture start as it was asked to; or moves any to `start_step`. If that has
+  // passed, the report says "held". The report carries `round` back.
+  void Release(const std::string& id, std::optional<int64_t> start_step, int64_t round);
   // Ends an armed capture at once, and asks the job's thread to end a later one.
   void RequestStop(const std::string& id, Stop stop, Time now);
   // Applies the deadlines. Call it again at Wake::next, and after any other call.
@@ -57,13 +64,14 @@ class CaptureTracker {
 
   // From the job's thread: the request, if the capture has to begin here and now.
   std::optional<ipc::Message> Claim(bool at_boundary, pthread_t thread, Time now);
-  std::optional<Stop> stop_request() const { return active_ ? active_->stop : std::nullopt; }
+  std::optional<Stop> stop_request() const;
   // Merges `changes` into the report. The key "phase" moves the capture along.
   void Update(const std::string& id, const ipc::Message& changes, Time now);
 
   // The capture that holds the process, if there is one; and its report, while it records.
   const Plan* plan() const { return active_ ? &active_->plan : nullptr; }
   const ipc::Message* recording();
+  const ipc::Message* report(const std::string& id);
 
   // Passes changed reports to `send` until it returns false. Returns whether all were sent.
   bool Flush(const std::function<bool(const ipc::Message&)>& send);
@@ -83,6 +91,7 @@ class CaptureTracker {
     bool on_main_thread = false;
     std::optional<Stop> stop;
     Time stop_requested_at;
+    bool restarts = false;  // It has begun at a step that other ranks missed.
   };
 
   struct Report {
@@ -93,7 +102,10 @@ class CaptureTracker {
   ipc::Message& NewReport(const Plan& plan);
   Report* FindReport(const std::string& id);
   void EndArmed(const std::string& state, const std::string& reason);
-  void Release();
+  // Sets the trigger for the armed plan. Returns why its start cannot be met, or "".
+  std::string Aim();
+  void Restart();
+  void Forget();
   bool StartsBetweenSteps() const;
   void AdvanceArmed(Time now, Wake& wake);
   void AdvanceRecording(Time now, Wake& wake);

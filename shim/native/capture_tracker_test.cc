@@ -81,6 +81,47 @@ TEST_F(TrackerTest, DoesNotCaptureOtherStepsWhenTheCountJumps) {
   EXPECT_EQ(Reported("c", "state"), "failed");
 }
 
+TEST_F(TrackerTest, AHeldCaptureWaitsForAStepThatItCanStillReach) {
+  Plan plan = MakePlan("c", {{"iterations", "1"}});
+  plan.held = true;
+  tracker_.Arm(plan, now_, 0);
+  EXPECT_FALSE(Step() || Step());
+  tracker_.Release("c", 2, 1);
+  EXPECT_EQ(Reported("c", "held") + Reported("c", "round"), "11");
+  EXPECT_FALSE(Step());
+  tracker_.Release("c", 5, 2);
+  EXPECT_EQ(Reported("c", "held"), "");
+  EXPECT_FALSE(Step());
+  EXPECT_TRUE(Step());
+}
+
+TEST_F(TrackerTest, ACaptureThatBeganTooEarlyBeginsAgain) {
+  Arm("c", {{"iterations", "9"}});
+  ASSERT_TRUE(Step());
+  tracker_.Release("c", 3, 2);
+  Update("c", {{"state", "running"}, {"phase", "recording"}, {"start_step", "1"}});
+  EXPECT_EQ(Reported("c", "state") + Reported("c", "start_step"), "armed3");
+  EXPECT_EQ(tracker_.stop_request()->state, "restart");
+  Update("c", {{"phase", "discarded"}});
+  EXPECT_FALSE(tracker_.stop_request());
+  EXPECT_FALSE(Step());
+  EXPECT_TRUE(Step());
+}
+
+TEST_F(TrackerTest, AHoldThatIsNeverReleasedEnds) {
+  Plan plan = MakePlan("c", {{"iterations", "1"}});
+  plan.held = true;
+  tracker_.Arm(plan, now_, 0);
+  Advance(CaptureTracker::kHoldLimit);
+  EXPECT_EQ(Reported("c", "state"), "failed");
+}
+
+TEST_F(TrackerTest, RoundsTheStartUp) {
+  steps_.set_step(10);
+  Arm("c", {{"iterations", "1"}, {"start_roundup", "10"}});
+  EXPECT_EQ(Reported("c", "start_step"), "20");
+}
+
 TEST_F(TrackerTest, EndsWhenNoStepComes) {
   Arm("c", {{"start_step", "10"}, {"iterations", "1"}});
   EXPECT_EQ(Advance(0s).next, now_ + CaptureTracker::kStallLimit);

@@ -5,11 +5,13 @@
 
 #include <exception>
 
+#include "base/json_check.h"
 #include "ipc/local_socket.h"
+#include "request/config_file.h"
 #include "shim/native/agent.h"
-#include "shim/native/json_check.h"
 #include "shim/native/kineto_result.h"
 #include "shim/native/output_folder.h"
+#include "shim/native/own_request.h"
 
 namespace npud::shim {
 namespace {
@@ -81,6 +83,12 @@ ipc::Message ToMessage(const char* type, PyObject* list) {
   ipc::Message message(type);
   for (size_t i = 0; i + 1 < strings.size(); i += 2) message.Add(strings[i], strings[i + 1]);
   return message;
+}
+
+PyObject* FromMessage(const ipc::Message& message) {
+  std::vector<std::string> strings;
+  for (const auto& [key, value] : message.fields()) strings.insert(strings.end(), {key, value});
+  return FromStrings(strings);
 }
 
 template <typename Function>
@@ -163,11 +171,52 @@ PyObject* Publish(PyObject* arguments) {
 PyObject* Claim(PyObject* arguments) {
   int at_boundary = 0;
   Parse(arguments, "p", &at_boundary);
-  std::vector<std::string> strings;
-  if (const auto request = agent != nullptr ? agent->Claim(at_boundary != 0) : std::nullopt) {
-    for (const auto& [key, value] : request->fields()) strings.insert(strings.end(), {key, value});
-  }
-  return FromStrings(strings);
+  const auto request = agent != nullptr ? agent->Claim(at_boundary != 0) : std::nullopt;
+  return FromMessage(request.value_or(ipc::Message()));
+}
+
+PyObject* SetAlarm(PyObject* arguments) {
+  long long step = 0;
+  Parse(arguments, "L", &step);
+  steps.SetAlarm(step < 0 ? StepCounter::kNever : step);
+  return None();
+}
+
+PyObject* ReadOwnOptions(PyObject* arguments) {
+  PyObject* list = nullptr;
+  Parse(arguments, "O", &list);
+  return FromMessage(ReadOptions(ToMessage("options", list)));
+}
+
+PyObject* ReadOwnConfig(PyObject* arguments) {
+  PyObject* list = nullptr;
+  int is_mindspore = 0;
+  Parse(arguments, "Op", &list, &is_mindspore);
+  return FromMessage(ReadConfigEntries(ToMessage("config", list), is_mindspore != 0));
+}
+
+PyObject* TidyConfig(PyObject* arguments) {
+  const char* bytes = nullptr;
+  Py_ssize_t size = 0;
+  Parse(arguments, "y#", &bytes, &size);
+  const std::string text = request::TidyConfigText({bytes, static_cast<size_t>(size)});
+  return PyUnicode_FromStringAndSize(text.data(), static_cast<Py_ssize_t>(text.size()));
+}
+
+PyObject* ArmOwn(PyObject* arguments) {
+  PyObject* list = nullptr;
+  int begin_here = 0;
+  Parse(arguments, "Op", &list, &begin_here);
+  const ipc::Message arm = ToMessage("arm", list);
+  Agent* const current = agent;
+  if (current == nullptr) return FromStrings({"error", "the shim is off"});
+  return FromMessage(WithoutGil([&] { return current->ArmOwn(arm, begin_here != 0); }));
+}
+
+PyObject* ReadReport(PyObject* arguments) {
+  const char* id = nullptr;
+  Parse(arguments, "s", &id);
+  return FromMessage(agent != nullptr ? agent->Report(id) : ipc::Message());
 }
 
 PyObject* StopRequest(PyObject*) {
@@ -177,9 +226,10 @@ PyObject* StopRequest(PyObject*) {
 
 PyObject* RequestStop(PyObject* arguments) {
   const char* id = nullptr;
+  const char* state = nullptr;
   const char* reason = nullptr;
-  Parse(arguments, "ss", &id, &reason);
-  if (agent != nullptr) agent->RequestStop(id, {"partial", reason});
+  Parse(arguments, "sss", &id, &state, &reason);
+  if (agent != nullptr) agent->RequestStop(id, {state, reason});
   return None();
 }
 
@@ -191,20 +241,23 @@ PyObject* Update(PyObject* arguments) {
   return None();
 }
 
-PyObject* HandOverParser(PyObject* arguments) {
+PyObject* HandOver(PyObject* arguments) {
+  const char* type = nullptr;
   const char* id = nullptr;
   int socket = -1;
-  Parse(arguments, "si", &id, &socket);
-  if (agent != nullptr) agent->HandOverParser(id, socket);
+  Parse(arguments, "ssi", &type, &id, &socket);
+  if (agent != nullptr) agent->HandOver(type, id, socket);
   return None();
 }
 
-PyObject* SendVerdict(PyObject* arguments) {
+PyObject* SendMessage(PyObject* arguments) {
   int socket = -1;
+  const char* type = nullptr;
   PyObject* list = nullptr;
-  Parse(arguments, "iO", &socket, &list);
-  ipc::Send(socket, ToMessage("report", list));
-  return None();
+  int attachment = -1;
+  Parse(arguments, "isOi", &socket, &type, &list, &attachment);
+  const ipc::Transfer transfer = ipc::Send(socket, ToMessage(type, list), attachment);
+  return PyBool_FromLong(transfer == ipc::Transfer::kDone ? 1 : 0);
 }
 
 PyObject* Close(PyObject* arguments) {
@@ -295,8 +348,14 @@ PyMethodDef methods[] = {
     {"stop_request", Bound<StopRequest>, METH_NOARGS, nullptr},
     {"request_stop", Bound<RequestStop>, METH_VARARGS, nullptr},
     {"update", Bound<Update>, METH_VARARGS, nullptr},
-    {"hand_over_parser", Bound<HandOverParser>, METH_VARARGS, nullptr},
-    {"send_verdict", Bound<SendVerdict>, METH_VARARGS, nullptr},
+    {"set_alarm", Bound<SetAlarm>, METH_VARARGS, nullptr},
+    {"read_options", Bound<ReadOwnOptions>, METH_VARARGS, nullptr},
+    {"read_config", Bound<ReadOwnConfig>, METH_VARARGS, nullptr},
+    {"tidy_config", Bound<TidyConfig>, METH_VARARGS, nullptr},
+    {"arm", Bound<ArmOwn>, METH_VARARGS, nullptr},
+    {"report", Bound<ReadReport>, METH_VARARGS, nullptr},
+    {"hand_over", Bound<HandOver>, METH_VARARGS, nullptr},
+    {"send", Bound<SendMessage>, METH_VARARGS, nullptr},
     {"close", Bound<Close>, METH_VARARGS, nullptr},
     {"skip_earlier_exit_handlers", Bound<SkipEarlierExitHandlers>, METH_NOARGS, nullptr},
     {"check_folder", Bound<CheckFolder>, METH_VARARGS, nullptr},
@@ -324,6 +383,7 @@ void AfterForkInChild() {
   if (forking_agent != nullptr) forking_agent->AfterForkInChild();
   agent = nullptr;
   explicit_steps_count = false;
+  steps.SetAlarm(StepCounter::kNever);
 }
 
 }  // namespace

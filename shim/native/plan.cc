@@ -1,9 +1,9 @@
 #include "shim/native/plan.h"
 
 #include <algorithm>
-#include <locale>
 #include <set>
-#include <sstream>
+
+#include "request/trace.h"
 
 namespace npud::shim {
 namespace {
@@ -18,22 +18,13 @@ int64_t Count(const ipc::Message& arm, const char* option, int64_t least = 0) {
   return std::clamp(arm.GetInt(Key(option), least), least, kMaxCount);
 }
 
-// The job may have set a locale that writes a decimal comma.
 double Number(const ipc::Message& arm, const char* option, double most) {
-  std::istringstream text(arm.Get(Key(option)));
-  text.imbue(std::locale::classic());
-  double value = 0;
-  text >> value;
-  return std::clamp(value, 0.0, most);
+  const Parsed<double> value = ParseNumber(arm.Get(Key(option)));
+  return value.ok() ? std::clamp(*value, 0.0, most) : 0;
 }
 
 Clock::duration Seconds(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
-
-std::string FlagOf(std::string option) {
-  std::replace(option.begin(), option.end(), '_', '-');
-  return "--" + option;
 }
 
 void WarnOfIgnoredOptions(const ipc::Message& facts, Plan& plan) {
@@ -42,7 +33,8 @@ void WarnOfIgnoredOptions(const ipc::Message& facts, Plan& plan) {
     if (key.rfind(ipc::kOptionPrefix, 0) != 0) continue;
     const std::string option = key.substr(ipc::kOptionPrefix.size());
     if (facts.Contains("option", option) || !seen.insert(option).second) continue;
-    plan.warnings.push_back(FlagOf(option) + " is ignored: " + facts.Get("backend_version") +
+    plan.warnings.push_back(request::FlagOf(option) +
+                            " is ignored: " + facts.Get("backend_version") +
                             " has no such option, or this npushim is too old for it");
   }
 }
@@ -56,6 +48,8 @@ Plan Plan::FromArm(const ipc::Message& arm) {
   plan.start_step = Count(arm, "start_step", -1);
   plan.iterations = Count(arm, "iterations");
   plan.warmup = Count(arm, "warmup");
+  plan.start_roundup = Count(arm, "start_roundup", 1);
+  plan.held = arm.GetInt("hold") != 0;
   plan.start_unix_ms = Count(arm, "profile_start_time");
   plan.duration = Seconds(Number(arm, "duration_ms", kMaxSeconds) / 1000);
   plan.max_duration = Seconds(Number(arm, "max_duration_s", kMaxSeconds));
@@ -68,16 +62,23 @@ Plan Plan::FromArm(const ipc::Message& arm) {
 }
 
 ipc::Message Plan::AsRequest() const {
-  ipc::Message request = arm;
-  request.Set("output_dir", output_dir).Set("pid", arm.GetInt("pid"));
-  request.Set(Key("iterations"), iterations).Set(Key("warmup"), warmup);
-  if (start_step < 0) request.Erase(Key("start_step"));
-  return request;
+  const int64_t pid = arm.GetInt("pid");
+  ipc::Message fields = arm;
+  fields.Set("output_dir", output_dir).Set("pid", pid).Set(Key("start_step"), start_step);
+  fields.Set(Key("iterations"), iterations).Set(Key("warmup"), warmup);
+  if (start_step < 0) fields.Erase(Key("start_step"));
+  if (const std::string name = arm.Get(Key("trace_name")); !name.empty()) {
+    std::string file = request::TraceNameFor(name.substr(name.rfind('/') + 1), pid);
+    if (file == name && arm.GetInt("rank_count") > 1) file += "_" + std::to_string(pid);
+    fields.Set(Key("trace_name"), file);
+  }
+  return fields;
 }
 
 std::string CheckAgainstFacts(const ipc::Message& facts, Plan& plan) {
-  if ((plan.iterations == 0 && plan.duration.count() == 0) || plan.max_duration.count() == 0 ||
-      plan.output_dir.empty() || plan.output_dir.find('\0') != std::string::npos) {
+  const bool has_length = plan.iterations > 0 || plan.duration.count() > 0 || plan.open_ended;
+  if (!has_length || plan.max_duration.count() == 0 || plan.output_dir.empty() ||
+      plan.output_dir.find('\0') != std::string::npos) {
     return "this npushim does not understand the request; upgrade it";
   }
   if (facts.Has("obstacle")) return facts.Get("obstacle");
@@ -90,7 +91,7 @@ std::string CheckAgainstFacts(const ipc::Message& facts, Plan& plan) {
       plan.warnings.emplace_back("the process uses no accelerator, so only the CPU is captured");
     }
   }
-  if (plan.needs_steps() && facts.Get("step_source").empty()) {
+  if (plan.needs_steps() && !plan.begins_here && facts.Get("step_source").empty()) {
     if (plan.start_step < 0 || facts.GetInt("target") == 0) {
       return "the process has no steps to count: it has built no optimizer and never called "
              "npushim.step(); use --duration-ms, or start it with NPUD_STEP_FN=module:function";

@@ -20,6 +20,10 @@ struct Plan {
   int64_t start_step = -1;
   int64_t iterations = 0;  // 0 for a capture by the clock.
   int64_t warmup = 0;
+  int64_t start_roundup = 1;
+  bool held = false;         // It waits for the daemon's release.
+  bool open_ended = false;   // The job's own code says when it ends.
+  bool begins_here = false;  // The job's thread begins it as it arms it.
   int64_t start_unix_ms = 0;
   Clock::duration duration{};
   Clock::duration max_duration{};
@@ -32,7 +36,9 @@ struct Plan {
   ipc::Message AsRequest() const;
 
   // Whether it has to begin where a step ends.
-  bool needs_steps() const { return iterations > 0 || start_step >= 0 || warmup > 0; }
+  bool needs_steps() const {
+    return iterations > 0 || start_step >= 0 || warmup > 0 || start_roundup > 1;
+  }
 };
 
 // Returns the reason to refuse `plan`, or "". Adds a warning for each option that will be ignored.

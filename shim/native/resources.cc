@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "ipc/unique_fd.h"
+#include "base/unique_fd.h"
 
 namespace npud::shim {
 namespace {

@@ -1,8 +1,9 @@
-// The whole cost of an idle step: an increment, a clock read and a comparison.
+// The whole cost of an idle step: a clock read, a few stores and two comparisons.
 #pragma once
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -23,13 +24,16 @@ class StepCounter {
   // Counts a finished step. Returns whether a capture needs to hear of it.
   bool Advance() {
     const int64_t step = page_->step.fetch_add(1) + 1;
-    page_->last_step_ns.store(Clock::now().time_since_epoch().count(), std::memory_order_relaxed);
+    NoteTime(Clock::now().time_since_epoch().count());
     stepping_thread_.store(pthread_self(), std::memory_order_relaxed);
-    return step >= trigger_.load();
+    return step >= trigger_.load() || step >= alarm_.load(std::memory_order_relaxed);
   }
 
   // After this, either step() shows that `step` was reached, or Advance will announce it.
   void SetTrigger(int64_t step) { trigger_.store(step); }
+
+  // A second trigger, for the job's own schedule.
+  void SetAlarm(int64_t step) { alarm_.store(step); }
 
   int64_t step() const { return page_->step.load(); }
   void set_step(int64_t step) { page_->step.store(step); }
@@ -47,9 +51,21 @@ class StepCounter {
   }
 
  private:
+  void NoteTime(int64_t now_ns) {
+    constexpr auto kRelaxed = std::memory_order_relaxed;
+    const int64_t last_ns = page_->last_step_ns.load(kRelaxed);
+    page_->last_step_ns.store(now_ns, kRelaxed);
+    if (last_ns == 0) return;
+    const uint64_t timed = page_->timed_steps.load(kRelaxed);
+    const auto us = static_cast<uint32_t>(std::min<int64_t>((now_ns - last_ns) / 1000, UINT32_MAX));
+    page_->step_us[timed % ipc::StatusPage::kTimedSteps].store(us, kRelaxed);
+    page_->timed_steps.store(timed + 1, std::memory_order_release);
+  }
+
   ipc::StatusPage private_page_;
   ipc::StatusPage* page_ = &private_page_;
   std::atomic<int64_t> trigger_{kNever};
+  std::atomic<int64_t> alarm_{kNever};
   std::atomic<pthread_t> stepping_thread_{};
 };
 

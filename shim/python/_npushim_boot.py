@@ -28,7 +28,8 @@ def switch(name: str) -> bool | None:
 
 def boot() -> None:
     enabled = switch("NPUD_ENABLE")
-    if enabled or (enabled is None and switch("MSMONITOR_USE_DAEMON")):
+    implied = switch("MSMONITOR_USE_DAEMON") or os.environ.get("NPUD_CONFIG_DIR")
+    if enabled or (enabled is None and implied):
         for name in FRAMEWORKS:
             when_imported(name, _start_shim)
 

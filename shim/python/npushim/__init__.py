@@ -10,8 +10,10 @@ from __future__ import annotations
 from npushim import _runtime
 from npushim._native import VERSION as __version__
 from npushim._native import step
+from npushim._own.block import profile
+from npushim._own.windows import Result
 
-__all__ = ["__version__", "init", "set_step", "step"]
+__all__ = ["Result", "__version__", "init", "profile", "set_step", "step"]
 
 
 def init() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import threading
 import time
 from typing import Callable, Iterator
@@ -16,6 +17,10 @@ from npushim._safety import belongs_to_job, describe
 
 # Threads of libraries that run no model code.
 _HELPER_THREADS = ("QueueFeederThread", "_pin_memory_loop", "tqdm", "_read_thread")
+
+
+# By capture id: called after each change of state.
+listeners: dict[str, Callable[[], None]] = {}
 
 
 class Capture:
@@ -35,6 +40,9 @@ class Capture:
 
     def report(self, **changes: Value) -> None:
         _native.update(self.request.id, flatten(changes))
+        listener = listeners.get(self.request.id)
+        if listener is not None and "state" in changes:
+            listener()
 
     def begin(self, at_boundary: bool) -> None:
         with self._driving("start"):
@@ -63,7 +71,11 @@ class Capture:
         if self._open_step is not None:
             self.steps.append(self._open_step)
             self.report(start_step=self.steps[0], steps_captured=len(self.steps))
-        if 0 < self.request.iterations <= len(self.steps) or self.stop_is_requested():
+        if 0 < self.request.iterations <= len(self.steps):
+            if _native.stop_request()[:1] == ["restart"]:
+                self.state = "restart"
+            return True
+        if self.stop_is_requested():
             return True
         with self._driving("step", is_pause=False):
             self._open(profiler)
@@ -80,7 +92,16 @@ class Capture:
         profiler = self.profiler
         if profiler is None:
             return False
-        self.report(state="finishing", phase="stopping")
+        if self.state == "restart":
+            self.discard()
+            self.report(phase="discarded")
+            return False
+        self.report(
+            state="finishing",
+            phase="stopping",
+            start_step=self.steps[0] if self.steps else None,
+            steps_captured=len(self.steps),
+        )
         if self._warmup_left > 0:
             state = "cancelled" if self.state == "cancelled" else "failed"
             self.abandon(state, f"{self.reason}, during the warm-up")
@@ -102,7 +123,8 @@ class Capture:
     def _start(self, profiler: Profiler, at_boundary: bool) -> None:
         profiler.start()
         # A step that is already under way is not a whole one. Step 0 has no boundary before it.
-        if at_boundary or self.request.has("start_step"):
+        # An open-ended capture may be of code that has no steps at all.
+        if (at_boundary or self.request.has("start_step")) and not self.request.is_open_ended:
             self._open(profiler)
         self.report(
             state="running",
@@ -139,11 +161,21 @@ class Capture:
         if belongs_to_job(error):
             raise error
 
-    def abandon(self, state: str, reason: str) -> None:
+    def discard(self) -> None:
+        """Turns the profiler off, and removes what it has written."""
+        folder = self.profiler and self.profiler.raw_folder()
+        self._turn_off()
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _turn_off(self) -> None:
         profiler, self.profiler = self.profiler, None
         if profiler is not None:
             with driving_profiler():
                 profiler.abandon()
+
+    def abandon(self, state: str, reason: str) -> None:
+        self._turn_off()
         self.report(state=state, error=reason, steps_captured=0, pause_us=self.pause_us)
 
 

@@ -6,16 +6,30 @@ import atexit
 import os
 import sys
 import threading
-from typing import Any
+import time
+from typing import Any, Callable, Protocol
 
 from npushim import _finish, _native, _process, _safety
-from npushim._capture import Capture, driving_profiler, is_driving_profiler
+from npushim._capture import Capture, driving_profiler, is_driving_profiler, listeners
+from npushim._fields import unflatten
 from npushim._request import Request
 from npushim._safety import contained
 
 # How long a profiler that the job starts on another thread waits for ours to stop.
 _YIELD_TIMEOUT_S = 10
 _JOB_PROFILER = "the job's profiler"
+
+
+class Schedule(Protocol):
+    """Begins captures of the job's own."""
+
+    next_step: int | None
+
+    def on_boundary(self) -> None: ...
+
+
+schedules: list[Schedule] = []
+before_exit: list[Callable[[], None]] = []
 
 _capture: Capture | None = None
 _profiler_is_off = threading.Event()
@@ -31,6 +45,9 @@ _inherited: list[Capture] = []
 @contained
 def on_boundary() -> None:
     _act(at_boundary=True)
+    if schedules and _process.backend.is_safe_point():
+        for schedule in list(schedules):
+            schedule.on_boundary()
 
 
 @contained
@@ -74,14 +91,75 @@ def after_job_profiler() -> None:
 @contained
 def at_exit() -> None:
     _finish.exiting = True
-    stopped = end_early("the job exited")
+    for callback in before_exit:
+        callback()
+    stopped = end_early("the job exited", ends_open_ended=True)
     _finish.wait_for_writers()
+    _finish.wait_for_parsers()
     step = _native.current_step()
     _native.close(
         f"the job exited at step {step}, before the capture began"
         if stopped and not _finish.is_writing()
         else "the job exited before the capture could be stopped and written"
     )
+    tell_listeners()
+
+
+def is_off() -> bool:
+    return _safety.stood_down or _finish.exiting
+
+
+def tell_listeners() -> None:
+    for listener in list(listeners.values()):
+        listener()
+
+
+def set_alarm() -> None:
+    steps = [schedule.next_step for schedule in schedules if schedule.next_step is not None]
+    _native.set_alarm(min(steps, default=-1))
+
+
+def arm_own(request: list[str], begin_here: bool) -> str:
+    """Returns the reason for a refusal, or "". To begin here, it waits for the previous writer."""
+    global _busy
+    began = time.perf_counter()
+    if begin_here:
+        _finish.wait_for_writers()
+    answer = _native.arm(request, begin_here)
+    if answer[:1] == ["error"]:
+        return answer[1]
+    if begin_here:
+        _busy = True
+        try:
+            _begin_claimed(answer, at_boundary=True, pause_s=time.perf_counter() - began)
+        finally:
+            _settle()
+    return ""
+
+
+@contained
+def end_own(capture_id: str, reason: str) -> bool:
+    """Ends that capture if it has not ended. Returns whether its profiler is off."""
+    if _capture is not None and _capture.request.id == capture_id:
+        return end_early(reason, ends_open_ended=True)
+    if unflatten(_native.report(capture_id)).get("state") == ["armed"]:
+        _native.request_stop(capture_id, "partial", f"{reason} before the capture began")
+        tell_listeners()
+    return True
+
+
+def drop_if_empty(capture_id: str) -> bool:
+    """Discards that capture if it is running and holds no whole step."""
+    capture = _capture
+    if capture is None or capture.request.id != capture_id or capture.steps:
+        return False
+    if capture.thread != threading.get_ident():
+        return False
+    capture.discard()
+    _forget()
+    listeners.pop(capture_id, None)
+    capture.report(state="cancelled")
+    return True
 
 
 def after_fork_in_child() -> None:
@@ -89,6 +167,8 @@ def after_fork_in_child() -> None:
     inherited, _capture = _capture, None
     _profiler_is_off = threading.Event()
     _busy = False
+    schedules.clear()
+    listeners.clear()
     _finish.after_fork_in_child()
     if inherited is not None and inherited.profiler is not None:
         _inherited.append(inherited)
@@ -113,18 +193,29 @@ def _act(at_boundary: bool) -> None:
             _retire(capture)
         elif capture.on_boundary() if at_boundary else capture.stop_is_requested():
             _end(capture)
+            if capture.state == "restart":
+                _begin(at_boundary)
     finally:
-        _busy = False
-        if _capture is not None and _capture.profiler is None:
-            _forget()
+        _settle()
+
+
+def _settle() -> None:
+    global _busy
+    _busy = False
+    if _capture is not None and _capture.profiler is None:
+        _forget()
 
 
 def _begin(at_boundary: bool) -> None:
-    global _capture
     claimed = _native.claim(at_boundary)
-    if not claimed:
-        return
+    if claimed:
+        _begin_claimed(claimed, at_boundary)
+
+
+def _begin_claimed(claimed: list[str], at_boundary: bool, pause_s: float = 0) -> None:
+    global _capture
     capture = _capture = Capture(Request(claimed))
+    capture.pause_s = pause_s
     _profiler_is_off.clear()
     _run_first_at_exit()
     if capture.thread != threading.main_thread().ident:
@@ -155,12 +246,13 @@ def _forget() -> None:
     _profiler_is_off.set()
 
 
-def end_early(reason: str) -> bool:
+def end_early(reason: str, ends_open_ended: bool = False) -> bool:
     """Returns whether the profiler is off. If it is another thread's, that thread is asked."""
     capture = _capture
     if capture is None:
         return True
-    _native.request_stop(capture.request.id, reason)
+    is_whole = ends_open_ended and capture.request.is_open_ended
+    _native.request_stop(capture.request.id, *(("done", "") if is_whole else ("partial", reason)))
     if capture.thread != threading.get_ident():
         return False
     capture.stop_is_requested()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import time
 
-from npushim import _native
+from npushim import _files, _native
 from npushim._backends.base import CaptureError, Output
 from npushim._capture import Capture
 from npushim._parser_process import ParserProcess
@@ -16,21 +16,27 @@ _WRITE_TIMEOUT_S = 600
 exiting = False
 # One for each capture that is being written, held until it is.
 _writers: list[_thread.LockType] = []
+# Likewise for each parser that the job's exit has to wait for.
+_parsers: list[_thread.LockType] = []
 
 
 def write(capture: Capture) -> None:
     writing = _thread.allocate_lock()
     writing.acquire()
     _writers.append(writing)
+    parsing = _thread.allocate_lock()
+    parsing.acquire()
+    if capture.request.awaits_parser:
+        _parsers.append(parsing)
     if not exiting:
         try:
             # Unlike threading, this takes no lock that the interrupted job might hold.
-            _thread.start_new_thread(_write_and_parse, (capture, writing, False))
+            _thread.start_new_thread(_write_and_parse, (capture, writing, parsing, False))
         except RuntimeError:
             pass
         else:
             return
-    _write_and_parse(capture, writing, True)
+    _write_and_parse(capture, writing, parsing, True)
 
 
 def is_writing() -> bool:
@@ -43,22 +49,38 @@ def wait_for_writers() -> None:
             writing.release()
 
 
+def wait_for_parsers() -> None:
+    while _parsers:
+        _parsers.pop().acquire()
+
+
 def after_fork_in_child() -> None:
     _writers.clear()
+    _parsers.clear()
+
+
+def _write_and_parse(
+    capture: Capture, writing: _thread.LockType, parsing: _thread.LockType, on_job_thread: bool
+) -> None:
+    try:
+        try:
+            parser = _write(capture, on_job_thread)
+        finally:
+            _writers.remove(writing)
+            writing.release()
+        # The parser tells the daemon too, so the job never has to wait for it.
+        if parser is not None and (not on_job_thread or capture.request.awaits_parser):
+            _report_verdict(capture, parser)
+    finally:
+        parsing.release()
 
 
 @contained
-def _write_and_parse(capture: Capture, writing: _thread.LockType, on_job_thread: bool) -> None:
-    try:
-        parser = _write(capture, on_job_thread)
-    finally:
-        _writers.remove(writing)
-        writing.release()
-    # The parser tells the daemon too, so the job never has to wait for it.
-    if parser is not None and not on_job_thread:
-        capture.report(parsing="", **parser.wait())
+def _report_verdict(capture: Capture, parser: ParserProcess) -> None:
+    capture.report(parsing="", **parser.wait())
 
 
+@contained
 def _write(capture: Capture, on_job_thread: bool) -> ParserProcess | None:
     profiler, capture.profiler = capture.profiler, None
     assert profiler is not None
@@ -81,6 +103,8 @@ def _write(capture: Capture, on_job_thread: bool) -> ParserProcess | None:
     )
     state, error_text = _verdict(capture, output)
     if not output.needs_parsing or state == "cancelled":
+        if not capture.request.is_own:
+            _files.hand_over(capture.request.id, output.path)
         capture.report(state=state, error=error_text)
         return None
     try:

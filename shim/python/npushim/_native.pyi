@@ -32,12 +32,32 @@ def claim(at_boundary: bool, /) -> list[str]:
 def stop_request() -> list[str]:
     """The final state and the reason, if the running capture has to end; else empty."""
 
-def request_stop(capture: str, reason: str, /) -> None: ...
+def request_stop(capture: str, state: str, reason: str, /) -> None: ...
 def update(capture: str, changes: list[str], /) -> None:
     """Merges changes into the capture's report. An empty value removes its key."""
 
-def hand_over_parser(capture: str, socket: int, /) -> None: ...
-def send_verdict(socket: int, fields: list[str], /) -> None: ...
+def report(capture: str, /) -> list[str]:
+    """The report as it stands; empty if it is not known."""
+
+def set_alarm(step: int, /) -> None:
+    """Calls on_boundary at every step from this one on; -1 stops that."""
+
+def read_options(typed: list[str], /) -> list[str]:
+    """See shim/native/own_request.h."""
+
+def read_config(entries: list[str], is_mindspore: bool, /) -> list[str]:
+    """See shim/native/own_request.h."""
+
+def tidy_config(saved: bytes, /) -> str: ...
+def arm(request: list[str], begin_here: bool, /) -> list[str]:
+    """Arms a request of the job's own. Returns "error"; or with `begin_here`, as claim does."""
+
+def hand_over(message_type: str, capture: str, socket: int, /) -> None:
+    """Gives the daemon a socket for the capture's "files", or its "parser"."""
+
+def send(socket: int, message_type: str, fields: list[str], attachment: int, /) -> bool:
+    """Sends one message, with a descriptor unless that is -1. Never blocks."""
+
 def close(reason: str, /) -> None:
     """Disconnects for good. A capture that still holds the process fails with `reason`."""
 

@@ -25,7 +25,6 @@ _REMOVED_VARIABLES = (
     "MS_PROFILER_OPTIONS",
     "PROFILING_MODE",
     "PROFILER_SAMPLECONFIG",
-    "NPUD_STEP_FN",
     "MS_ROLE",
 )
 
@@ -35,7 +34,7 @@ def log_path(capture_dir: str) -> str:
 
 
 def retry_hint(capture_dir: str) -> str:
-    return f"the raw data is kept; parse it again with 'python -m npushim.parse' (log: {log_path(capture_dir)})"
+    return f"the raw data is kept for 'npuctl parse' (log: {log_path(capture_dir)})"
 
 
 class ParserProcess:
@@ -75,7 +74,8 @@ class ParserProcess:
 
     def hand_over_to_daemon(self) -> None:
         with self._for_daemon:
-            _native.hand_over_parser(self._request.id, self._for_daemon.fileno())
+            if not self._request.is_own:
+                _native.hand_over("parser", self._request.id, self._for_daemon.fileno())
 
     def wait(self) -> dict[str, str]:
         """Returns the changes to the capture's report."""

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+from typing import Callable
 
 from npushim import _native
 from npushim._backends.base import Backend
@@ -20,6 +21,8 @@ _SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 backend = Backend()
 is_target = False
 step_source = ""
+is_stepping = False  # Whether a step has ended.
+on_publish: list[Callable[[], None]] = []
 # Why no capture can run now, by the name of whatever set it.
 obstacles: dict[str, str] = {}
 # A forked child stays out of sight until it qualifies.
@@ -44,6 +47,8 @@ def publish() -> None:
         "option": [*COMMON_OPTIONS, *backend.options()],
     }
     _native.publish(flatten(facts), threading.main_thread().ident or 0)
+    for callback in on_publish:
+        callback()
 
 
 @contained
@@ -56,6 +61,8 @@ def qualify(used: Backend | None = None) -> None:
 
 
 def obstacle() -> str | None:
+    if os.environ.get("MS_PROFILER_OPTIONS", "").strip():
+        return "MS_PROFILER_OPTIONS is set, so the job is already being profiled; start it without"
     return next(iter(obstacles.values()), None) or backend.obstacle()
 
 

@@ -11,6 +11,7 @@ COMMON_OPTIONS = (
     "start_step",
     "iterations",
     "warmup",
+    "start_roundup",
     "duration_ms",
     "profile_start_time",
     "timeout_s",
@@ -35,6 +36,8 @@ class Request:
         self.runtime_dir = self._fields["runtime_dir"][0]
         # The pid as the daemon sees it, which tells containers apart.
         self.pid = int(self._fields["pid"][0])
+        self.is_own = "own" in self._fields  # The job asked for it, and no daemon.
+        self.awaits_parser = "await_parser" in self._fields
         self.host = socket.gethostname().replace("/", "-")
 
     @property
@@ -45,6 +48,10 @@ class Request:
     @property
     def warmup(self) -> int:
         return int(self.text("warmup", "0"))
+
+    @property
+    def is_open_ended(self) -> bool:
+        return self.iterations == 0 and not self.has("duration_ms")
 
     def wants(self, activity: str) -> bool:
         return activity in (self.items("activities") or ["CPU", "NPU"])

@@ -11,6 +11,7 @@ from typing import Any
 from _npushim_boot import switch, when_imported
 from npushim import _compiler, _control, _native, _process, _steps
 from npushim._hooks import mindspore, named_function, optimizers, pytorch, torch_npu
+from npushim._own import config_watch, run
 from npushim._safety import contained, say
 
 _started = False
@@ -28,18 +29,23 @@ def start() -> None:
     when_imported("torch", pytorch.install)
     when_imported("torch_npu.profiler", torch_npu.install)
     when_imported("mindspore", mindspore.install)
-    named_function.install(os.environ.get("NPUD_STEP_FN", ""))
+    named_function.install_step_boundary(os.environ.get("NPUD_STEP_FN", ""))
+    _process.publish()
+    run.install(os.environ.get("NPUD_RUN", ""))
+    config_watch.install(os.environ.get("NPUD_CONFIG_DIR", ""))
     _process.publish()
 
 
 @contained
-def start_explicitly() -> None:
+def start_explicitly() -> bool:
+    """Returns whether the shim is on."""
     was_started = _started
     start()
     if _started:
         if not was_started:
             optimizers.adopt_existing()
         _process.qualify()
+    return _started
 
 
 @contained

@@ -66,6 +66,7 @@ def _take_over(priority: Priority, name: str) -> bool:
     from_another = _counting not in (0, priority)
     _owner = _counting = priority
     _process.step_source = name
+    _process.is_stepping = True
     _process.qualify()
     if not from_another:
         return True

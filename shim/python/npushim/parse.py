@@ -12,12 +12,13 @@ import glob
 import json
 import os
 import signal
+import socket
 import sys
 import time
 import traceback
 from pathlib import Path
 
-from npushim import _native
+from npushim import _files, _native
 from npushim._backends import ascend, mindspore, torch_npu
 from npushim._backends.base import CaptureError
 from npushim._fields import flatten
@@ -50,7 +51,7 @@ def parse(capture_dir: str) -> None:
 def _take_slot(runtime_dir: str) -> None:
     """Waits for one of the daemon's parser slots, and holds it until this process ends."""
     slots = []
-    for path in glob.glob(os.path.join(glob.escape(runtime_dir), "parser-slot-*")):
+    for path in glob.glob(glob.escape(runtime_dir) + "/parser-slot-*"):
         with contextlib.suppress(OSError):
             slots.append(os.open(path, os.O_RDONLY))
     deadline = time.monotonic() + _SLOT_PATIENCE_S
@@ -77,8 +78,10 @@ def _step_aside(capture_dir: str) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _send(verdict: dict[str, str]) -> None:
-    _native.send_verdict(DAEMON_FD, flatten(verdict))
+def _send(verdict: dict[str, str], capture_dir: str) -> None:
+    with socket.socket(fileno=DAEMON_FD) as daemon:
+        _files.send(daemon, capture_dir)
+        _native.send(DAEMON_FD, "report", flatten(verdict), -1)
     with contextlib.suppress(OSError):
         os.write(JOB_FD, json.dumps(verdict).encode())
 
@@ -86,29 +89,53 @@ def _send(verdict: dict[str, str]) -> None:
 def _give_up_after(seconds: int, capture_dir: str) -> None:
     def give_up(*_: object) -> None:
         reason = f"the parser had not ended after {seconds} s"
-        _send({"state": "partial", "error": f"{reason}; {retry_hint(capture_dir)}"})
+        _send({"state": "partial", "error": f"{reason}; {retry_hint(capture_dir)}"}, capture_dir)
         os.killpg(0, signal.SIGKILL)  # The job gave it a process group of its own.
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(seconds)
 
 
+def _lack_of_room(capture_dir: str) -> str:
+    raw_bytes, free_disk, free_memory = _native.room(capture_dir)
+    needed = raw_bytes * _ROOM_FACTOR
+    if needed <= min(free_disk, free_memory):
+        return ""
+    lacking = "disk" if free_disk < free_memory else "memory"
+    return f"not parsed: that needs about {needed >> 20} MB of {lacking}, which is not free"
+
+
+def _try_to_parse(capture_dir: str) -> str:
+    """Returns why it failed."""
+    try:
+        parse(capture_dir)
+    except CaptureError as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return describe(error)
+    return ""
+
+
+def _is_parsed(capture_dir: str) -> bool:
+    """Parsing wipes earlier results, and the raw data may have been deleted since."""
+    try:
+        ascend.check_parsed(capture_dir)
+    except (CaptureError, OSError, ValueError):
+        return False
+    return True
+
+
 def _parse_for_job(capture_dir: str, plan: dict[str, str]) -> dict[str, str]:
     _step_aside(capture_dir)
     _take_slot(plan["runtime_dir"])
-    raw_bytes, free_disk, free_memory = _native.room(capture_dir)
-    needed = raw_bytes * _ROOM_FACTOR
-    if needed > min(free_disk, free_memory):
-        lacking = "disk" if free_disk < free_memory else "memory"
-        reason = f"not parsed: that needs about {needed >> 20} MB of {lacking}, which is not free"
-        return {"state": "partial", "error": f"{reason}; {retry_hint(capture_dir)}"}
+    hint = retry_hint(capture_dir)
+    if reason := _lack_of_room(capture_dir):
+        return {"state": "partial", "error": f"{reason}; {hint}"}
+    raw_bytes = _native.room(capture_dir)[0]
     _give_up_after(_TIME_LIMIT_S + _TIME_LIMIT_S_PER_GB * raw_bytes // 2**30, capture_dir)
-    try:
-        parse(capture_dir)
-    except Exception as error:
-        traceback.print_exc()
-        reason = str(error) if isinstance(error, CaptureError) else describe(error)
-        return {"state": "failed", "error": f"parsing failed: {reason}; {retry_hint(capture_dir)}"}
+    if reason := _try_to_parse(capture_dir):
+        return {"state": "failed", "error": f"parsing failed: {reason}; {hint}"}
     size = str(_native.room(capture_dir)[0])
     return {"state": plan["state"], "error": plan["error"], "size_bytes": size}
 
@@ -116,15 +143,18 @@ def _parse_for_job(capture_dir: str, plan: dict[str, str]) -> dict[str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m npushim.parse", description=__doc__)
     parser.add_argument("dir", type=os.path.abspath)
+    parser.add_argument("--force", action="store_true", help="replace sound results")
     parser.add_argument("--for-job", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.for_job is not None:
-        _send(_parse_for_job(arguments.dir, arguments.for_job))
+        _send(_parse_for_job(arguments.dir, arguments.for_job), arguments.dir)
         return 0
-    try:
-        parse(arguments.dir)
-    except CaptureError as error:
-        print(f"npushim: {error}", file=sys.stderr)
+    os.umask(os.umask(0) | 0o027)
+    problem = ""
+    if arguments.force or not _is_parsed(arguments.dir):
+        problem = _lack_of_room(arguments.dir) or _try_to_parse(arguments.dir)
+    if problem:
+        print(f"npushim: {problem}", file=sys.stderr)
         return 1
     print(os.path.join(arguments.dir, ascend.RESULTS))
     return 0

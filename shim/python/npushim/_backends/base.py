@@ -57,6 +57,10 @@ class Profiler(ABC):
     def silence_in_child(self) -> None:  # noqa: B027
         """Keeps a forked child from recording into a trace that no one will write."""
 
+    def raw_folder(self) -> str | None:
+        """The folder that this run alone has made, if it has."""
+        return self.growing_path
+
     def begin_step(self, step: int) -> None:
         self._open_step.enter_context(self.step_range(step))
 

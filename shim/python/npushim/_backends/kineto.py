@@ -82,7 +82,11 @@ class KinetoProfiler(Profiler):
             problem = self._check(draft, len(steps))
             draft = self._fit_storage_limit(draft)
             os.chmod(draft, os.stat(draft).st_mode & 0o640)
-            path = os.path.join(request.output_dir, os.path.basename(draft))
+            suffix = os.path.basename(draft)[len(name) :]
+            path = os.path.join(request.output_dir, request.text("trace_name", name) + suffix)
+            if ".json" not in os.path.basename(path) and os.path.lexists(path):
+                self.warnings.append(f"{path} exists and is no trace, so it is left as it is")
+                path = os.path.join(request.output_dir, name + suffix)
             os.replace(draft, path)
         return Output(path, problem, gil_held_s)
 
@@ -152,7 +156,7 @@ def _let_forked_children_exit() -> None:
 
 
 def _without_loading_inductor(function: Any) -> Any:
-    """prepare_trace reads one of Inductor's settings, which takes seconds in a job that has none."""
+    """prepare_trace reads a setting of Inductor, which takes seconds to import."""
     if "torch._inductor.config" in sys.modules or not isinstance(function, types.FunctionType):
         return function
     scope = {**function.__globals__, "hasattr": lambda o, n: n != "_inductor" and hasattr(o, n)}

@@ -69,7 +69,7 @@ class MindSpore(Backend):
 
     def obstacle(self) -> str | None:
         if _module("profiler_interface").ProfilerInterface.is_initialized:
-            return "the job is running its own profiler, or has MS_PROFILER_OPTIONS set"
+            return "the job is running its own profiler; try again after it"
         if os.environ.get("MINDSPORE_DUMP_CONFIG"):
             return "MINDSPORE_DUMP_CONFIG is set, and a tensor dump cannot run with the profiler"
         return ascend.msprof_obstacle(["PROFILING_MODE"])
@@ -164,6 +164,9 @@ class _MindSporeProfiler(Profiler):
         # Each platform on its own, since the failure may have been in the sync before them.
         stops = [platform.stop for platform in interface.platform_profilers_set]
         return (*stops, interface.finalize, interface.clear, self._borrowed.give_back)
+
+    def raw_folder(self) -> str | None:
+        return self._path
 
     def write(self, steps: Sequence[int]) -> Output:
         ascend.check_raw(

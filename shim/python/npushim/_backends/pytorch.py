@@ -21,6 +21,8 @@ _UNINTERRUPTIBLE = (
     "torch._inductor.compile_fx",
     "torch.jit._trace",
     "torch.fx.",
+    "torch.cuda",
+    "torch_npu.npu",
     "torch.autograd.profiler",
     "torch.profiler",
     "torch_npu.profiler",
@@ -55,7 +57,7 @@ class PyTorch(Backend):
         }
 
     def options(self) -> Sequence[str]:
-        return self._ascend.options if self._ascend else kineto.SWITCHES
+        return self._ascend.options if self._ascend else (*kineto.SWITCHES, "trace_name")
 
     def obstacle(self) -> str | None:
         return self._ascend.obstacle() if self._ascend else None

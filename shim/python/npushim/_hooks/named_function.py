@@ -1,4 +1,4 @@
-"""NPUD_STEP_FN=module:Class.method makes that function's return the step boundary."""
+"""Finds a function that the user has named as module:Class.method, as soon as it exists."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from types import FrameType
-from typing import Any
+from typing import Any, Callable, NamedTuple
 
 from _npushim_boot import when_imported
 from npushim import _steps
@@ -16,20 +16,39 @@ from npushim._safety import contained, say
 _PRIORITY = _steps.Priority.NAMED_FUNCTION
 
 
-def install(setting: str) -> None:
-    setting = "".join(setting.split()).strip("'\"")
+class _Wanted(NamedTuple):
+    label: str  # As the user wrote it, for messages.
+    path: list[str]
+    wrap: Callable[[Any, str], None]
+
+
+def install_step_boundary(setting: str) -> None:
+    setting = _tidy(setting)
+
+    def wrap(owner: Any, name: str) -> None:
+        patch.after_return(owner, name, lambda *_: _steps.count(_PRIORITY, setting))
+        _steps.announce(_PRIORITY, setting)
+
+    install("NPUD_STEP_FN=", setting, wrap)
+
+
+def _tidy(setting: str) -> str:
+    return "".join(setting.split()).strip("'\"")
+
+
+def install(prefix: str, setting: str, wrap: Callable[[Any, str], None]) -> None:
+    """Calls `wrap` with the function's owner and name. `prefix` says where `setting` came from."""
+    setting = _tidy(setting)
     if not setting:
         return
     module, _, path = setting.partition(":")
     if module.endswith(".py"):
         module = module[: -len(".py")]
     if not module or not all(part.isidentifier() for part in path.split(".")):
-        say(
-            f"NPUD_STEP_FN={setting} is ignored: write it as module:function or module:Class.method"
-        )
+        say(f"{prefix}{setting} is ignored: write it as module:function or module:Class.method")
         return
-    names = _script_names()
-    when_imported("__main__" if module in names else module, functools.partial(_attach, setting))
+    attach = functools.partial(_attach, _Wanted(prefix + setting, path.split("."), wrap))
+    when_imported("__main__" if module in _script_names() else module, attach)
 
 
 def _script_names() -> set[str]:
@@ -39,23 +58,21 @@ def _script_names() -> set[str]:
 
 
 @contained
-def _attach(setting: str, module: Any) -> None:
-    path = setting.partition(":")[2].split(".")
+def _attach(wanted: _Wanted, module: Any) -> None:
+    path = wanted.path
     frame = _running_frame(module)
     if not hasattr(module, path[0]) and frame is not None and path[0] in frame.f_code.co_names:
-        _attach_once_defined(setting, module, frame, path[0])
+        _attach_once_defined(wanted, module, frame, path[0])
         return
     try:
         owner = functools.reduce(getattr, path[:-1], module)
         if not callable(getattr(owner, path[-1])):
             raise TypeError(f"{path[-1]} is not a function")
-        patch.after_return(owner, path[-1], lambda *_: _steps.count(_PRIORITY, setting))
+        wanted.wrap(owner, path[-1])
     except (AttributeError, TypeError) as error:
         # A launcher is a __main__ too, and knows nothing of the script's functions.
         if "torch.distributed.run" not in sys.modules and not _is_launcher(module):
-            say(f"NPUD_STEP_FN={setting} is ignored: {error}")
-    else:
-        _steps.announce(_PRIORITY, setting)
+            say(f"{wanted.label} is ignored: {error}")
 
 
 def _is_launcher(module: Any) -> bool:
@@ -72,10 +89,10 @@ def _running_frame(module: Any) -> FrameType | None:
     return None
 
 
-def _attach_once_defined(setting: str, module: Any, frame: FrameType, name: str) -> None:
+def _attach_once_defined(wanted: _Wanted, module: Any, frame: FrameType, name: str) -> None:
     """Follows the module's body line by line, until the name exists."""
     if sys.gettrace() is not None:
-        say(f"NPUD_STEP_FN={setting} is ignored: a debugger is tracing the module that defines it")
+        say(f"{wanted.label} is ignored: a debugger is tracing the module that defines it")
         return
 
     def ignore_call(*_: Any) -> None:
@@ -88,7 +105,7 @@ def _attach_once_defined(setting: str, module: Any, frame: FrameType, name: str)
             sys.settrace(None)
         frame.f_trace = None
         if hasattr(module, name):
-            _attach(setting, module)
+            _attach(wanted, module)
         return None
 
     frame.f_trace = on_line

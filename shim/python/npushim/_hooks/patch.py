@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager, cast
 
 from npushim import _compiler
+from npushim._safety import Function
 
 Hook = Callable[..., None]
 
@@ -41,13 +42,38 @@ def after_return(owner: Any, name: str, hook: Hook) -> None:
 
     Under torch.compile the hook gets no arguments.
     """
+    replace(owner, name, lambda function: _with_hook(function, hook))
+
+
+def replace(owner: Any, name: str, decorate: Callable[[Any], Any]) -> None:
+    """Decorates a function or any kind of method where it stands."""
     stored = inspect.getattr_static(owner, name)
     if isinstance(stored, (staticmethod, classmethod)):
-        setattr(owner, name, type(stored)(_with_hook(stored.__func__, hook)))
+        setattr(owner, name, type(stored)(decorate(stored.__func__)))
     elif inspect.isclass(owner) and not hasattr(stored, "__get__"):
-        setattr(owner, name, staticmethod(_with_hook(stored, hook)))
+        setattr(owner, name, staticmethod(decorate(stored)))
     else:
-        setattr(owner, name, _with_hook(getattr(owner, name), hook))
+        setattr(owner, name, decorate(getattr(owner, name)))
+
+
+def inside(function: Function, context: Callable[[], ContextManager[Any]]) -> Function:
+    """Runs each call inside a new `context()`, to the end of its coroutine or generator."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return function(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return await function(*args, **kwargs)
+
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return (yield from function(*args, **kwargs))
+
+    wrapper: Any = generate if inspect.isgeneratorfunction(function) else call
+    wrapper = call_async if inspect.iscoroutinefunction(function) else wrapper
+    return cast(Function, functools.wraps(function)(wrapper))
 
 
 def _with_hook(function: Callable[..., Any], hook: Hook) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+add_library(npud_base STATIC json_check.cc text.cc text_file.cc)

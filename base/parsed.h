@@ -1,0 +1,34 @@
+// A value, or why there is none. For code that the shim links, which cannot have Abseil.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace npud {
+
+struct Problem {
+  std::string text;  // For the user: the cause and the remedy.
+};
+
+template <typename T>
+class Parsed {
+ public:
+  Parsed(T value) : value_(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+  Parsed(Problem problem)
+      : error_(std::move(problem.text)) {}  // NOLINT(google-explicit-constructor)
+
+  bool ok() const { return value_.has_value(); }
+  const std::string& error() const { return error_; }
+  Problem problem() const { return {error_}; }
+  T& operator*() { return *value_; }
+  const T& operator*() const { return *value_; }
+  T* operator->() { return &*value_; }
+  const T* operator->() const { return &*value_; }
+
+ private:
+  std::optional<T> value_;
+  std::string error_;
+};
+
+}  // namespace npud

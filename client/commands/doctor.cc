@@ -1,0 +1,104 @@
+#include <nlohmann/json.hpp>
+
+#include "client/connect/fleet.h"
+#include "client/doctor/checks.h"
+#include "client/program.h"
+
+namespace npud {
+namespace {
+
+void CheckDaemons(const Arguments& arguments, Findings& findings) {
+  const auto fleet = Fleet::Open(arguments);
+  if (!fleet.ok())
+    return findings.push_back(
+        {"daemon", Health::kFailed, ErrorText(fleet.status()), "mend that, and ask again"});
+  const auto replies = (*fleet)->AskAll<v1::Version>(&DaemonConnection::Version);
+  // Without flags for one, the user may want no daemon at all.
+  const bool is_local = replies[0].host.empty();
+  for (const std::string& line : DescribeErrors(ErrorsOf(replies))) {
+    findings.push_back({"daemon", is_local ? Health::kWarning : Health::kFailed, line,
+                        "start npud; only 'npuctl run' works without it"});
+  }
+  std::map<std::string, Row> hosts_of_version;
+  for (const auto& [host, reply] : replies) {
+    if (reply.ok())
+      hosts_of_version[reply->program() + " " + reply->version()].push_back(is_local ? reply->host()
+                                                                                     : host);
+  }
+  for (const auto& [version, hosts] : hosts_of_version) {
+    const bool is_ours = version == "npud " NPUD_VERSION;
+    findings.push_back(
+        {"daemon", is_ours ? Health::kOk : Health::kWarning, version + " on " + FoldHosts(hosts),
+         is_ours ? ""
+                 : "install npud " NPUD_VERSION " there, to have all that this npuctl can do"});
+  }
+}
+
+Finding CheckPid(int64_t pid) {
+  const auto replies = (*Fleet::Open({}))->AskAll<v1::HostStatus>(&DaemonConnection::Status);
+  return ExplainProcess(pid,
+                        replies[0].reply.ok() ? std::optional(*replies[0].reply) : std::nullopt);
+}
+
+ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
+  Json list = Json::array();
+  std::vector<Row> rows = {{"RESULT", "CHECK", "DETAIL"}};
+  bool failed = false;
+  for (const auto& [check, health, detail, remedy] : findings) {
+    const char* result =
+        std::array{"ok", "skipped", "warning", "failed"}[static_cast<size_t>(health)];
+    list.push_back({{"check", check},
+                    {"result", result},
+                    {"detail", detail},
+                    {"remedy", remedy.empty() ? Json() : Json(remedy)}});
+    rows.push_back({result, check, detail});
+    if (!remedy.empty()) rows.push_back({" ", " ", "remedy: " + remedy});
+    failed |= health == Health::kFailed;
+  }
+  arguments.json() ? PrintJson({{"checks", list}}) : PrintTable(rows);
+  return failed ? kFailed : kSucceeded;
+}
+
+ExitCode RunDoctor(const Arguments& arguments) {
+  for (const std::string flag : {"--pid", "--devices"}) {
+    const auto number = ParseInteger(arguments.Get(flag, "1"));
+    if (!number.ok() || *number < 1 || *number > (flag == "--pid" ? INT32_MAX : 4096)) {
+      return Fail(
+          arguments, kUsage,
+          flag + ": " +
+              IsNot(arguments.Get(flag), flag == "--pid" ? "a pid" : "a count from 1 to 4096")
+                  .text);
+    }
+  }
+  if (arguments.Has("--pid"))
+    return PrintFindings(arguments, {CheckPid(*ParseInteger(arguments.Get("--pid")))});
+  Findings findings;
+  const std::string python = arguments.Get("--python", DefaultPython());
+  const int devices = CheckAscend(findings);
+  CheckPython(python, findings);
+  CheckDaemons(arguments, findings);
+  CheckCertificates(arguments.Get("--certs-dir"), findings);
+  CheckEnvironment(findings);
+  CheckOutput(arguments.Get("--log-file", "profiling_result"),
+              static_cast<int>(*ParseInteger(arguments.Get("--devices", std::to_string(devices)))),
+              findings);
+  if (arguments.IsOn("--self-test")) SelfTest(python, findings);
+  return PrintFindings(arguments, findings);
+}
+
+}  // namespace
+
+Command DoctorCommand() {
+  return {
+      "doctor",
+      "Check that this host is ready to profile, and say how to mend it",
+      {{"--pid", "PID", "Only say why this local process is not listed"},
+       {"--self-test", "", "Also capture a tiny job, on the accelerator if there is one"},
+       {"--python", "PATH", "The job's Python (python3)"},
+       {"--log-file", "DIR", "The output folder to check (profiling_result)"},
+       {"--devices", "N", "Devices that will write there (the NPUs of this host)"}},
+      "  npuctl doctor\n  npuctl doctor --pid 4242\n  npuctl doctor --self-test --certs-dir certs",
+      RunDoctor};
+}
+
+}  // namespace npud

@@ -1,0 +1,39 @@
+#include "client/capture_output.h"
+#include "client/trace_flags.h"
+#include "proto/option_text.h"
+
+namespace npud {
+namespace {
+
+ExitCode RunNpuMonitor(const Arguments& arguments) {
+  const auto typed = OptionsFromFlags(arguments, request::MonitorTable());
+  const absl::Status valid = typed.ok() ? InvalidIf(request::CheckMonitor(*typed)) : typed.status();
+  if (!valid.ok()) return Fail(arguments, kUsage, ErrorText(valid));
+  const auto fleet = Fleet::Open(arguments);
+  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+  v1::MonitorOptions options;
+  Store(*typed, options);
+  const auto replies = (*fleet)->AskAll<v1::Capture>(
+      [&](DaemonConnection& daemon) { return daemon.SetMonitor(options); });
+  const v1::Selector everything;
+  const ExitCode code = PrintOutcome(arguments, Merge("", replies, &everything), Goal::kArmed);
+  if (code == kSucceeded && !arguments.json()) {
+    PrintLine(
+        "The plugin takes the request at its next poll; 'npuctl status' then shows whether it "
+        "runs.");
+  }
+  return code;
+}
+
+}  // namespace
+
+Command NpuMonitorCommand() {
+  return {"npu-monitor", "Start, change or stop msMonitor's light monitor",
+          FlagsOf(request::MonitorTable()),
+          "  npuctl npu-monitor --npu-monitor-start --report-interval-s 30 --mspti-activity-kind "
+          "Kernel\n"
+          "  npuctl npu-monitor --npu-monitor-stop",
+          RunNpuMonitor};
+}
+
+}  // namespace npud

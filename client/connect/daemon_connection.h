@@ -1,0 +1,46 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/unique_fd.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+// One daemon. Calls block, and all but the streams have a deadline. UNAVAILABLE means that the
+// daemon was not reached or was lost; other errors are its answers.
+class DaemonConnection {
+ public:
+  using Observer = std::function<void(const v1::Capture&)>;
+
+  using ChunkSink = std::function<absl::Status(const v1::FileChunk&)>;
+
+  virtual ~DaemonConnection() = default;
+  virtual absl::StatusOr<v1::Version> Version() = 0;
+  virtual absl::StatusOr<v1::HostStatus> Status() = 0;
+  virtual absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request) = 0;
+  virtual absl::StatusOr<v1::Capture> Cancel(const std::string& id) = 0;
+  virtual absl::StatusOr<v1::CaptureList> List() = 0;
+  virtual absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) = 0;
+  virtual absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) = 0;
+  virtual absl::StatusOr<v1::FileList> ListFiles(const std::string& id) = 0;
+  // Stops at the first error that `sink` returns.
+  virtual absl::Status ReadFile(const v1::ReadFileRequest& request, const ChunkSink& sink) = 0;
+  // Whether it can arm ranks without letting them start.
+  virtual bool CanHold() const = 0;
+  // Returns once the capture has settled.
+  virtual absl::Status Watch(const std::string& id, const Observer& observer) = 0;
+};
+
+// Speaks gRPC on a connected local socket.
+std::unique_ptr<DaemonConnection> NewNpudConnection(UniqueFd socket);
+
+// Sends one of dyno's frames on a connection of its own, and returns the JSON of the answer.
+using FrameExchange = std::function<absl::StatusOr<std::string>(const std::string& json)>;
+std::unique_ptr<DaemonConnection> NewDynologConnection(FrameExchange exchange, std::string version);
+
+}  // namespace npud

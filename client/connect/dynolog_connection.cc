@@ -1,0 +1,155 @@
+// Speaks to Meta's dynolog or to msMonitor's. Either passes a request on and learns no more of it.
+#include <absl/strings/str_cat.h>
+
+#include "client/connect/daemon_connection.h"
+#include "proto/dyno/config_text.h"
+#include "proto/validate.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMsMonitorFrameBytes = 8191;
+constexpr int64_t kEveryProcess = 1'000'000;
+
+absl::Status DynologCannot(const std::string& what) {
+  return absl::UnimplementedError("this host runs dynolog, which cannot " + what + "; npud can");
+}
+
+v1::Capture AsCapture(const dyno::Answer& answer, const std::vector<std::string>& warnings) {
+  v1::Capture capture;
+  for (const int64_t pid : answer.matched) {
+    v1::RankResult& rank = *capture.add_ranks();
+    const bool triggered = std::count(answer.triggered.begin(), answer.triggered.end(), pid) > 0;
+    rank.set_pid(pid);
+    rank.set_backend("dynolog");
+    rank.set_indirect(true);
+    rank.set_unconfirmed(triggered);
+    rank.set_state(triggered ? v1::PENDING : v1::REFUSED);
+    rank.set_error(triggered
+                       ? "dynolog has queued the request, and cannot confirm the outcome"
+                       : "dynolog still holds an earlier request for it, or is at --process-limit");
+    for (const std::string& warning : warnings) rank.add_warnings(warning);
+  }
+  return capture;
+}
+
+class DynologConnection : public DaemonConnection {
+ public:
+  DynologConnection(FrameExchange exchange, std::string version)
+      : exchange_(std::move(exchange)), version_(std::move(version)) {}
+
+  absl::StatusOr<v1::Version> Version() override {
+    v1::Version version;
+    version.set_program("dynolog");
+    version.set_version(version_);
+    return version;
+  }
+
+  absl::StatusOr<v1::HostStatus> Status() override {
+    const auto answer = Ask({"getStatus"});
+    if (!answer.ok()) return answer.status();
+    v1::HostStatus status;
+    status.set_note("dynolog, which does not list its processes");
+    if (answer->trace_state) {
+      absl::StrAppend(status.mutable_note(), "; nputrace is ", *answer->trace_state, " at step ",
+                      answer->current_step, ", and npu-monitor is ", answer->monitor_state);
+    }
+    return status;
+  }
+
+  absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& typed) override {
+    v1::StartCaptureRequest request = typed;
+    if (const auto warnings = Normalize(request); !warnings.ok()) return warnings.status();
+    const auto status = Ask({"getStatus"});
+    if (!status.ok()) return status.status();
+    const v1::Selector& selector = request.selector();
+    const bool is_msmonitor = status->trace_state.has_value();
+    if (selector.has_job() || !selector.pod_uids().empty())
+      return DynologCannot("select by job name or by pod");
+    if (!is_msmonitor && !selector.rank_list().empty()) return DynologCannot("select by rank");
+    const auto config =
+        is_msmonitor ? dyno::ForTorchNpu(request.options(), selector) : ForMeta(request);
+    started_ = Send(config, selector);
+    if (started_.ok()) {
+      started_->set_id(request.id());
+      *started_->mutable_options() = request.options();
+    }
+    return started_;
+  }
+
+  absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
+    const auto status = Ask({"getStatus"});
+    if (!status.ok()) return status.status();
+    return status->trace_state ? Send(dyno::ForMonitor(options), {})
+                               : DynologCannot("relay npu-monitor in Meta's version");
+  }
+
+  absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest&) override { return started_; }
+  bool CanHold() const override { return false; }
+  absl::StatusOr<v1::Capture> Cancel(const std::string&) override {
+    return DynologCannot("cancel a capture");
+  }
+  absl::StatusOr<v1::CaptureList> List() override { return DynologCannot("list captures"); }
+  absl::Status Watch(const std::string&, const Observer&) override {
+    return DynologCannot("confirm the outcome");
+  }
+  absl::StatusOr<v1::FileList> ListFiles(const std::string&) override {
+    return DynologCannot("send files");
+  }
+  absl::Status ReadFile(const v1::ReadFileRequest&, const ChunkSink&) override {
+    return DynologCannot("send files");
+  }
+
+ private:
+  static absl::StatusOr<dyno::Config> ForMeta(const v1::StartCaptureRequest& request) {
+    v1::TraceOptions options = request.options();
+    if (!options.has_trace_name()) options.set_trace_name(request.id() + ".pt.trace.json");
+    auto config = dyno::ForKineto(options);
+    if (config.ok()) {
+      config->warnings.push_back("PyTorch writes to " + options.log_file() +
+                                 " only if that folder exists");
+    }
+    return config;
+  }
+
+  absl::StatusOr<dyno::Answer> Ask(const dyno::Call& call) {
+    const std::string request = dyno::FormatCall(call);
+    if (request.size() > kMsMonitorFrameBytes) return DynologCannot("take a request this long");
+    const auto json = exchange_(request);
+    return json.ok() ? dyno::ParseAnswer(*json) : json.status();
+  }
+
+  absl::StatusOr<v1::Capture> Send(const absl::StatusOr<dyno::Config>& config,
+                                   const v1::Selector& selector) {
+    if (!config.ok()) return config.status();
+    dyno::Call call{dyno::kTraceFunction,
+                    config->text,
+                    {selector.pids().begin(), selector.pids().end()},
+                    selector.job_id(),
+                    selector.has_process_limit() ? selector.process_limit() : kEveryProcess};
+    if (call.pids.empty()) call.pids = {0};
+    const auto answer = Ask(call);
+    if (!answer.ok()) return answer.status();
+    if (!answer->failure.empty())
+      return absl::FailedPreconditionError("dynolog says: " + answer->failure);
+    if (!answer->matched.empty()) return AsCapture(*answer, config->warnings);
+    return absl::NotFoundError(
+        answer->command_status.empty()
+            ? "dynolog matched no process; a job under Slurm needs --job-id, and any job "
+              "KINETO_USE_DAEMON=1"
+            : "dynolog matched no process, or refused because a trace or npu-monitor is running");
+  }
+
+  FrameExchange exchange_;
+  std::string version_;
+  absl::StatusOr<v1::Capture> started_;
+};
+
+}  // namespace
+
+std::unique_ptr<DaemonConnection> NewDynologConnection(FrameExchange exchange,
+                                                       std::string version) {
+  return std::make_unique<DynologConnection>(std::move(exchange), std::move(version));
+}
+
+}  // namespace npud

@@ -1,0 +1,116 @@
+#include "client/connect/schedulers.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "client/program.h"
+
+namespace npud {
+namespace {
+
+constexpr std::chrono::seconds kSchedulerLimit{30};
+
+absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words,
+                                         const std::string& flag) {
+  // These would filter what Slurm's commands list.
+  const Environment unfiltered = {{"SQUEUE_USERS", ""},
+                                  {"SQUEUE_STATES", ""},
+                                  {"SQUEUE_PARTITION", ""},
+                                  {"SQUEUE_ACCOUNT", ""},
+                                  {"SINFO_PARTITION", ""}};
+  const auto result = RunProgram(words, kSchedulerLimit, unfiltered);
+  if (!result.ok()) return absl::NotFoundError(flag + ": " + ErrorText(result.status()));
+  if (result->code != 0)
+    return absl::NotFoundError(flag + ": " + words[0] + " says: " + result->LastWords());
+  return result->out;
+}
+
+// Nodes that share an address share a daemon.
+absl::Status AddNodes(const std::map<std::string, std::string>& address_of_node, int port,
+                      Placement& placement) {
+  std::set<std::string> seen;
+  for (const auto& [node, address] : address_of_node) {
+    const auto parsed = ParseHosts(address.empty() ? node : address, port);
+    if (!parsed.ok())
+      return absl::NotFoundError("the scheduler's answer: " + ErrorText(parsed.status()));
+    if (seen.insert(parsed->front().host).second)
+      placement.hosts.push_back({parsed->front().host, port, node});
+  }
+  return absl::OkStatus();
+}
+
+std::string TextAt(const nlohmann::json& object, const char* pointer) {
+  const nlohmann::json::json_pointer path(pointer);
+  return object.contains(path) && object[path].is_string() ? object[path].get<std::string>() : "";
+}
+
+}  // namespace
+
+absl::StatusOr<Placement> AskSlurm(const std::string& job, int port) {
+  const std::string id = Trim(job);
+  if (id.empty() || id.find_first_not_of("0123456789_+") != std::string::npos) {
+    return InvalidIf(IsNot(id, "a job id, such as 4242 or 4242_7").text, "--slurm-job");
+  }
+  const auto listed =
+      AskScheduler({"squeue", "--noheader", "--jobs=" + id, "--format=%A|%T|%N"}, "--slurm-job");
+  if (!listed.ok()) return listed.status();
+  const std::vector<std::string> lines = SplitList(*listed, '\n');
+  if (lines.empty())
+    return absl::NotFoundError("Slurm job " + id + " has ended, or never was; see 'squeue'");
+  if (lines.size() > 1) {
+    return InvalidIf(id + " stands for several jobs; name one of them as 'squeue' does",
+                     "--slurm-job");
+  }
+  std::vector<std::string> fields = SplitList(lines[0], '|');
+  fields.resize(3);
+  const auto number = ParseInteger(fields[0]);
+  const auto nodes = ParseHosts(fields[2], port);
+  if (!number.ok() || !nodes.ok()) {
+    return absl::NotFoundError("Slurm job " + id + " is " + Lower(fields[1]) +
+                               " and has no nodes; try again when it runs");
+  }
+  std::map<std::string, std::string> address_of_node;
+  for (const Endpoint& node : *nodes) address_of_node[node.host];
+  // Where sinfo is withheld, the nodes' names have to do.
+  const auto addresses =
+      AskScheduler({"sinfo", "--noheader", "--Node", "--nodes=" + fields[2], "--format=%N|%o"}, "");
+  for (const std::string& line : SplitList(addresses.value_or(""), '\n')) {
+    const std::vector<std::string> pair = SplitList(Lower(line), '|');
+    if (pair.size() == 2 && address_of_node.contains(pair[0])) address_of_node[pair[0]] = pair[1];
+  }
+  Placement placement;
+  placement.scope.set_job_id(*number);
+  if (absl::Status status = AddNodes(address_of_node, port, placement); !status.ok()) return status;
+  return placement;
+}
+
+absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
+                                        int port) {
+  if (Trim(labels).empty())
+    return InvalidIf("give labels, such as job-name=train", "--k8s-selector");
+  std::vector<std::string> words = {"kubectl", "get", "pods", "--selector=" + Trim(labels),
+                                    "--output=json"};
+  if (!name_space.empty()) words.push_back("--namespace=" + Trim(name_space));
+  const auto listed = AskScheduler(words, "--k8s-selector");
+  if (!listed.ok()) return listed.status();
+  const auto list = nlohmann::json::parse(*listed, nullptr, false);
+  if (!list.contains("items"))
+    return absl::NotFoundError("--k8s-selector: kubectl did not print a list of pods");
+  Placement placement;
+  std::map<std::string, std::string> address_of_node;
+  for (const nlohmann::json& pod : list["items"]) {
+    const std::string node = TextAt(pod, "/spec/nodeName");
+    const std::string phase = TextAt(pod, "/status/phase");
+    if (node.empty() || phase == "Succeeded" || phase == "Failed") continue;
+    if (address_of_node[node].empty()) address_of_node[node] = TextAt(pod, "/status/hostIP");
+    placement.scope.add_pod_uids(TextAt(pod, "/metadata/uid"));
+  }
+  if (address_of_node.empty()) {
+    return absl::NotFoundError("no pod with the labels " + labels +
+                               " is on a node; check them, and --k8s-namespace");
+  }
+  if (absl::Status status = AddNodes(address_of_node, port, placement); !status.ok()) return status;
+  return placement;
+}
+
+}  // namespace npud

@@ -1,0 +1,209 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <fcntl.h>
+#include <openssl/pem.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "base/unique_fd.h"
+#include "certs/tls_context.h"
+#include "client/doctor/checks.h"
+#include "client/output.h"
+#include "client/run/job.h"
+#include "client/run/msprof.h"
+
+namespace npud {
+namespace {
+
+constexpr int kExpiryNoticeDays = 30;
+// The vendor's figures: what one device writes in training, for the longest advised capture.
+constexpr int64_t kDeviceBytesPerSecond = 60 << 20;
+constexpr int64_t kLongestCaptureSeconds = 300;
+constexpr int64_t kLeastFreeBytes = 256 << 20;
+
+constexpr std::pair<const char*, const char*> kConflicts[] = {
+    {"MS_PROFILER_OPTIONS", "MindSpore profiles the whole run itself"},
+    {"PROFILING_MODE", "msprof is in charge, even if it says false"},
+    {"PROFILER_SAMPLECONFIG", "msprof is in charge"},
+    {"PROF_CONFIG_PATH", "torch_npu's own dynamic profiler can start a second capture"},
+    {"MINDSPORE_DUMP_CONFIG", "tensor dump skews timings"},
+    {"ASCEND_DUMP_SCENE", "tensor dump skews timings"},
+    {"NPU_COLLECT_PATH", "tensor dump skews timings"}};
+
+Finding CheckCann(bool has_npu) {
+  std::error_code error;
+  const std::string home = Variable("ASCEND_HOME_PATH").empty() ? Variable("ASCEND_TOOLKIT_HOME")
+                                                                : Variable("ASCEND_HOME_PATH");
+  if (!home.empty() && !std::filesystem::is_directory(home, error)) {
+    return {"CANN", Health::kFailed, "the environment names " + home + ", which is not there",
+            "source the set_env.sh of the CANN that is installed"};
+  }
+  if (!home.empty()) {
+    if (!FindProgram("msprof").empty()) return {"CANN", Health::kOk, home};
+    return {"CANN", Health::kWarning, home + ", but msprof is not on PATH, so parsing will fail",
+            "source CANN's set_env.sh"};
+  }
+  for (const std::string root : {"/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit"}) {
+    if (!std::filesystem::exists(root + "/set_env.sh", error)) continue;
+    return {"CANN", Health::kFailed, "it is installed, but its environment is not set",
+            "source " + root + "/set_env.sh"};
+  }
+  if (has_npu)
+    return {"CANN", Health::kFailed, "there is an NPU, but no CANN",
+            "install the toolkit, and source its set_env.sh"};
+  return {"CANN", Health::kSkipped, "not installed; only Ascend needs it"};
+}
+
+// Bytes a second, or nothing with errno set.
+std::optional<double> MeasureWriteSpeed(const std::string& folder) {
+  constexpr int kBlocks = 64;
+  std::string name = folder + "/.npuctl-doctor-XXXXXX";
+  const UniqueFd file(mkostemp(name.data(), O_CLOEXEC));
+  if (!file) return std::nullopt;
+  unlink(name.c_str());
+  // Zeros would flatter a file system that compresses.
+  std::vector<uint64_t> block((1 << 20) / sizeof(uint64_t));
+  std::generate(block.begin(), block.end(), std::mt19937_64(std::random_device()()));
+  const auto began = std::chrono::steady_clock::now();
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  };
+  double written = 0;
+  for (int count = 0; count < kBlocks && elapsed() < 2; ++count) {
+    const ssize_t size = write(file.get(), block.data(), block.size() * sizeof(uint64_t));
+    if (size <= 0) return std::nullopt;
+    written += static_cast<double>(size);
+  }
+  return fdatasync(file.get()) == 0 ? std::optional(written / elapsed()) : std::nullopt;
+}
+
+}  // namespace
+
+int CheckAscend(Findings& findings) {
+  int devices = 0;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev", error)) {
+    const std::string name = entry.path().filename();
+    devices += static_cast<int>(name.starts_with("davinci") && ParseInteger(name.substr(7)).ok());
+  }
+  findings.push_back(CheckCann(devices > 0));
+  const char* remedy = "check the driver, and that this user is in the devices' group (HwHiAiUser)";
+  if (FindProgram("npu-smi").empty()) {
+    findings.push_back(
+        devices > 0 ? Finding{"npu-smi", Health::kWarning, "not on PATH", remedy}
+                    : Finding{"npu-smi", Health::kSkipped, "not installed, and there is no NPU"});
+    return devices;
+  }
+  const auto result = RunProgram({"npu-smi", "info"}, std::chrono::seconds(20));
+  if (result.ok() && result->code == 0) {
+    findings.push_back(
+        {"npu-smi", Health::kOk, "it answers; " + Counted(devices, "device") + " in /dev"});
+  } else {
+    findings.push_back({"npu-smi", Health::kFailed,
+                        result.ok() ? result->LastWords() : ErrorText(result.status()), remedy});
+  }
+  return devices;
+}
+
+void CheckEnvironment(Findings& findings) {
+  const size_t before = findings.size();
+  for (const auto& [name, effect] : kConflicts) {
+    if (Variable(name).empty()) continue;
+    findings.push_back({"variables", Health::kWarning, absl::StrCat(name, " is set: ", effect),
+                        absl::StrCat("unset ", name)});
+  }
+  if (const auto on = ParseBool(Variable("NPUD_ENABLE")); on.ok() && !*on) {
+    findings.push_back(
+        {"variables", Health::kWarning, "NPUD_ENABLE keeps the shim off", "export NPUD_ENABLE=1"});
+  }
+  if (findings.size() == before) findings.push_back({"variables", Health::kOk, "none conflicts"});
+  findings.push_back(geteuid() != 0 ? Finding{"user", Health::kOk, "not root"}
+                                    : Finding{"user", Health::kWarning,
+                                              "root, which the vendor advises against",
+                                              "run jobs as an ordinary user"});
+  const mode_t mask = umask(0);
+  umask(mask);
+  const std::string text = absl::StrFormat("%04o", mask);
+  findings.push_back((mask & 0027) == 0027
+                         ? Finding{"umask", Health::kOk, text}
+                         : Finding{"umask", Health::kWarning,
+                                   text + ", which is looser than the vendor's tools ask for",
+                                   "umask 0027"});
+}
+
+void CheckCertificates(const std::string& dir, Findings& findings) {
+  if (dir.empty() || certs::IsNoCerts(dir))
+    return findings.push_back({"certificates", Health::kSkipped, "no --certs-dir was given"});
+  const char* remedy = "make new ones with 'npuctl certs init'";
+  bool has_role = false;
+  for (const std::string name : {"ca", "server", "client"}) {
+    const std::string path = dir + "/" + name + ".crt";
+    const certs::Owned<BIO> file(BIO_new_file(path.c_str(), "r"));
+    if (!file) continue;
+    has_role |= name != "ca";
+    const certs::Owned<X509> certificate(PEM_read_bio_X509(file.get(), nullptr, nullptr, nullptr));
+    int days = 0;
+    int seconds = 0;
+    if (certificate)
+      ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(certificate.get()));
+    using Role = certs::TlsContext::Role;
+    const absl::Status loaded =
+        name == "ca"
+            ? absl::OkStatus()
+            : certs::TlsContext::Load(dir, name == "server" ? Role::kServer : Role::kClient)
+                  .status();
+    if (!loaded.ok()) {
+      findings.push_back({"certificates", Health::kFailed, ErrorText(loaded), remedy});
+    } else if (!certificate || days < 0 || seconds < 0) {
+      findings.push_back({"certificates", Health::kFailed,
+                          path + (certificate ? " has expired" : " is not a certificate"), remedy});
+    } else {
+      const bool is_soon = days < kExpiryNoticeDays;
+      findings.push_back({"certificates", is_soon ? Health::kWarning : Health::kOk,
+                          path + " expires in " + Counted(days, "day"), is_soon ? remedy : ""});
+    }
+  }
+  if (!has_role)
+    findings.push_back({"certificates", Health::kFailed,
+                        dir + " has no readable client.crt or server.crt", remedy});
+}
+
+void CheckOutput(const std::string& folder, int devices, Findings& findings) {
+  const char* remedy = "give --log-file another folder";
+  if (const std::string error = WhyNotWritable(folder); !error.empty()) {
+    return findings.push_back({"output path", Health::kFailed, error, remedy});
+  }
+  const std::string nearest = NearestExisting(folder);
+  struct stat entry {};
+  if (stat(nearest.c_str(), &entry) == 0 && (entry.st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH) {
+    findings.push_back({"output path", Health::kFailed, "anyone can write to " + nearest,
+                        "chmod o-w " + ShellQuote(nearest)});
+  } else {
+    findings.push_back({"output path", Health::kOk, nearest + " is writable"});
+  }
+  std::error_code error;
+  const auto free_bytes = static_cast<int64_t>(std::filesystem::space(nearest, error).available);
+  const int64_t needed_rate = kDeviceBytesPerSecond * std::max(devices, 1);
+  const std::string for_devices = " for " + Counted(std::max(devices, 1), "device");
+  const std::string space = FormatBytes(free_bytes) + " free; 5 minutes can take " +
+                            FormatBytes(needed_rate * kLongestCaptureSeconds) + for_devices;
+  if (free_bytes < kLeastFreeBytes)
+    return findings.push_back({"disk space", Health::kFailed, space, remedy});
+  const bool is_roomy = free_bytes >= needed_rate * kLongestCaptureSeconds;
+  findings.push_back({"disk space", is_roomy ? Health::kOk : Health::kWarning, space,
+                      is_roomy ? "" : "keep captures short, or set --storage-limit"});
+  const auto speed = MeasureWriteSpeed(nearest);
+  if (!speed)
+    return findings.push_back({"write speed", Health::kFailed,
+                               absl::StrCat("writing failed: ", std::strerror(errno)), remedy});
+  const bool is_fast = *speed >= static_cast<double>(needed_rate);
+  findings.push_back({"write speed", is_fast ? Health::kOk : Health::kWarning,
+                      FormatBytes(static_cast<int64_t>(*speed)) + "/s; the vendor asks " +
+                          FormatBytes(needed_rate) + "/s" + for_devices,
+                      is_fast ? "" : "use a faster disk, or capture fewer ranks with --rank-list"});
+}
+
+}  // namespace npud

@@ -1,0 +1,33 @@
+// npuctl's side of shim/python/npushim/_own/run.py: a folder in which each process of the job
+// keeps a file that says what it has captured.
+#pragma once
+
+#include "client/outcome.h"
+#include "client/program.h"
+#include "client/run/settings.h"
+
+namespace npud {
+
+class RunResults {
+ public:
+  explicit RunResults(const RunSettings& settings);
+  RunResults(const RunResults&) = delete;
+  ~RunResults();
+
+  bool ok() const { return !folder_.empty(); }
+  Environment ForJob() const;
+  // Once the job has ended.
+  Outcome Collect() const;
+
+ private:
+  std::string WhyNothing(int64_t processes, int64_t most_steps) const;
+
+  const RunSettings& settings_;
+  std::string folder_;
+};
+
+// The outcome of a run on this host. `why_nothing` is the error if `capture` has no ranks.
+Outcome LocalOutcome(v1::Capture capture, const v1::Selector& selector,
+                     const std::string& why_nothing);
+
+}  // namespace npud

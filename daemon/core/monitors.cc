@@ -1,0 +1,40 @@
+#include "daemon/core/monitors.h"
+
+#include <algorithm>
+
+namespace npud {
+namespace {
+
+bool Serves(const Process& plugin, const Process& process) {
+  return plugin.identity.uid == process.identity.uid &&
+         (plugin.job == process.job || plugin.identity.parent == process.identity.pid);
+}
+
+}  // namespace
+
+std::vector<const Process*> RunningMonitors(const ProcessRegistry& processes) {
+  std::vector<const Process*> plugins = processes.Plugins({.sees_all_jobs = true});
+  std::erase_if(plugins, [](const Process* plugin) {
+    const auto state = plugin->link->MonitorState();
+    return !state || !state->running();
+  });
+  return plugins;
+}
+
+bool IsMonitored(const Process& process, const std::vector<const Process*>& monitors) {
+  return std::any_of(monitors.begin(), monitors.end(),
+                     [&](const Process* plugin) { return Serves(*plugin, process); });
+}
+
+absl::Status RelayToMonitor(const Process& plugin, const v1::MonitorOptions& options,
+                            const ProcessRegistry& processes) {
+  for (const Process* process : processes.VisibleTo({.uid = plugin.identity.uid})) {
+    if (!options.npu_monitor_stop() && !process->capture_id.empty() && Serves(plugin, *process)) {
+      return absl::FailedPreconditionError("capture " + process->capture_id +
+                                           " is in progress in its job; wait for it, or cancel it");
+    }
+  }
+  return plugin.link->SetMonitor(options);
+}
+
+}  // namespace npud

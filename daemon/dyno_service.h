@@ -1,0 +1,12 @@
+// Answers dyno's calls, in a form that both Meta's and msMonitor's programs read.
+#pragma once
+
+#include "daemon/core_client.h"
+
+namespace npud {
+
+// `request` and the result are the JSON inside a frame.
+std::string AnswerDyno(CoreClient& core, const Caller& caller, const std::string& request);
+std::string DynoFailure(const absl::Status& error);
+
+}  // namespace npud

@@ -1,0 +1,63 @@
+// Descriptors that jobs have handed over, so that their traces can be fetched without any right to
+// open them, and after the job or its container has gone.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "base/unique_fd.h"
+#include "daemon/workers.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+// Loop thread only. The files that it gives out may be used anywhere.
+class HeldFiles {
+ public:
+  // A held file keeps its disk space when it is deleted, so the hold has an end.
+  static constexpr std::chrono::hours kHoldTime{1};
+  // Or half of the daemon's limit of descriptors. The oldest captures make room.
+  static constexpr size_t kMaxFiles = 16384;
+
+  using Files = std::map<std::string, std::shared_ptr<const UniqueFd>>;  // By name.
+  struct Key {
+    std::string capture_id;
+    uid_t owner = 0;
+    std::string path;
+    auto operator<=>(const Key&) const = default;
+  };
+
+  HeldFiles(EventLoop& loop, Workers& workers);
+
+  // Adds to a set that is still arriving. Returns false if there is no room.
+  bool Add(Files& files, const std::string& name, UniqueFd file);
+  void Keep(const Key& key, Files files);
+  // Null if they are not held.
+  std::shared_ptr<const Files> Find(const Key& key) const;
+
+ private:
+  void DropOldest();
+  void ScheduleDrop();
+
+  EventLoop& loop_;
+  Workers& workers_;
+  size_t limit_ = kMaxFiles;
+  std::shared_ptr<const bool> token_;  // Each open file has a copy, so its count is theirs.
+  std::map<Key, std::shared_ptr<const Files>> held_;
+  std::deque<std::pair<std::chrono::steady_clock::time_point, Key>> expiries_;
+  EventLoop::Handle timer_;
+};
+
+struct RankFiles {
+  v1::RankResult result;
+  uid_t owner = 0;
+  std::shared_ptr<const HeldFiles::Files> held;
+};
+
+struct CaptureFiles {
+  std::string id;
+  std::string daemon;
+  std::vector<RankFiles> ranks;
+};
+
+}  // namespace npud

@@ -1,0 +1,157 @@
+"""Watches profiler_config.json in NPUD_CONFIG_DIR.
+
+It polls, because a network file system announces no other host's edits; and it opens the file each
+time, because that is what makes such a file system look again.
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import re
+import time
+from typing import Any, Iterator
+
+from npushim import _control, _native, _process
+from npushim._fields import unflatten
+from npushim._own import windows
+from npushim._safety import contained, say
+
+_PERIOD_S = 0.5
+_MAX_BYTES = 1 << 20
+_SWITCHES = dict.fromkeys(["analyse", "record_shapes", "profile_memory", "with_stack"], False)
+_DEVICE = {
+    "profiler_level": "Level0",
+    "aic_metrics": "AiCoreNone",
+    "export_type": ["text"],
+    "data_simplification": True,
+    "mstx": False,
+}
+_COMMON = {"activities": ["CPU", "NPU"], **_SWITCHES}
+_MINDSPORE_DEFAULTS = {
+    "start_step": -1,
+    "stop_step": -1,
+    "prof_path": "profiling_result",
+    **_COMMON,
+    **_DEVICE,
+}
+_TORCH_DEFAULTS = {
+    "start_step": 0,
+    "active": 1,
+    "warmup": 0,
+    "prof_dir": "profiling_result",
+    "is_rank": False,
+    "rank_list": [],
+    **_COMMON,
+    "experimental_config": _DEVICE,
+}
+
+
+def install(folder: str) -> None:
+    if folder.strip():
+        _process.on_publish.append(_Watch(folder).start_once_qualified)
+
+
+class _Watch:
+    def __init__(self, folder: str) -> None:
+        folder = os.path.abspath(os.path.expanduser(folder.strip()))
+        is_file = os.path.basename(folder) == "profiler_config.json"
+        self._path = folder if is_file else os.path.join(folder, "profiler_config.json")
+        self._watching_pid = 0
+        self._seen: object = None
+        self._unsaid_problem = ""
+
+    def start_once_qualified(self) -> None:
+        if not _process.is_target or self._watching_pid == os.getpid():
+            return
+        self._watching_pid = os.getpid()
+        self._write_defaults()
+        self._look(at_launch=True)
+        _thread.start_new_thread(self._watch, ())
+
+    @contained
+    def _watch(self) -> None:
+        while not _control.is_off():
+            time.sleep(_PERIOD_S)
+            _control.tell_listeners()  # Of captures that the native thread has ended.
+            self._look(at_launch=False)
+
+    def _write_defaults(self) -> None:
+        defaults = _MINDSPORE_DEFAULTS if _process.backend.name == "mindspore" else _TORCH_DEFAULTS
+        try:
+            os.makedirs(os.path.dirname(self._path), 0o750, exist_ok=True)
+            with open(
+                os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "w"
+            ) as file:
+                file.write(json.dumps(defaults, indent=2) + "\n")
+        except OSError as error:
+            if not os.path.exists(self._path):
+                self._complain(f"cannot write it ({error.strerror}); it is read if it appears")
+
+    def _look(self, at_launch: bool) -> None:
+        saved: bytes | None
+        try:
+            with open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                saved = file.read(_MAX_BYTES + 1) or b""
+                version: object = (os.fstat(file.fileno()).st_mtime_ns, saved)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            saved, version = None, error.strerror
+        if version == self._seen:
+            # It has stayed as it is, so it is not just being written.
+            problem, self._unsaid_problem = self._unsaid_problem, ""
+            if problem:
+                self._complain(f"{problem}; training goes on")
+            return
+        self._seen = version
+        self._unsaid_problem = f"cannot read it ({version})" if saved is None else ""
+        if saved is not None:
+            self._unsaid_problem = self._apply(saved, at_launch)
+
+    def _apply(self, saved: bytes, at_launch: bool) -> str:
+        """Returns what is wrong with the file."""
+        if len(saved) > _MAX_BYTES:
+            return "it is over the limit of 1024 KB"
+        text = _native.tidy_config(saved)
+        try:
+            content = json.loads(text)
+            entries = list(_flattened(content, "")) if isinstance(content, dict) else None
+        except json.JSONDecodeError as error:
+            key = re.findall(r'"([^"\n]*)"\s*:', text[: error.pos + 1])[-1:]
+            near = f', at or after "{key[0]}"' if key else ""
+            return f"line {error.lineno}{near}: it is not valid JSON, or is cut short"
+        except (ValueError, RecursionError):
+            entries = None
+        if entries is None:
+            return "it is not a JSON object of options"
+        request = unflatten(_native.read_config(entries, _process.backend.name == "mindspore"))
+        if "error" in request:
+            return request["error"][0]
+        applies = "off" not in request and ("at_launch" in request or not at_launch)
+        if applies and windows.is_for_this_rank(request):
+            windows.start(request, _announce, begin_here=False)
+        return ""
+
+    def _complain(self, text: str) -> None:
+        if os.environ.get("LOCAL_RANK", "0") == "0":
+            say(f"{self._path}: {text}")
+
+
+def _flattened(content: dict[str, Any], prefix: str) -> Iterator[str]:
+    for key, value in content.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            for text in (prefix + key, windows.as_text(value)):
+                yield text.encode(errors="replace").decode()
+
+
+def _announce(result: windows.Result) -> None:
+    prefix = f"rank {_process.placement()[0] or 0}: "
+    if result.is_over:
+        for warning in result.warnings:
+            say(f"{prefix}warning: {warning}")
+    if result.is_over or result.state == "armed":
+        say(prefix + str(result))

@@ -1,0 +1,177 @@
+"""The job's side of `npuctl run`.
+
+NPUD_RUN is JSON: the "mode", any "function", the "options" as text, and a "results" folder. There,
+each process keeps <pid>.json up to date with what it is and with its captures.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+import threading
+from typing import Any, Iterator
+
+from _npushim_boot import when_imported
+from npushim import _control, _native, _process
+from npushim._hooks import named_function, patch
+from npushim._own import windows
+from npushim._safety import contained
+
+_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed")
+_LAUNCHERS += ("deepspeed.launcher.launch", "accelerate", "msrun")
+
+
+def install(setting: str) -> None:
+    if setting:
+        run = _Run(json.loads(setting))
+        os.register_at_fork(after_in_child=run.after_fork_in_child)
+
+
+class _Run:
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._folder = plan["results"]
+        self._mode = plan["mode"]
+        self._request = windows.read_options(plan["options"])
+        if "option.async_mode" not in self._request:
+            self._request["await_parser"] = ["1"]
+        self._calls = 0
+        self._reset()
+        _control.before_exit.append(self._before_exit)
+        _process.on_publish.append(self._on_publish)
+        if self._mode == "function":
+            named_function.install("--function ", plan["function"], self._wrap_function)
+        elif self._mode == "whole" and not _is_helper_process():
+            when_imported("torch", self._on_torch)
+            when_imported("mindspore", self._on_mindspore)
+        self._save()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._results: dict[str, windows.Result] = {}
+        self._windows: windows.Windows | None = None
+        self._has_begun = False
+        self._awaits_device = False
+        self._depth = 0
+        self._open_id = ""
+
+    def after_fork_in_child(self) -> None:
+        self._reset()
+
+    def _on_publish(self) -> None:
+        if self._mode == "loop" and _process.is_target:
+            if self._windows is None:
+                self._windows = windows.Windows(self._request, self._on_result, 0)
+                self._save()
+            # Step 0 has no boundary before it, so it begins once there is something to count.
+            if _process.step_source and _native.current_step() == 0 and not _process.is_stepping:
+                self._windows.on_boundary()
+        elif self._mode == "whole" and self._awaits_device:
+            # Not from inside the device's initialisation, so at the next safe point.
+            if _process.backend.facts().get("accelerator"):
+                self._begin_whole(here=False)
+        elif self._mode == "whole" and _process.is_target:
+            self._begin_whole(here=not _expects_device())
+
+    @contained
+    def _on_torch(self, _torch: Any) -> None:
+        wants_device = self._request.get("option.activities") != ["CPU"]
+        self._awaits_device = wants_device and _expects_device()
+        if not self._awaits_device:
+            self._begin_whole(here=True)
+
+    @contained
+    def _on_mindspore(self, mindspore: Any) -> None:
+        # By its first cell, the job has chosen its device.
+        patch.around(mindspore.nn.Cell, "__init__", after=lambda: self._begin_whole(True))
+
+    @contained
+    def _begin_whole(self, here: bool) -> None:
+        if not self._has_begun and windows.is_for_this_rank(self._request):
+            self._has_begun = True
+            here &= "option.profile_start_time" not in self._request
+            windows.start(self._request, self._on_result, here)
+
+    def _wrap_function(self, owner: Any, name: str) -> None:
+        patch.replace(owner, name, lambda function: patch.inside(function, self._call))
+
+    @contextlib.contextmanager
+    def _call(self) -> Iterator[None]:
+        """Calls stand for steps, and a capture spans its window's calls."""
+        self._depth += 1
+        is_outermost, is_last = self._depth == 1, False
+        try:
+            is_last = is_outermost and bool(self._before_call())
+            yield
+        finally:
+            self._depth -= 1
+            if is_last:
+                _control.end_own(self._open_id, "")
+
+    @contained
+    def _before_call(self) -> bool:
+        """Returns whether this call is the last of a window."""
+        request = dict(self._request)
+        length, warmup = (int(request.pop(f"option.{k}", "0")[0]) for k in ("iterations", "warmup"))
+        first, period, count = (int(request[key][0]) for key in ("first", "period", "count"))
+        window, position = divmod(self._calls - first - warmup, period)
+        self._calls += 1
+        if window < 0 or 0 < count <= window or not windows.is_for_this_rank(request):
+            return False
+        if position == 0:
+            self._open_id = windows.start(request, self._on_result, begin_here=True)
+        return position == length - 1
+
+    def _before_exit(self) -> None:
+        schedule = self._windows
+        if schedule is not None:
+            schedule.close()
+            self._results = {k: v for k, v in self._results.items() if k in schedule.ids}
+            owed = schedule.next_step is not None and (schedule.count > 0 or not schedule.ids)
+            if owed and _native.current_step() > 0 and windows.is_for_this_rank(self._request):
+                reason = (
+                    f"the job ended at step {_native.current_step()}, before the window at step "
+                    f"{schedule.next_step}; run it for longer, or lower --skip-first or --repeat"
+                )
+                self._on_result(windows.result_of("none", {"state": ["failed"], "error": [reason]}))
+        if schedule is not None or self._calls:
+            self._save()
+
+    def _on_result(self, result: windows.Result) -> None:
+        with self._lock:
+            self._results[result.id] = result
+            self._save()
+
+    def _save(self) -> None:
+        rank, world_size = _process.placement()
+        path = os.path.join(self._folder, f"{os.getpid()}.json")
+        with self._lock, contextlib.suppress(OSError):
+            state = {
+                "pid": os.getpid(),
+                "rank": rank or 0,
+                "world_size": world_size,
+                "backend": _process.backend.name,
+                "steps": self._calls or _native.current_step(),
+                "captures": [result._asdict() for result in self._results.values()],
+            }
+            with open(path + ".draft", "w", encoding="utf-8", errors="replace") as file:
+                json.dump(state, file, ensure_ascii=False)
+            os.replace(path + ".draft", path)
+
+
+def _expects_device() -> bool:
+    torch: Any = sys.modules.get("torch")
+    if torch is None:
+        return False
+    has_cuda = torch.version.cuda is not None and os.path.exists("/dev/nvidiactl")
+    return has_cuda or "torch_npu" in sys.modules or bool(importlib.util.find_spec("torch_npu"))
+
+
+def _is_helper_process() -> bool:
+    """A launcher, or a child of multiprocessing: it is captured only if it comes to qualify."""
+    with open("/proc/self/cmdline", "rb") as file:
+        words = [os.path.basename(os.fsdecode(word)) for word in file.read().split(b"\0")]
+    programs = [word for word in words[1:] if not word.startswith("-")][:1]
+    return "--multiprocessing-fork" in words or any(word in _LAUNCHERS for word in programs)
