@@ -17,6 +17,9 @@ ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("NPUD_TEST_BIN", ROOT / "build" / "bin"))
 PATIENCE_S = int(os.environ.get("NPUD_TEST_PATIENCE_S", "120"))
 
+SHARED = ROOT.parent / "shared"
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
 TRAINING_LOOP = """
     model, optimizer = make_model()
     for i in iterations():
@@ -162,8 +165,17 @@ class Site:
         self.prefix = []  # Runs each command, as in a namespace.
         self.daemon = None
         self._children = []
+        self._neighbours = []
+
+    def neighbour(self, name):
+        """Another host, which is closed with this one."""
+        (self.folder / name).mkdir()
+        self._neighbours.append(Site(self.folder / name))
+        return self._neighbours[-1]
 
     def close(self):
+        for site in self._neighbours:
+            site.close()
         for child in reversed(self._children):
             child.kill()
         if self.daemon is not None:

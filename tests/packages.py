@@ -62,14 +62,25 @@ def python_with(name, *requirements):
     return python
 
 
-def conda_program(name):
+def conda_program(name, package=None):
     """A program from conda-forge, or None where it is absent and nothing can install it."""
+    package = package or name
     installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if shutil.which(name) or installer is None:
         return shutil.which(name)
-    with _once(name) as folder:
+    with _once(package) as folder:
         if folder:
             channel = ["--override-channels", "-c", "conda-forge"]
-            command = [installer, "create", "-qy", "-p", folder / "env", *channel, name]
+            command = [installer, "create", "-qy", "-p", folder / "env", *channel, package]
             subprocess.run(command, check=True, capture_output=True)
-    return CACHE / name / "env" / "bin" / name
+    return CACHE / package / "env" / "bin" / name
+
+
+def debian_programs(programs, packages):
+    """Whether the programs are there, after installing `packages` if they were not."""
+    if not all(map(shutil.which, programs)) and shutil.which("apt-get"):
+        with _once("apt-" + packages[0]):
+            subprocess.run(["apt-get", "update", "-qq"], check=True)
+            install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
+            subprocess.run(["env", "DEBIAN_FRONTEND=noninteractive", *install], check=True)
+    return all(map(shutil.which, programs))

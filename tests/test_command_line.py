@@ -83,7 +83,8 @@ def test_with_no_setting_each_user_finds_the_right_daemon(bare_site, root):
             "-m",
             "sh",
             "-c",
-            f"mount -t tmpfs -o mode=755 run /run && mkdir /run/bin && cp {BIN}/npu* /run/bin && mount -t tmpfs tmp /tmp && echo up && exec sleep 300",
+            "mount -t tmpfs -o mode=755 run /run && mkdir /run/bin && "
+            f"cp {BIN}/npu* /run/bin && mount -t tmpfs tmp /tmp && echo up && exec sleep 300",
         ]
     )
     holder.expect("up")

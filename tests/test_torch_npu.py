@@ -109,16 +109,19 @@ def version(request):
     return request.param
 
 
-def start(site, version, source=NPU_LOOP, cann=True, plugin=False, env=(), **options):
+def environment(version=NEWEST, cann=True, plugin=False):
     path = [STAND_INS, *[STAND_INS / "ipc_monitor"] * plugin]
     tools = [*[STAND_INS / "cann/tools/profiler/bin"] * cann, os.environ["PATH"]]
-    env = {
+    return {
         "TORCH_NPU_SOURCE": torch_npu_source(version),
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
         "PYTHONPATH": os.pathsep.join(map(str, path)),
         "PATH": os.pathsep.join(map(str, tools)),
-        **dict(env),
     }
+
+
+def start(site, version, source=NPU_LOOP, cann=True, plugin=False, env=(), **options):
+    env = {**environment(version, cann, plugin), **dict(env)}
     return site.start_job(source, prelude=PRELUDE, env=env, **options)
 
 
