@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
-from harness import Site
+from harness import ROOT, Site
 
 JOBS = Path(__file__).resolve().parent / "jobs"
+TEST_JOBS = {"PYTHONPATH": str(ROOT / "tests" / "jobs")}
 
 
 class Figure(NamedTuple):

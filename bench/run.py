@@ -6,7 +6,7 @@ import argparse
 import importlib
 import sys
 
-BENCHMARKS = ("idle_step", "command", "pause")
+BENCHMARKS = ("idle_step", "command", "pause", "pollers", "hosts")
 
 
 def main() -> int:

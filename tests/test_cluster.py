@@ -159,24 +159,13 @@ def test_host_files_as_people_save_them(bare_site, save):
 
 def test_a_thousand_ranks_fit_a_screen(site):
     source = """
-        import fcntl, resource, socket, struct
-        resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-        def message(*words):
-            return b"NP\\1\\0" + b"".join(struct.pack("<I", len(str(w))) + str(w).encode() for w in words)
-        page = os.memfd_create("page", os.MFD_ALLOW_SEALING)
-        os.ftruncate(page, 4096)
-        fcntl.fcntl(page, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-        shims = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(1000)]
-        for rank, shim in enumerate(shims):
-            shim.connect(os.environ["NPUD_RUNTIME_DIR"] + "/jobs.sock")
-            hello = message("hello", "instance", rank, "rank", rank, "target", 1, "scheduler_job", 1)
-            socket.send_fds(shim, [hello], [page])
-            shim.recv(1000)
+        from shim_wire import connect, encode
+        shims = [connect(os.environ["NPUD_RUNTIME_DIR"], rank) for rank in range(1000)]
         may_run(0)
         for rank, shim in enumerate(shims):
             shim.recv(9000)
             state = ["armed", "start_step", 9] if rank < 900 else ["refused", "error", f"at step {rank}"]
-            shim.send(message("report", "capture", "big", "state", *state))
+            shim.send(encode("report", "capture", "big", "state", *state))
         may_run(1)
     """
     job = site.start_job(source, prelude="import os\nfrom leash import may_run", listed=1000)

@@ -1,0 +1,51 @@
+"""Arming one job across many real daemons under mutual TLS, with a stand-in rank on each."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from typing import Any, Iterator, Sequence
+
+from figures import JOBS, TEST_JOBS, Figure, new_site
+from harness import BIN
+
+RUNS = 5
+REQUEST = ["nputrace", "--certs-dir", "certs", "--iterations", "2", "--hostname"]
+
+
+def arm(site: Any, hosts: Sequence[str]) -> tuple[float, float]:
+    """The command's time in ms, and its peak memory in MB."""
+    command = [BIN / "npuctl", *REQUEST, ",".join(hosts)]
+    began = time.perf_counter()
+    client = subprocess.Popen(command, cwd=site.folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(client.pid, 0)
+    if status != 0:
+        raise RuntimeError("not every host was armed")
+    return (time.perf_counter() - began) * 1000, usage.ru_maxrss / 1024
+
+
+def measure() -> Iterator[Figure]:
+    with new_site() as site:
+        site.ctl("certs", "init", "--dir", "certs")
+        daemons = [site.neighbour(str(n)) for n in range(256)]
+        hosts = [f"127.0.0.1:{each.start_tcp_daemon(site.folder / 'certs')}" for each in daemons]
+        shims = [sys.executable, JOBS / "obedient_shims.py", *(each.runtime_dir for each in daemons)]
+        site.spawn(shims, TEST_JOBS).expect("connected")
+        for count in (16, 64, 256):
+            some = hosts[:count]
+            together, in_turn = [], []
+            for _ in range(RUNS):
+                together.append(arm(site, some))
+                in_turn.append(sum(arm(site, [host])[0] for host in some))
+            ours, memory = map(statistics.median, zip(*together))
+            theirs = statistics.median(in_turn)
+            yield Figure(
+                f"{count} hosts armed on one step, mutual TLS, P-256",
+                f"{ours:.0f} ms, {memory:.0f} MB: {theirs / ours:.1f} times faster",
+                f"one npuctl after another: {theirs:.0f} ms",
+                "3 times faster",
+                theirs / ours >= 3,
+            )
