@@ -32,7 +32,11 @@ def measure() -> Iterator[Figure]:
         site.ctl("certs", "init", "--dir", "certs")
         daemons = [site.neighbour(str(n)) for n in range(256)]
         hosts = [f"127.0.0.1:{each.start_tcp_daemon(site.folder / 'certs')}" for each in daemons]
-        shims = [sys.executable, JOBS / "obedient_shims.py", *(each.runtime_dir for each in daemons)]
+        shims = [
+            sys.executable,
+            JOBS / "obedient_shims.py",
+            *(each.runtime_dir for each in daemons),
+        ]
         site.spawn(shims, TEST_JOBS).expect("connected")
         for count in (16, 64, 256):
             some = hosts[:count]

@@ -16,7 +16,9 @@ def measure() -> Iterator[Figure]:
     for way, spread_s in (("spread over their 2 s period", 2), ("all at the same moment", 0)):
         with new_site() as site:
             isolate(site).start_daemon("--enable-ipc-monitor")
-            pollers = site.spawn([sys.executable, JOBS / "poller_swarm.py", COUNT, spread_s], TEST_JOBS)
+            pollers = site.spawn(
+                [sys.executable, JOBS / "poller_swarm.py", COUNT, spread_s], TEST_JOBS
+            )
             pollers.wait()
         times = [float(word) for word in pollers.output.split()]
         late = sum(time > 40 for time in times)

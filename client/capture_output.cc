@@ -84,7 +84,8 @@ void PrintRanks(const v1::Capture& capture) {
   const size_t left_out = groups.size() - std::min(groups.size(), kMaxRows);
   if (left_out > 0) {
     // Rows that stand for many ranks come first, then those that have an error.
-    std::stable_partition(groups.begin(), groups.end(), [](const Ranks& group) { return group[0]->has_error(); });
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group[0]->has_error(); });
     std::stable_partition(groups.begin(), groups.end(),
                           [](const Ranks& group) { return group.size() > 1; });
     groups.resize(kMaxRows);

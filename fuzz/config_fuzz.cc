@@ -1,4 +1,5 @@
-// The KEY=VALUE text. Whatever comes in, each line that goes out to a job has one key and one value.
+// The KEY=VALUE text. Whatever comes in, each line that goes out to a job has one key and one
+// value.
 #include "proto/dyno/config_text.h"
 #include "proto/validate.h"
 

@@ -20,14 +20,33 @@ def issue_for(certs, folder, address):
     folder.mkdir()
     shutil.copy(certs / "ca.crt", folder)
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.crt"
-    extensions = [f"subjectAltName=IP:{address}", "basicConstraints=CA:false", "keyUsage=digitalSignature"]
-    words = [*request.split(), "-subj", f"/CN={address}", "-CA", certs / "ca.crt", "-CAkey", certs / "ca.key"]
-    subprocess.run(["openssl", *words, *(w for e in extensions for w in ("-addext", e))], cwd=folder, check=True, capture_output=True)
+    extensions = [
+        f"subjectAltName=IP:{address}",
+        "basicConstraints=CA:false",
+        "keyUsage=digitalSignature",
+    ]
+    words = [
+        *request.split(),
+        "-subj",
+        f"/CN={address}",
+        "-CA",
+        certs / "ca.crt",
+        "-CAkey",
+        certs / "ca.key",
+    ]
+    subprocess.run(
+        ["openssl", *words, *(w for e in extensions for w in ("-addext", e))],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
 
 
 def start_ranks(hosts, source=TRAINING_LOOP, **env):
     def start(rank):
-        return hosts[rank].start_job(source, env={"RANK": str(rank), "WORLD_SIZE": str(len(hosts)), **env})
+        return hosts[rank].start_job(
+            source, env={"RANK": str(rank), "WORLD_SIZE": str(len(hosts)), **env}
+        )
 
     with ThreadPoolExecutor(len(hosts)) as pool:
         return list(pool.map(start, range(len(hosts))))
@@ -45,7 +64,9 @@ def cluster(bare_site, root):
     for n, host in enumerate(hosts, 1):
         issue_for(bare_site.folder / "certs", host.folder / "certs", f"10.77.0.{n}")
         host.start_daemon("--certs-dir", "certs")
-    return hosts, start_ranks(hosts, MASTER_ADDR="10.77.0.1", MASTER_PORT="29500", GLOO_SOCKET_IFNAME="eth0")
+    return hosts, start_ranks(
+        hosts, MASTER_ADDR="10.77.0.1", MASTER_PORT="29500", GLOO_SOCKET_IFNAME="eth0"
+    )
 
 
 def test_four_hosts_capture_the_same_steps_and_send_them_home(bare_site, cluster):
@@ -54,7 +75,9 @@ def test_four_hosts_capture_the_same_steps_and_send_them_home(bare_site, cluster
     for job in jobs:
         job.run_freely()
     for attempt in range(5):
-        result = bare_site.json("nputrace", *CLUSTER, "--iterations", 3, "--fetch", f"home{attempt}")
+        result = bare_site.json(
+            "nputrace", *CLUSTER, "--iterations", 3, "--fetch", f"home{attempt}"
+        )
         (start,) = {rank["start_step"] for rank in result["ranks"]}
         assert [rank["rank"] for rank in result["fetched"]["ranks"]] == [0, 1, 2, 3]
         for rank in result["fetched"]["ranks"]:
@@ -62,7 +85,9 @@ def test_four_hosts_capture_the_same_steps_and_send_them_home(bare_site, cluster
     manifest = json.loads((bare_site.folder / f"home4/{result['id']}.manifest").read_text())
     assert len(manifest["hosts"]) == 4
     # They share one clock here, so the true offset is 0.
-    assert all(abs(host["clock_offset_ns"]) <= host["clock_error_ns"] + 1 for host in manifest["hosts"])
+    assert all(
+        abs(host["clock_offset_ns"]) <= host["clock_error_ns"] + 1 for host in manifest["hosts"]
+    )
 
     three = [*CLUSTER[:-1], "10.77.0.[1-3]", "--iterations", 1]
     assert bare_site.json("nputrace", *three, "--wait")["missing_ranks"][0]["ranks"] == [3]
@@ -94,12 +119,18 @@ def test_a_dead_daemon_rank_and_link_each_get_a_truthful_result(bare_site, clust
 def pair(bare_site):
     """Two daemons on loopback, and the flags that reach both."""
     hosts = [bare_site.neighbour(name) for name in "ab"]
-    return hosts, ["--hostname", ",".join(f"127.0.0.1:{host.start_tcp_daemon('NO_CERTS')}" for host in hosts)]
+    return hosts, [
+        "--hostname",
+        ",".join(f"127.0.0.1:{host.start_tcp_daemon('NO_CERTS')}" for host in hosts),
+    ]
 
 
 def test_slow_ranks_start_at_once_and_replicas_each_at_their_own_step(bare_site, pair):
     hosts, flags = pair
-    jobs = [host.start_job(env={"RANK": str(rank), "SLURM_JOB_ID": "9"}) for rank, host in enumerate(hosts)]
+    jobs = [
+        host.start_job(env={"RANK": str(rank), "SLURM_JOB_ID": "9"})
+        for rank, host in enumerate(hosts)
+    ]
     jobs[0].run(1)  # The other is still inside that step.
     armed = bare_site.json("nputrace", *flags, "--iterations", 1, "--id", "once")
     assert [rank["start_step"] for rank in armed["ranks"]] == [2, 2]
@@ -124,8 +155,13 @@ def test_require_all_arms_everywhere_or_nowhere(bare_site, pair):
     request = ["nputrace", "--iterations", 1, "--require-all"]
     result = bare_site.json(*request, *flags, "--start-step", 3, code=1)
     assert sorted(rank["state"] for rank in result["ranks"]) == ["cancelled", "refused"]
-    assert bare_site.json(*request, flags[0], f"{flags[1]},127.0.0.1:{free_port()}", code=1)["ranks"] == []
-    assert [process["state"] for process in bare_site.json("status", *flags)["processes"]] == ["idle"] * 2
+    assert (
+        bare_site.json(*request, flags[0], f"{flags[1]},127.0.0.1:{free_port()}", code=1)["ranks"]
+        == []
+    )
+    assert [process["state"] for process in bare_site.json("status", *flags)["processes"]] == [
+        "idle"
+    ] * 2
     result = bare_site.json(*request, *flags)
     assert sorted(rank["start_step"] for rank in result["ranks"]) == [1, 6]
     assert "2 unrelated jobs" in result["warnings"][0]
@@ -147,7 +183,14 @@ LOCALHOST slots = 2
 """
 
 
-@pytest.mark.parametrize("save", [str.encode, lambda text: text.upper().replace("\n", "\r\n").encode("utf-8-sig"), lambda text: text.encode("utf-16")])
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.upper().replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+    ],
+)
 def test_host_files_as_people_save_them(bare_site, save):
     port = bare_site.start_tcp_daemon("NO_CERTS")
     Path(bare_site.folder / "hosts").write_bytes(save(HOST_FILE))

@@ -15,13 +15,17 @@ from jobs.dyno_wire import call, frame, read_frame, trace_request
 
 EXCHANGES = SHARED / "reference" / "dyno-exchanges.jsonl"
 NPUTRACE = {"PROFILE_START_STEP": 3, "ACTIVITIES_ITERATIONS": 2, "PROFILE_ACTIVITIES": "CPU,NPU"}
-NPUTRACE.update(PROFILE_AIC_METRICS="AiCoreNone", PROFILE_HOST_SYS="None", ACTIVITIES_LOG_FILE="out")
+NPUTRACE.update(
+    PROFILE_AIC_METRICS="AiCoreNone", PROFILE_HOST_SYS="None", ACTIVITIES_LOG_FILE="out"
+)
 
 
 def is_refusal(reply, reason):
     """In a form that both dyno programs survive."""
     lists = (reply["processesMatched"], reply["activityProfilersTriggered"])
-    return lists == ([], []) and reply["commandStatus"] == "ineffective" and reason in reply["error"]
+    return (
+        lists == ([], []) and reply["commandStatus"] == "ineffective" and reason in reply["error"]
+    )
 
 
 def test_dynos_nputrace_captures_every_rank_despite_its_limit_of_three(bare_site):
@@ -116,12 +120,17 @@ REFUSED_WITH_A_REASON = {
     **dict.fromkeys(["trace_wrong_pid", "upstream_cli_gputrace_no_match"], "pid 77"),
     "trace_wrong_job": "that job is not here",
     # This job has no plugin, and no accelerator.
-    **{f"monitor_{name}": "no job with msMonitor's plugin" for name in ("start", "stop", "all_options", "while_trace_running")},
+    **{
+        f"monitor_{name}": "no job with msMonitor's plugin"
+        for name in ("start", "stop", "all_options", "while_trace_running")
+    },
     "nputrace_all_options": "use --activities CPU",
 }
 
 
-@pytest.mark.skipif(not EXCHANGES.exists(), reason="the captured exchanges are not beside the checkout")
+@pytest.mark.skipif(
+    not EXCHANGES.exists(), reason="the captured exchanges are not beside the checkout"
+)
 def test_every_captured_request_is_answered(bare_site):
     """The captures' states are not rebuilt here: the tests above and test_fabric.py do that."""
     port = bare_site.start_tcp_daemon("NO_CERTS")
@@ -136,20 +145,33 @@ def test_every_captured_request_is_answered(bare_site):
         elif name.startswith("dcgm"):  # msMonitor does not answer; npud answers as Meta's does.
             assert reply == (peers or {"status": False}), name
         elif "setKinetOnDemandRequest" in text:
-            assert reply["processesMatched"] == [job.pid] and set(peers) <= set(reply), (name, reply)
+            assert reply["processesMatched"] == [job.pid] and set(peers) <= set(reply), (
+                name,
+                reply,
+            )
             bare_site.ctl("cancel")
         else:  # Both peers' keys at once; the window's only while there is one.
             assert set(peers) - {"start_step", "stop_step"} <= set(reply), name
 
 
-@pytest.mark.parametrize("save", [str.encode, lambda text: text.upper().replace("\n", " \r\n").encode("utf-16")])
+@pytest.mark.parametrize(
+    "save", [str.encode, lambda text: text.upper().replace("\n", " \r\n").encode("utf-16")]
+)
 def test_dynologs_flags_and_flag_file(bare_site, save):
     text = "# Ours.\n--certs_dir=NO_CERTS\n\n-port 0\n--enable_gpu_monitor\n--nouse_ODS\n--dcgm_fields=1,2\n"
     (bare_site.folder / "flags").write_bytes(save(text))
     daemon = bare_site.start_daemon("--flagfile=flags", "--noenable_ipc_monitor", "-use_scuba")
-    assert re.findall(r"(\S+) is ignored", daemon.output) == ["--enable-gpu-monitor", "--dcgm-fields", "--use-scuba"]
+    assert re.findall(r"(\S+) is ignored", daemon.output) == [
+        "--enable-gpu-monitor",
+        "--dcgm-fields",
+        "--use-scuba",
+    ]
     assert "version" in call(daemon.expect(r"on 127.0.0.1:(\d+)")[1], {"fn": "getVersion"})
-    for content, reason in [("--flagfile=flags", "name itself"), ("port=1", "line 1"), ("--prot=1", "--prot")]:
+    for content, reason in [
+        ("--flagfile=flags", "name itself"),
+        ("port=1", "line 1"),
+        ("--prot=1", "--prot"),
+    ]:
         (bare_site.folder / "flags").write_text(content)
         refused = bare_site.spawn([BIN / "npud", "--flagfile", "flags"])
         assert refused.wait() == 2 and reason in refused.output
@@ -187,25 +209,53 @@ class Dynolog:
 def test_npuctl_speaks_to_each_host_in_its_own_protocol(bare_site):
     meta, fork = Dynolog(False), Dynolog(True)
     meta.matched = fork.matched = [4001]
-    hosts = ["--hostname", f"127.0.0.1:{bare_site.start_tcp_daemon('NO_CERTS')},{meta.address},{fork.address}"]
+    hosts = [
+        "--hostname",
+        f"127.0.0.1:{bare_site.start_tcp_daemon('NO_CERTS')},{meta.address},{fork.address}",
+    ]
     job = bare_site.start_job()
     programs = [daemon["program"] for daemon in bare_site.json("version", *hosts)["daemons"]]
     assert programs == ["npud", "dynolog", "dynolog"]
     assert "nputrace is Idle at step 5" in bare_site.ctl("status", *hosts).stdout
     job.run_freely()
-    request = ["nputrace", *hosts, "--iterations", 2, "--record-shapes", "--log-file", bare_site.folder]
+    request = [
+        "nputrace",
+        *hosts,
+        "--iterations",
+        2,
+        "--record-shapes",
+        "--log-file",
+        bare_site.folder,
+    ]
     ranks = bare_site.json(*request, "--wait", code=3)["ranks"]
-    assert [(r["state"], r["unconfirmed"]) for r in ranks] == [("pending", True)] * 2 + [("done", False)]
+    assert [(r["state"], r["unconfirmed"]) for r in ranks] == [("pending", True)] * 2 + [
+        ("done", False)
+    ]
     assert "cannot confirm the outcome" in ranks[0]["error"]
-    assert meta.config().items() >= {"ACTIVITIES_ITERATIONS": "2", "PROFILE_REPORT_INPUT_SHAPES": "true"}.items()
-    assert fork.config().items() >= {"PROFILE_START_STEP": "-1", "PROFILE_RECORD_SHAPES": "true"}.items()
+    assert (
+        meta.config().items()
+        >= {"ACTIVITIES_ITERATIONS": "2", "PROFILE_REPORT_INPUT_SHAPES": "true"}.items()
+    )
+    assert (
+        fork.config().items()
+        >= {"PROFILE_START_STEP": "-1", "PROFILE_RECORD_SHAPES": "true"}.items()
+    )
 
     asked = len(fork.calls)
     assert "cannot promise" in bare_site.json(*request, "--require-all", code=1)["error"]
     for path in ("lr=0.1", "a\nPROFILE_WITH_STACK=true"):
-        bare_site.ctl("nputrace", "--hostname", fork.address, "--iterations", 1, "--log-file", path, code=1)
+        bare_site.ctl(
+            "nputrace", "--hostname", fork.address, "--iterations", 1, "--log-file", path, code=1
+        )
     assert not any("config" in each for each in fork.calls[asked:])
-    bare_site.ctl("npu-monitor", "--hostname", fork.address, "--npu-monitor-start", "--mspti-activity-kind", "kernel")
+    bare_site.ctl(
+        "npu-monitor",
+        "--hostname",
+        fork.address,
+        "--npu-monitor-start",
+        "--mspti-activity-kind",
+        "kernel",
+    )
     assert fork.calls[-1]["config"].startswith("NPU_MONITOR_START=true\n")
     assert fork.config()["MSPTI_ACTIVITY_KIND"] == "Kernel"
     fork.matched = []
@@ -219,4 +269,7 @@ def test_npuctl_reaches_msmonitor_under_tls_and_tells_busy_from_queued(bare_site
     tls.load_cert_chain(bare_site.folder / "server.crt", bare_site.folder / "server.key")
     flags = ["--certs-dir", ".", "--hostname", Dynolog(True, tls).address]
     ranks = bare_site.json("nputrace", *flags, "--iterations", 1, code=3)["ranks"]
-    assert [(rank["pid"], rank["state"]) for rank in ranks] == [(4001, "pending"), (4002, "refused")]
+    assert [(rank["pid"], rank["state"]) for rank in ranks] == [
+        (4001, "pending"),
+        (4002, "refused"),
+    ]

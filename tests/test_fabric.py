@@ -16,7 +16,9 @@ PRELUDE = "from dyno_wire import *\nfrom leash import may_run"
 
 @pytest.fixture
 def site(bare_site, root):
-    isolate(bare_site).start_daemon("--enable-ipc-monitor", "--use_JSON", env={"KINETO_IPC_SOCKET_DIR": str(bare_site.folder)})
+    isolate(bare_site).start_daemon(
+        "--enable-ipc-monitor", "--use_JSON", env={"KINETO_IPC_SOCKET_DIR": str(bare_site.folder)}
+    )
     return bare_site
 
 
@@ -41,10 +43,17 @@ def start_stock_pytorch(site, **env):
 def test_stock_pytorch_writes_a_trace_through_npud(site):
     job = start_stock_pytorch(site, SLURM_JOB_ID="77", RANK="5")
     (process,) = site.processes(1)
-    assert (process["pid"], process["backend"], process["rank"], process["step"]) == (job.pid, "kineto", 5, None)
+    assert (process["pid"], process["backend"], process["rank"], process["step"]) == (
+        job.pid,
+        "kineto",
+        5,
+        None,
+    )
     assert job.evaluate("'npushim' in sys.modules") is False
     job.run_freely()
-    (rank,) = site.json("nputrace", "--iterations", 3, "--record-shapes", "--fetch", "home")["ranks"]
+    (rank,) = site.json("nputrace", "--iterations", 3, "--record-shapes", "--fetch", "home")[
+        "ranks"
+    ]
     assert (rank["state"], rank["indirect"], rank["start_step"]) == ("done", True, None)
     assert rank["path"].startswith(f"{site.folder}/profiling_result/")
     assert "aten::addmm" in traces.names(site.folder / "home" / Path(rank["path"]).name)
@@ -84,7 +93,10 @@ def test_a_poller_is_said_to_have_done_only_what_is_known(site):
     assert "in progress" in site.json(*request, code=1)["ranks"][0]["error"]
     assert site.json("cancel", site.json("captures")["captures"][0]["id"])["state"] == "cancelled"
     assert job.evaluate("poller.poll()") == {}
-    for text, state in [('{"traceEvents": [{"cat": "cpu_op"', "failed"), ('{"traceEvents": [{"cat": "cpu_op"}]}', "done")]:
+    for text, state in [
+        ('{"traceEvents": [{"cat": "cpu_op"', "failed"),
+        ('{"traceEvents": [{"cat": "cpu_op"}]}', "done"),
+    ]:
         hand_over()
         path.with_suffix(".tmp").write_text(text)
         path.with_suffix(".tmp").rename(path)
@@ -92,7 +104,12 @@ def test_a_poller_is_said_to_have_done_only_what_is_known(site):
     hand_over()
     assert site.json("cancel", code=1)["ranks"][0]["unconfirmed"]
     for name in ("a=b", "a\nb", "a#b"):
-        assert "cannot take" in site.json("nputrace", "--iterations", 1, "--log-file", name, code=1)["ranks"][0]["error"]
+        assert (
+            "cannot take"
+            in site.json("nputrace", "--iterations", 1, "--log-file", name, code=1)["ranks"][0][
+                "error"
+            ]
+        )
     hand_over()  # The trace of the earlier capture must not pass for this one's.
     job.finish()
     assert "ended without writing" in site.json("wait", code=1)["ranks"][0]["error"]
@@ -103,20 +120,37 @@ def test_identity_comes_from_the_kernel_and_no_client_holds_up_another(site):
     job.evaluate("[poller.socket.sendto(bytes(n), poller.daemon) for n in (0, 39, 40, 70000)]")
     job.evaluate("poller.poll(pid=1234)")
     # More unread replies than one socket's buffer holds, and replies to sockets that have closed.
-    job.evaluate("len([[p.ask() for _ in range(8)] for p in globals().setdefault('deaf', [Poller() for _ in range(900)])])")
+    job.evaluate(
+        "len([[p.ask() for _ in range(8)] for p in globals().setdefault('deaf', [Poller() for _ in range(900)])])"
+    )
     job.evaluate("[Poller().ask() for _ in range(20)]")
     assert job.evaluate("poller.poll()") == {}
     assert [process["pid"] for process in site.processes(1)] == [job.pid]
-    second = site.spawn([BIN / "npud", "--enable-ipc-monitor", "--port", 0], env={"NPUD_RUNTIME_DIR": "other"})
+    second = site.spawn(
+        [BIN / "npud", "--enable-ipc-monitor", "--port", 0], env={"NPUD_RUNTIME_DIR": "other"}
+    )
     assert second.wait() == 1 and "another dynolog or npud is serving @dynolog" in second.output
 
 
 def test_the_plugin_gets_traces_and_monitor_requests(site):
     plugin = start_plugin(site)
     assert os.stat(site.folder / "dynolog.sock").st_mode & 0o777 == 0o600
-    flags = ["--start-step", 10, "--iterations", 2, "--rank-list", "2,3", "--profiler-level", "Level1"]
+    flags = [
+        "--start-step",
+        10,
+        "--iterations",
+        2,
+        "--rank-list",
+        "2,3",
+        "--profiler-level",
+        "Level1",
+    ]
     site.ctl("nputrace", *flags)
-    expected = {"PROFILE_START_STEP": "10", "PROFILE_RANK_LIST": "2,3", "PROFILE_AIC_METRICS": "PipeUtilization"}
+    expected = {
+        "PROFILE_START_STEP": "10",
+        "PROFILE_RANK_LIST": "2,3",
+        "PROFILE_AIC_METRICS": "PipeUtilization",
+    }
     assert plugin.evaluate("poller.poll()").items() >= expected.items()
     (rank,) = site.json("wait", code=3)["ranks"]
     assert (rank["state"], rank["unconfirmed"], rank["path"]) == ("pending", True, None)
@@ -127,7 +161,9 @@ def test_the_plugin_gets_traces_and_monitor_requests(site):
     plugin.evaluate(f"poller.send('data', {record.encode()!r}, '{site.folder}/dynolog_data.sock')")
     site.daemon.expect('"duration": 7')
     plugin.evaluate("[poller.report('npuMonitorStatus', RUNNING), poller.poll()]")
-    assert site.json("status")["monitors"] == [{"host": "localhost", "pid": plugin.pid, "running": True, "records": 1}]
+    assert site.json("status")["monitors"] == [
+        {"host": "localhost", "pid": plugin.pid, "running": True, "records": 1}
+    ]
     assert plugin.evaluate("call(1778, {'fn': 'getStatus'})")["npumonitor"] == "Running"
     assert "npu-monitor is running" in site.json("nputrace", *flags, code=1)["ranks"][0]["error"]
     stop = "call(1778, trace_request(NPU_MONITOR_START='false', NPU_MONITOR_STOP='true'))"
@@ -142,6 +178,9 @@ def test_one_ranks_state_never_hides_anothers(site):
     plugin.evaluate("[poller.report('npuTraceStatus', IDLE, 3), poller.poll()]")
     status = plugin.evaluate("call(1778, {'fn': 'getStatus'})")
     assert status.items() >= {"nputrace": "Running", "current_step": 10, "stop_step": 12}.items()
-    assert "in progress" in site.json("npu-monitor", "--npu-monitor-start", code=1)["ranks"][0]["error"]
+    assert (
+        "in progress"
+        in site.json("npu-monitor", "--npu-monitor-start", code=1)["ranks"][0]["error"]
+    )
     rank.finish()
     assert plugin.evaluate("call(1778, {'fn': 'getStatus'})")["nputrace"] == "Idle"

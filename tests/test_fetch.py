@@ -38,7 +38,11 @@ def test_fetch_resumes_mends_and_checks(site):
     copy.rename(part)
     os.truncate(part, 1000)
     assert fetch().st_ino == first.st_ino
-    for damaged, content in [(part, b"x" * 1000), (part, original + b"x"), (copy, b"x" * len(original))]:
+    for damaged, content in [
+        (part, b"x" * 1000),
+        (part, original + b"x"),
+        (copy, b"x" * len(original)),
+    ]:
         copy.unlink()
         damaged.write_bytes(content)
         fetch()
@@ -61,7 +65,14 @@ def test_an_unprivileged_daemon_sends_a_containers_files_after_it_has_gone(bare_
     daemon = bare_site.spawn([*AS_NOBODY, program])
     daemon.expect("is ready")
     (bare_site.folder / "profiling_result").mkdir()
-    container = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o mode=700 x profiling_result; exec "$@"', "-"]
+    container = [
+        "unshare",
+        "-m",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o mode=700 x profiling_result; exec "$@"',
+        "-",
+    ]
     job, source = captured(bare_site, wrapper=container)
     job.finish()
     assert not source.exists()
@@ -88,14 +99,31 @@ def test_an_ascend_folder_keeps_its_layout_and_nothing_else_is_given_out(site):
     site.start_daemon()
     site.await_rank(lambda rank: rank["state"] == "done")
     site.ctl("fetch", "--output", "by_path")
-    expected = {path.relative_to(source.parent) for path in source.rglob("*") if path.is_file() and not path.is_symlink()}
+    expected = {
+        path.relative_to(source.parent)
+        for path in source.rglob("*")
+        if path.is_file() and not path.is_symlink()
+    }
     assert Path(source.name, "ASCEND_PROFILER_OUTPUT/trace_view.json") in expected
     for home in (site.folder / "held", site.folder / "by_path"):
-        assert {path.relative_to(home) for path in home.glob("*/**/*") if path.is_file()} == expected
+        assert {
+            path.relative_to(home) for path in home.glob("*/**/*") if path.is_file()
+        } == expected
 
     grpcurl = conda_program("grpcurl") or pytest.skip("grpcurl cannot be installed")
-    for path, name in [(source, f"{source.name}/link"), (source, f"{source.name}/../../secret"), (source, "../secret"), (site.folder / "secret", "secret")]:
+    for path, name in [
+        (source, f"{source.name}/link"),
+        (source, f"{source.name}/../../secret"),
+        (source, "../secret"),
+        (site.folder / "secret", "secret"),
+    ]:
         request = f'{{"path": "{path}", "name": "{name}"}}'
         address = f"unix://{site.runtime_dir}/control.sock"
-        result = subprocess.run([grpcurl, "-plaintext", "-d", request, address, "npud.v1.Npud/ReadFile"], capture_output=True, text=True)
-        assert result.stdout == "" and ("NotFound" in result.stderr or "not a plain file" in result.stderr)
+        result = subprocess.run(
+            [grpcurl, "-plaintext", "-d", request, address, "npud.v1.Npud/ReadFile"],
+            capture_output=True,
+            text=True,
+        )
+        assert result.stdout == "" and (
+            "NotFound" in result.stderr or "not a plain file" in result.stderr
+        )

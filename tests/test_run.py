@@ -51,7 +51,9 @@ def test_a_shell_script_that_calls_torchrun_is_profiled_and_left_unchanged(site)
     script = site.write_job(LOOP)
     (site.folder / "sub").mkdir()
     launch = site.folder / "launch.sh"
-    launch.write_text(f'cd sub\nread word\necho "got $word $1"\n{" ".join(map(str, torchrun(2)))} {script} 6\n')
+    launch.write_text(
+        f'cd sub\nread word\necho "got $word $1"\n{" ".join(map(str, torchrun(2)))} {script} 6\n'
+    )
     before = {path: path.read_bytes() for path in site.folder.rglob("*") if path.is_file()}
     result = site.ctl("run", "--", "launch.sh", "--Flag_As,", "typed", input="input\n")
     assert result.stdout == "got input --Flag_As,\n"
@@ -60,11 +62,27 @@ def test_a_shell_script_that_calls_torchrun_is_profiled_and_left_unchanged(site)
     assert len(written) == 2 and all(str(path) in result.stderr for path in written)
     for path in written:
         traces.assert_iterations(path, [1, 2, 3])
-    assert {path: path.read_bytes() for path in site.folder.rglob("*") if path.is_file() and path not in written} == before
+    assert {
+        path: path.read_bytes()
+        for path in site.folder.rglob("*")
+        if path.is_file() and path not in written
+    } == before
 
 
 def test_a_schedule_gives_the_windows_that_pytorchs_own_would(site):
-    flags = ["--skip-first", 2, "--wait", 2, "--warmup", 1, "--active", 2, "--repeat", 2, "--skip-first-wait"]
+    flags = [
+        "--skip-first",
+        2,
+        "--wait",
+        2,
+        "--warmup",
+        1,
+        "--active",
+        2,
+        "--repeat",
+        2,
+        "--skip-first-wait",
+    ]
     ranks = run(site, *flags, "--", site.write_job(LOOP), 14)["ranks"]
     for rank, steps in zip(ranks, ([3, 4], [8, 9]), strict=True):
         traces.assert_iterations(rank["path"], steps)
@@ -72,7 +90,11 @@ def test_a_schedule_gives_the_windows_that_pytorchs_own_would(site):
 
 @pytest.mark.parametrize(
     ("flags", "calls"),
-    [(["--mode", "Whole"], "0123"), (["--function", "__main__:infer"], "0"), (["--function", "lib:infer", "--skip-first", 1, "--iterations", 2], "12")],
+    [
+        (["--mode", "Whole"], "0123"),
+        (["--function", "__main__:infer"], "0"),
+        (["--function", "lib:infer", "--skip-first", 1, "--iterations", 2], "12"),
+    ],
 )
 def test_code_that_has_no_loop(site, flags, calls):
     script = site.write_job(INFERENCE)
@@ -85,7 +107,10 @@ def test_code_that_has_no_loop(site, flags, calls):
 
 def test_a_run_that_captures_too_little_says_why(site):
     script = site.write_job(LOOP)
-    assert "lower --skip-first" in run(site, "--skip-first", 9, "--", script, 3, code=1)["ranks"][0]["error"]
+    assert (
+        "lower --skip-first"
+        in run(site, "--skip-first", 9, "--", script, 3, code=1)["ranks"][0]["error"]
+    )
     (rank,) = run(site, "--", script, 3, code=3)["ranks"]
     assert (rank["state"], rank["steps_captured"]) == ("partial", 2)
     assert "--mode whole" in run(site, "--", site.write_job(INFERENCE), code=1)["error"]
@@ -125,14 +150,36 @@ def test_a_mistake_is_found_before_the_job_starts(site, words, code, reason):
 
 def test_dry_run_shows_the_defaults_and_runs_nothing(site):
     table = site.ctl("run", "--dry-run", "--", "touch", "ran").stdout
-    expected = {"profiler-level": "Level1", "iterations": "3", "skip-first": "1", "activities": "CPU,NPU", "record-shapes": "true"}
-    expected.update({"profile-memory": "false", "with-stack": "false", "aic-metrics": "AiCoreNone", "analyse": "true"})
+    expected = {
+        "profiler-level": "Level1",
+        "iterations": "3",
+        "skip-first": "1",
+        "activities": "CPU,NPU",
+        "record-shapes": "true",
+    }
+    expected.update(
+        {
+            "profile-memory": "false",
+            "with-stack": "false",
+            "aic-metrics": "AiCoreNone",
+            "analyse": "true",
+        }
+    )
     expected.update({"data-simplification": "false", "log-file": f"{site.folder}/profiling_result"})
     assert dict(line.split(maxsplit=1) for line in table.splitlines()).items() >= expected.items()
     assert list(site.folder.iterdir()) == []
 
 
-@pytest.mark.parametrize("save", [str.encode, lambda text: text.upper().replace("./OUTPUT_PATH", "./output_path").replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.upper()
+        .replace("./OUTPUT_PATH", "./output_path")
+        .replace("\n", "\r\n")
+        .encode("utf-8-sig"),
+    ],
+)
 def test_the_json_of_ms_profiler_options_profiles_the_whole_run(site, save):
     (site.folder / "options.json").write_bytes(save(WHOLE_RUN_JSON))
     (rank,) = run(site, "--config", "options.json", "--", site.write_job(INFERENCE))["ranks"]
@@ -152,12 +199,26 @@ def test_on_ascend_it_parses_at_once_or_leaves_that_to_parse(site):
     (rank,) = run(site, "--", script, 5)["ranks"]
     parsed = Path(rank["path"], "ASCEND_PROFILER_OUTPUT/trace_view.json")
     written_at = parsed.stat().st_mtime_ns
-    result = site.ctl("run", "--analyse=false", "--repeat", 2, "--wait", 30, "--skip-first-wait", "--", script, 3000)
+    result = site.ctl(
+        "run",
+        "--analyse=false",
+        "--repeat",
+        2,
+        "--wait",
+        30,
+        "--skip-first-wait",
+        "--",
+        script,
+        3000,
+    )
     assert "Next: npuctl parse" in result.stderr
     (site.folder / "profiling_result/broken_ascend_pt").mkdir()
     captures = site.json("parse", "profiling_result/", code=3)["captures"]
     assert [capture["state"] for capture in captures if "broken" in capture["path"]] == ["failed"]
-    assert len(list(site.folder.glob("profiling_result/*/ASCEND_PROFILER_OUTPUT/trace_view.json"))) == 3
+    assert (
+        len(list(site.folder.glob("profiling_result/*/ASCEND_PROFILER_OUTPUT/trace_view.json")))
+        == 3
+    )
     assert parsed.stat().st_mtime_ns == written_at
     assert "holds no *_ascend_pt" in site.ctl("parse", ROOT / "docs", code=1).stderr
 
@@ -170,9 +231,14 @@ def test_msprof_gets_translated_options_and_its_output_is_checked(site):
     options += " --host-sys cpu,mem --sys-io --duration-ms 1500 --storage-limit 1G --export-type db --iterations 2"
     result = site.ctl("run", *flags, *options.split(), "--", "echo", "$HOME; `id`")
     assert result.stdout == "$HOME; `id`\n"
-    assert "--iterations is ignored" in result.stderr and "--mstx-domain-exclude is ignored" in result.stderr
+    assert (
+        "--iterations is ignored" in result.stderr
+        and "--mstx-domain-exclude is ignored" in result.stderr
+    )
     (sample,) = site.folder.glob("a b;c/PROF_*/device_0/sample.json")
-    on = dict.fromkeys(["runtime-api", "aicpu", "ai-core", "l2", "msproftx", "sys-io-profiling"], "on")
+    on = dict.fromkeys(
+        ["runtime-api", "aicpu", "ai-core", "l2", "msproftx", "sys-io-profiling"], "on"
+    )
     assert json.loads(sample.read_text()) == {
         **on,
         "output": os.fspath(site.folder / "a b;c"),

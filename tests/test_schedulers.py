@@ -40,7 +40,9 @@ def output_of(site, *words, **options):
 
 @pytest.fixture
 def slurm(bare_site, root):
-    if not debian_programs(["slurmctld", "slurmd", "srun", "munged"], ["slurmctld", "slurmd", "slurm-client", "munge"]):
+    if not debian_programs(
+        ["slurmctld", "slurmd", "srun", "munged"], ["slurmctld", "slurmd", "slurm-client", "munge"]
+    ):
         pytest.skip("Slurm cannot be installed")
     site, folder = namespaces.isolate(bare_site), bare_site.folder
     namespaces.run(site, "ip link add eth0 up type veth peer name eth1; ip link set eth1 up")
@@ -61,7 +63,13 @@ def slurm(bare_site, root):
 def test_a_slurm_job_is_captured_by_its_id(slurm):
     slurm.ctl("certs", "init", "--dir", "certs", "--hosts", "n1,10.77.1.2")
     for n in (1, 2):
-        slurm.start_daemon("--certs-dir", "certs", "--bind", f"10.77.1.{n}", env={"NPUD_RUNTIME_DIR": f"{slurm.folder}/n{n}"})
+        slurm.start_daemon(
+            "--certs-dir",
+            "certs",
+            "--bind",
+            f"10.77.1.{n}",
+            env={"NPUD_RUNTIME_DIR": f"{slurm.folder}/n{n}"},
+        )
     stranger = slurm.start_job(env={"NPUD_RUNTIME_DIR": f"{slurm.folder}/n1"}, listed=0)
     task = f"NPUD_RUNTIME_DIR={slurm.folder}/$SLURMD_NODENAME exec {sys.executable} {slurm.write_job(TRAINING_LOOP)}"
     job = slurm.launch(["srun", "-N2", "-n2", "sh", "-c", task], ranks=2)
@@ -81,8 +89,14 @@ def test_a_slurm_job_is_captured_by_its_id(slurm):
 
 @pytest.fixture
 def kubernetes(bare_site, root):
-    packages = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kubectl": "kubernetes-client"}
-    etcd, server, kubectl = (conda_program(*pair) or pytest.skip("no conda") for pair in packages.items())
+    packages = {
+        "etcd": "etcd",
+        "kube-apiserver": "kubernetes-server",
+        "kubectl": "kubernetes-client",
+    }
+    etcd, server, kubectl = (
+        conda_program(*pair) or pytest.skip("no conda") for pair in packages.items()
+    )
     site, folder = namespaces.isolate(bare_site), bare_site.folder
     site.ctl("certs", "init", "--dir", "k8s")
     (folder / "tokens").write_text("secret,admin,1,system:masters\n")
@@ -101,34 +115,84 @@ def kubernetes(bare_site, root):
     }
     site.spawn([server, *(f"--{name}={value}" for name, value in options.items())])
     config = {
-        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": "k8s/ca.crt"}}],
+        "clusters": [
+            {
+                "name": "c",
+                "cluster": {
+                    "server": "https://127.0.0.1:6443",
+                    "certificate-authority": "k8s/ca.crt",
+                },
+            }
+        ],
         "users": [{"name": "u", "user": {"token": "secret"}}],
         "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
         "current-context": "x",
     }
     (folder / "kubeconfig").write_text(json.dumps(config))
     site.env = {name: value for name, value in site.env.items() if "proxy" not in name.lower()}
-    site.env.update(KUBECONFIG=str(folder / "kubeconfig"), HOME=str(folder), PATH=f"{os.path.dirname(kubectl)}:{site.env['PATH']}")
-    eventually(lambda: "default" in output_of(site, "kubectl", "get", "namespaces"), "the API server")
+    site.env.update(
+        KUBECONFIG=str(folder / "kubeconfig"),
+        HOME=str(folder),
+        PATH=f"{os.path.dirname(kubectl)}:{site.env['PATH']}",
+    )
+    eventually(
+        lambda: "default" in output_of(site, "kubectl", "get", "namespaces"), "the API server"
+    )
     return site
 
 
 def test_kubernetes_names_the_nodes_of_matching_pods(kubernetes):
     site = kubernetes
-    pods = [("a", "train", 1, "Running"), ("b", "train", 1, "Running"), ("c", "train", 2, "Running")]
+    pods = [
+        ("a", "train", 1, "Running"),
+        ("b", "train", 1, "Running"),
+        ("c", "train", 2, "Running"),
+    ]
     pods += [("d", "train", 3, "Succeeded"), ("e", "other", 4, "Running")]
     for name, label, node, phase in pods:
         spec = json.dumps({"spec": {"nodeName": f"node{node}"}})
-        output_of(site, "kubectl", "run", name, "--image=x", f"--labels=job={label}", f"--overrides={spec}", check=True)
+        output_of(
+            site,
+            "kubectl",
+            "run",
+            name,
+            "--image=x",
+            f"--labels=job={label}",
+            f"--overrides={spec}",
+            check=True,
+        )
         status = json.dumps({"status": {"phase": phase, "hostIP": f"127.0.0.{node}"}})
-        output_of(site, "kubectl", "patch", "pod", name, "--subresource=status", "--type=merge", "-p", status, check=True)
+        output_of(
+            site,
+            "kubectl",
+            "patch",
+            "pod",
+            name,
+            "--subresource=status",
+            "--type=merge",
+            "-p",
+            status,
+            check=True,
+        )
     for node in (1, 2):
-        site.start_daemon("--certs-dir", "NO_CERTS", "--bind", f"127.0.0.{node}", env={"NPUD_RUNTIME_DIR": f"{site.folder}/{node}"})
+        site.start_daemon(
+            "--certs-dir",
+            "NO_CERTS",
+            "--bind",
+            f"127.0.0.{node}",
+            env={"NPUD_RUNTIME_DIR": f"{site.folder}/{node}"},
+        )
     job = site.start_job(env={"NPUD_RUNTIME_DIR": f"{site.folder}/2"}, listed=0)
     flags = ["--k8s-selector", "job=train"]
-    assert [daemon["host"] for daemon in site.json("version", *flags)["daemons"]] == ["node1", "node2"]
+    assert [daemon["host"] for daemon in site.json("version", *flags)["daemons"]] == [
+        "node1",
+        "node2",
+    ]
     site.processes(1, *flags)
     job.run_freely()
     (rank,) = site.json("nputrace", *flags, "--iterations", 1, "--wait")["ranks"]
     assert (rank["host"], rank["state"]) == ("node2", "done")
-    assert "no pod with the labels" in site.ctl("status", *flags, "--k8s-namespace", "kube-system", code=1).stderr
+    assert (
+        "no pod with the labels"
+        in site.ctl("status", *flags, "--k8s-namespace", "kube-system", code=1).stderr
+    )

@@ -1,10 +1,14 @@
 """The shim's side of its socket, for standing in for more processes than a machine can run."""
 
+import ctypes
 import fcntl
 import os
 import resource
 import socket
 import struct
+
+# Not every build of Python has these.
+MFD_ALLOW_SEALING, F_ADD_SEALS, SEAL_SIZE = 2, 1033, 6
 
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 
@@ -23,9 +27,9 @@ def decode(packet):
 
 
 def connect(runtime_dir, rank):
-    page = os.memfd_create("page", os.MFD_ALLOW_SEALING)
+    page = ctypes.CDLL(None).memfd_create(b"page", MFD_ALLOW_SEALING)
     os.ftruncate(page, 4096)
-    fcntl.fcntl(page, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    fcntl.fcntl(page, F_ADD_SEALS, SEAL_SIZE)
     shim = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     shim.connect(f"{runtime_dir}/jobs.sock")
     hello = encode("hello", "instance", rank, "rank", rank, "target", 1, "scheduler_job", 1)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
 import time
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, Iterator, Protocol
 
 from npushim import _finish, _native, _process, _safety
 from npushim._capture import Capture, driving_profiler, is_driving_profiler, listeners
@@ -121,19 +122,15 @@ def set_alarm() -> None:
 
 def arm_own(request: list[str], begin_here: bool) -> str:
     """Returns the reason for a refusal, or "". To begin here, it waits for the previous writer."""
-    global _busy
+    if not begin_here:
+        return unflatten(_native.arm(request, False)).get("error", [""])[0]
     began = time.perf_counter()
-    if begin_here:
-        _finish.wait_for_writers()
-    answer = _native.arm(request, begin_here)
-    if answer[:1] == ["error"]:
-        return answer[1]
-    if begin_here:
-        _busy = True
-        try:
-            _begin_claimed(answer, at_boundary=True, pause_s=time.perf_counter() - began)
-        finally:
-            _settle()
+    _finish.wait_for_writers()
+    with _uninterrupted():
+        answer = _native.arm(request, True)
+        if answer[:1] == ["error"]:
+            return answer[1]
+        _begin_claimed(answer, at_boundary=True, pause_s=time.perf_counter() - began)
     return ""
 
 
@@ -155,8 +152,10 @@ def drop_if_empty(capture_id: str) -> bool:
         return False
     if capture.thread != threading.get_ident():
         return False
-    capture.discard()
-    _forget()
+    with _uninterrupted():
+        if _capture is not capture:
+            return False
+        capture.discard()
     listeners.pop(capture_id, None)
     capture.report(state="cancelled")
     return True
@@ -177,7 +176,6 @@ def after_fork_in_child() -> None:
 
 
 def _act(at_boundary: bool) -> None:
-    global _busy
     capture = _capture
     if capture is not None and capture.thread != threading.get_ident():
         if at_boundary:
@@ -185,8 +183,9 @@ def _act(at_boundary: bool) -> None:
         return
     if not _process.backend.is_safe_point():
         return
-    _busy = True
-    try:
+    with _uninterrupted():
+        if _capture is not capture:
+            return  # An interruption, or another thread, has just acted.
         if capture is None:
             _begin(at_boundary)
         elif _overtaken:
@@ -195,15 +194,23 @@ def _act(at_boundary: bool) -> None:
             _end(capture)
             if capture.state == "restart":
                 _begin(at_boundary)
-    finally:
-        _settle()
 
 
-def _settle() -> None:
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Every call into the profiler is inside this. Read `_capture` again after entering."""
     global _busy
-    _busy = False
-    if _capture is not None and _capture.profiler is None:
-        _forget()
+    _busy = True
+    try:
+        yield
+    finally:
+        if (
+            _capture is not None
+            and _capture.profiler is None
+            and _capture.thread == threading.get_ident()
+        ):
+            _forget()
+        _busy = False
 
 
 def _begin(at_boundary: bool) -> None:
@@ -252,11 +259,15 @@ def end_early(reason: str, ends_open_ended: bool = False) -> bool:
     if capture is None:
         return True
     is_whole = ends_open_ended and capture.request.is_open_ended
-    _native.request_stop(capture.request.id, *(("done", "") if is_whole else ("partial", reason)))
+    stop = ("done", "") if is_whole else ("partial", reason)
     if capture.thread != threading.get_ident():
+        _native.request_stop(capture.request.id, *stop)
         return False
-    capture.stop_is_requested()
-    _end(capture)
+    with _uninterrupted():
+        if _capture is capture:
+            _native.request_stop(capture.request.id, *stop)
+            capture.stop_is_requested()
+            _end(capture)
     return True
 
 

@@ -52,11 +52,11 @@ def contained(function: Function) -> Function:
     """For code that the job enters: a failure turns the shim off, and the result is then None."""
 
     @functools.wraps(function)
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **keywords: Any) -> Any:
         if stood_down:
             return None
         try:
-            return function(*args)
+            return function(*args, **keywords)
         except Exception as error:
             if belongs_to_job(error):
                 raise
