@@ -125,7 +125,11 @@ void PrintWarnings(const v1::Capture& capture) {
     if (++lines > kMaxWarningLines)
       return PrintNotice("there are more warnings; --json has them all");
     const bool everywhere = std::ssize(ranks) == capture.ranks_size();
-    PrintNotice("warning: " + (everywhere ? "" : "rank " + RankNumbers(ranks) + ": ") + warning);
+    Row hosts;
+    for (const v1::RankResult* rank : ranks) hosts.push_back(rank->host());
+    const std::string where =
+        ranks[0]->has_rank() ? "rank " + RankNumbers(ranks) : Clipped(FoldHosts(hosts));
+    PrintNotice("warning: " + (everywhere ? "" : where + ": ") + warning);
   }
 }
 
@@ -169,6 +173,11 @@ Json OutcomeAsJson(const Outcome& outcome) {
   return json;
 }
 
+std::string StateLabel(const v1::Capture& capture) {
+  const bool is_over = std::all_of(capture.ranks().begin(), capture.ranks().end(), IsOver);
+  return is_over && !IsFinal(capture.state()) ? "unconfirmed" : StateName(capture.state());
+}
+
 std::string ProgressLine(const v1::Capture& capture) {
   std::map<v1::State, Ranks> ranks_in_state;
   for (const v1::RankResult& rank : capture.ranks()) ranks_in_state[rank.state()].push_back(&rank);
@@ -178,7 +187,9 @@ std::string ProgressLine(const v1::Capture& capture) {
         ranks.begin(), ranks.end(),
         [](const auto* a, const auto* b) { return a->steps_captured() < b->steps_captured(); });
     std::string& part = parts.emplace_back(Counted(std::ssize(ranks), "rank") + " ");
-    part += slowest.parsing() ? "parsing" : StateName(state);
+    part += slowest.parsing()       ? "parsing"
+            : slowest.unconfirmed() ? "unconfirmed"
+                                    : StateName(state);
     if (state == v1::ARMED && slowest.has_start_step()) {
       absl::StrAppend(&part, " for step ", slowest.start_step());
     } else if (state == v1::RUNNING && capture.options().has_iterations()) {
@@ -195,8 +206,7 @@ ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal g
     PrintJson(OutcomeAsJson(outcome));
   } else {
     if (!capture.ranks().empty()) {
-      if (!capture.id().empty())
-        PrintLine("Capture " + capture.id() + ": " + StateName(capture.state()));
+      if (!capture.id().empty()) PrintLine("Capture " + capture.id() + ": " + StateLabel(capture));
       PrintRanks(capture);
     }
     PrintWarnings(capture);

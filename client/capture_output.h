@@ -10,6 +10,8 @@ namespace npud {
 
 Json CaptureAsJson(const v1::Capture& capture);
 
+// Its state, or "unconfirmed" if nothing more will be heard of the ranks that have not ended.
+std::string StateLabel(const v1::Capture& capture);
 // "2 ranks running, 1 of 5 steps".
 std::string ProgressLine(const v1::Capture& capture);
 

@@ -146,7 +146,8 @@ ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
     return kSucceeded;
   }
   if (met > 0 || std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
-        return rank.state() == v1::PARTIAL || (rank.unconfirmed() && goal == Goal::kDone);
+        return rank.state() == v1::PARTIAL ||
+               (rank.indirect() && rank.unconfirmed() && goal == Goal::kDone);
       })) {
     return kPartial;
   }

@@ -192,7 +192,8 @@ class ShimServer::Connection : public JobLink {
       open_captures_.erase(id);
       ++captures_ended_;
       spdlog::info("capture {}: pid {} is {} {}", Printable(id), identity_.pid,
-                   StateName(result->state()), Printable(result->error()));
+                   StateName(result->state()),
+                   result->error().empty() ? "" : "(" + Printable(result->error()) + ")");
     }
     server_.core_.OnReport(process_, {id, Count(message, "rank_count").value_or(1), *result,
                                       static_cast<int>(message.GetInt("round"))});

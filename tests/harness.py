@@ -131,7 +131,8 @@ class Job(Child):
         self.ask("until", count)
 
     def run(self, count):
-        self.ask("more", count)
+        """Returns how many have finished then."""
+        return self.ask("more", count)[0]
 
     def run_freely(self):
         self.send("free")
@@ -234,7 +235,10 @@ class Site:
     def capture(self, job, *flags, run, code=0):
         """Arms, runs `run` more iterations, and returns the ranks' results."""
         armed = self.json("nputrace", *flags)
-        job.run(run)
+        # Ranks agree on a step that leaves them a margin.
+        agreed = len(armed["ranks"]) > 1 and "--start-step" not in flags
+        starts = [rank["start_step"] or 0 for rank in armed["ranks"]]
+        job.run(run + (max(0, max(starts) - 1 - job.run(0)) if agreed else 0))
         return self.json("wait", armed["id"], code=code)["ranks"]
 
     def write_job(self, source, prelude="from torch_job import *"):

@@ -8,6 +8,7 @@ import pytest
 from harness import BIN, ROOT
 
 COMMANDS = ["nputrace", "status", "version", "wait", "cancel", "captures", "certs init"]
+COMMANDS += ["fetch", "gputrace", "npu-monitor"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -15,7 +16,9 @@ def test_every_example_in_the_help_is_accepted(bare_site, command):
     text = bare_site.ctl(*command.split(), "--help").stdout
     examples = re.findall(r"^  npuctl (.*)", text.split("Examples:")[1], re.MULTILINE)
     assert examples
+    (bare_site.folder / "hosts").write_text("localhost")
     for example in examples:
+        example = example.replace("--slurm-job 4242", "--hostfile hosts")
         assert bare_site.ctl(*shlex.split(example), code=None).returncode in (0, 4)
 
 
@@ -26,8 +29,8 @@ def test_every_example_in_the_help_is_accepted(bare_site, command):
         ("trace", "trace"),
         ("nputrace", "--iterations N or --duration-ms"),
         ("nputrace --iterations", "--iterations"),
-        ("nputrace --iterations 0", "--iterations must be from 1"),
-        ("nputrace --iterations 1 --start-step -2", "--start-step must be from -1"),
+        ("nputrace --iterations 0", "--iterations: it must be from 1"),
+        ("nputrace --iterations 1 --start-step -2", "--start-step: it must be from -1"),
         ("nputrace --iterations 1 --profiler-level 7", "Level_none, Level0, Level1, Level2"),
         ("nputrace --iterations 1 --activities GPU", "'GPU' is not one of CPU, NPU"),
         ("nputrace --iterations 1 --with-stack=maybe", "one of true, false"),

@@ -184,3 +184,5 @@ def test_one_ranks_state_never_hides_anothers(site):
     )
     rank.finish()
     assert plugin.evaluate("call(1778, {'fn': 'getStatus'})")["nputrace"] == "Idle"
+    (late,) = site.json("nputrace", "--start-step", 2, "--iterations", 1, code=1)["ranks"]
+    assert "step 2 has passed" in late["error"]

@@ -149,14 +149,14 @@ def test_an_odd_event_name_gives_a_sound_trace_or_an_honest_report(site):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--max-duration", "200ms"), ("--storage-limit", "2MB")]
+    ("flag", "value"), [("--max-duration", "200ms"), ("--storage-limit", "8MB")]
 )
 def test_a_long_window_on_a_hot_loop_ends_early_with_a_sound_trace(site, flag, value):
     job = site.start_job(HOT_LOOP)
     job.run_freely()
     (rank,) = site.json("nputrace", "--iterations", 10**6, flag, value, "--wait", code=3)["ranks"]
     assert f"ended at its {flag}" in rank["error"]
-    assert flag != "--storage-limit" or rank["size_bytes"] <= 2 << 20
+    assert flag != "--storage-limit" or rank["size_bytes"] <= 8 << 20
     assert len(traces.inside_steps(rank["path"])) >= rank["steps_captured"] > 0
     job.finish()
 

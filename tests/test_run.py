@@ -26,8 +26,8 @@ INFERENCE = """
         infer(i)
 """
 WHOLE_RUN_JSON = """
-{"start": true, "output_path": "./output_path", "activities": ["CPU", "NPU"], "with_stack": true, "aic_metrics": "AicoreNone",
-  "l2_cache": false, "profiler_level": "Level0"}"""
+{"start": true, "output_path": "./output_path", "activities": ["CPU", "NPU"], "with_stack": true,
+  "aic_metrics": "AicoreNone", "l2_cache": false, "profiler_level": "Level0"}"""
 
 
 @pytest.fixture
@@ -227,7 +227,8 @@ def test_msprof_gets_translated_options_and_its_output_is_checked(site):
     flags = ["--backend", "msprof", "--log-file", "a b;c"]
     assert "set_env.sh" in site.ctl("run", *flags, "--", "true", code=1).stderr
     site.env["ASCEND_HOME_PATH"] = str(test_torch_npu.STAND_INS / "cann")
-    options = "--profiler-level level2 --aic-metrics memory --l2-cache --msprof-tx --mstx-domain-include a --mstx-domain-exclude b"
+    options = "--profiler-level level2 --aic-metrics memory --l2-cache --msprof-tx"
+    options += " --mstx-domain-include a --mstx-domain-exclude b"
     options += " --host-sys cpu,mem --sys-io --duration-ms 1500 --storage-limit 1G --export-type db --iterations 2"
     result = site.ctl("run", *flags, *options.split(), "--", "echo", "$HOME; `id`")
     assert result.stdout == "$HOME; `id`\n"

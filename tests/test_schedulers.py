@@ -77,12 +77,12 @@ def test_a_slurm_job_is_captured_by_its_id(slurm):
     flags = ["--certs-dir", "certs", "--slurm-job", job_id]
     assert stranger.pid not in [process["pid"] for process in slurm.processes(2, *flags)]
     job.run(2)
-    slurm.ctl("nputrace", *flags, "--iterations", 2)
-    job.run(3)
+    start = slurm.json("nputrace", *flags, "--iterations", 2)["ranks"][0]["start_step"]
+    job.run_until(start + 2)
     ranks = slurm.json("wait", *flags)["ranks"]
     assert [(rank["host"], rank["rank"]) for rank in ranks] == [("n1", 0), ("n2", 1)]
     for rank in ranks:
-        traces.assert_iterations(rank["path"], [3, 4])
+        traces.assert_iterations(rank["path"], [start, start + 1])
     assert "squeue" in slurm.ctl("status", "--slurm-job", 999, code=1).stderr
     job.finish()
 
@@ -100,6 +100,7 @@ def kubernetes(bare_site, root):
     site, folder = namespaces.isolate(bare_site), bare_site.folder
     site.ctl("certs", "init", "--dir", "k8s")
     (folder / "tokens").write_text("secret,admin,1,system:masters\n")
+    namespaces.run(site, "openssl genrsa -out accounts.key 2048")
     site.spawn([etcd, "--data-dir", "etcd"])
     options = {
         "etcd-servers": "http://127.0.0.1:2379",
@@ -109,11 +110,11 @@ def kubernetes(bare_site, root):
         "tls-private-key-file": "k8s/server.key",
         "token-auth-file": "tokens",
         "service-account-issuer": "test",
-        "service-account-key-file": "k8s/ca.key",
-        "service-account-signing-key-file": "k8s/ca.key",
+        "service-account-key-file": "accounts.key",
+        "service-account-signing-key-file": "accounts.key",
         "disable-admission-plugins": "ServiceAccount",
     }
-    site.spawn([server, *(f"--{name}={value}" for name, value in options.items())])
+    api = site.spawn([server, *(f"--{name}={value}" for name, value in options.items())])
     config = {
         "clusters": [
             {
@@ -135,6 +136,7 @@ def kubernetes(bare_site, root):
         HOME=str(folder),
         PATH=f"{os.path.dirname(kubectl)}:{site.env['PATH']}",
     )
+    api.expect("Serving securely")
     eventually(
         lambda: "default" in output_of(site, "kubectl", "get", "namespaces"), "the API server"
     )

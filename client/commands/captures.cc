@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "client/capture_output.h"
-#include "proto/capture_state.h"
 
 namespace npud {
 namespace {
@@ -34,7 +33,7 @@ ExitCode RunCaptures(const Arguments& arguments) {
     rows.push_back({capture.id(),
                     absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),
                                      absl::LocalTimeZone()),
-                    capture.requester(), StateName(capture.state()), ProgressLine(capture)});
+                    capture.requester(), StateLabel(capture), ProgressLine(capture)});
   }
   const ExitCode code = ReportErrors(ErrorsOf(lists), lists.size(), &json);
   if (arguments.json()) {

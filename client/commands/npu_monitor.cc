@@ -11,6 +11,11 @@ ExitCode RunNpuMonitor(const Arguments& arguments) {
   if (!valid.ok()) return Fail(arguments, kUsage, ErrorText(valid));
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+  if (!typed->IsOn("npu_monitor_start") && !typed->IsOn("npu_monitor_stop")) {
+    PrintNotice(
+        "warning: the plugin takes all its settings anew; those not given go back to their "
+        "defaults");
+  }
   v1::MonitorOptions options;
   Store(*typed, options);
   const auto replies = (*fleet)->AskAll<v1::Capture>(

@@ -35,7 +35,8 @@ absl::StatusOr<net::Stream> OpenStream(const Endpoint& endpoint, const certs::Tl
   auto socket = net::ConnectTcp(endpoint.host, endpoint.port, deadline);
   if (absl::IsUnavailable(socket.status())) {
     return absl::UnavailableError(ErrorText(socket.status()) +
-                                  "; npud opens its port only when it is given --certs-dir");
+                                  "; npud opens its port only when it is given --certs-dir, and a "
+                                  "plain one only on loopback unless it is given --bind");
   }
   if (!socket.ok()) return absl::UnavailableError(ErrorText(socket.status()));
   net::Stream stream(*std::move(socket));

@@ -67,8 +67,12 @@ class DynologConnection : public DaemonConnection {
     if (selector.has_job() || !selector.pod_uids().empty())
       return DynologCannot("select by job name or by pod");
     if (!is_msmonitor && !selector.rank_list().empty()) return DynologCannot("select by rank");
-    const auto config =
-        is_msmonitor ? dyno::ForTorchNpu(request.options(), selector) : ForMeta(request);
+    if (status->monitor_state == "Running") {
+      return absl::FailedPreconditionError("npu-monitor is running on this host; stop it first");
+    }
+    const auto config = is_msmonitor
+                            ? dyno::ForTorchNpu(request.options(), selector, status->current_step)
+                            : ForMeta(request);
     started_ = Send(config, selector);
     if (started_.ok()) {
       started_->set_id(request.id());
@@ -80,6 +84,9 @@ class DynologConnection : public DaemonConnection {
   absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
     const auto status = Ask({"getStatus"});
     if (!status.ok()) return status.status();
+    if (status->trace_state == "Running") {
+      return absl::FailedPreconditionError("a capture is running on this host; wait for it");
+    }
     return status->trace_state ? Send(dyno::ForMonitor(options), {})
                                : DynologCannot("relay npu-monitor in Meta's version");
   }
@@ -104,10 +111,13 @@ class DynologConnection : public DaemonConnection {
   static absl::StatusOr<dyno::Config> ForMeta(const v1::StartCaptureRequest& request) {
     v1::TraceOptions options = request.options();
     if (!options.has_trace_name()) options.set_trace_name(request.id() + ".pt.trace.json");
+    // Neither dynolog nor PyTorch makes a folder, so the usual default would lose the trace.
+    if (!options.has_log_file()) options.set_log_file("/tmp");
     auto config = dyno::ForKineto(options);
     if (config.ok()) {
-      config->warnings.push_back("PyTorch writes to " + options.log_file() +
-                                 " only if that folder exists");
+      config->warnings.push_back(
+          "look on that host for " + options.log_file() + "/" + options.trace_name() +
+          ", with _<pid> before its suffix; PyTorch writes it only if the folder exists");
     }
     return config;
   }
@@ -137,7 +147,7 @@ class DynologConnection : public DaemonConnection {
         answer->command_status.empty()
             ? "dynolog matched no process; a job under Slurm needs --job-id, and any job "
               "KINETO_USE_DAEMON=1"
-            : "dynolog matched no process, or refused because a trace or npu-monitor is running");
+            : "dynolog matched no process; a job needs MSMONITOR_USE_DAEMON=1, and has job id 0");
   }
 
   FrameExchange exchange_;

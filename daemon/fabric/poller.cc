@@ -99,7 +99,9 @@ bool Poller::Arm(const ArmOrder& order) {
   }
   if (identity_.reach == Reach::kKineto) {
     PrepareForKineto(options);
-  } else if (const auto config = dyno::ForTorchNpu(options, *order.selector); config.ok()) {
+  } else if (const auto config = dyno::ForTorchNpu(
+                 options, *order.selector, Busiest(false).value_or(ipc::fabric::Status()).step);
+             config.ok()) {
     Queue(config->text, config->warnings);
   } else {
     End(v1::REFUSED, ErrorText(config.status()));
@@ -206,7 +208,8 @@ void Poller::OnHandedOver() {
   order_->handed_over = true;
   order_->timer.reset();
   if (!order_->spot)
-    return End(v1::PENDING, "handed to msMonitor's plugin, which does not say what comes of it");
+    return End(v1::PENDING,
+               "handed to msMonitor's plugin, which does not say whether it writes a trace");
   if (order_->spot->directory) return Look();
   End(v1::PENDING,
       "handed to PyTorch; npud cannot look into " + order_->spot->folder + " for the trace");
@@ -245,6 +248,11 @@ void Poller::End(v1::State state, const std::string& error) {
 
 // Posted, because the core may be the caller.
 void Poller::Report(RankReport report) {
+  if (IsOver(report.result)) {
+    spdlog::info("capture {}: pid {} is {} {}", report.capture_id, identity_.pid,
+                 StateName(report.result.state()),
+                 report.result.error().empty() ? "" : "(" + Printable(report.result.error()) + ")");
+  }
   services_.loop.Post([&core = services_.core, id = process_, report = std::move(report)] {
     core.OnReport(id, report);
   });

@@ -256,7 +256,8 @@ absl::StatusOr<Config> ForKineto(const v1::TraceOptions& options) {
   return writer.Finish();
 }
 
-absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector) {
+absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector,
+                                   int64_t known_step) {
   const auto set = ToOptionSet(options, request::TraceTable());
   if (!set.ok()) return set.status();
   if (!options.has_iterations() || options.has_profile_start_time()) {
@@ -265,6 +266,11 @@ absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Se
         "npushim");
   }
   const int64_t start = options.has_start_step() ? options.start_step() - options.warmup() : -1;
+  if (start >= 0 && start < known_step) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("step ", start, " has passed (the job was last at step ", known_step,
+                     "); use --start-step -1 for the next step"));
+  }
   Writer writer(*set, "msMonitor's plugin", "");
   for (const auto& [key, option] : kTorchNpuKeys) {
     const std::string_view name = option;

@@ -23,7 +23,9 @@ struct Config {
 // These take normalized options. They fail for what the reader cannot do, and for a value that the
 // text cannot carry.
 absl::StatusOr<Config> ForKineto(const v1::TraceOptions& options);
-absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector);
+// `known_step` is the last step that the job has reported, or -1.
+absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector,
+                                   int64_t known_step = -1);
 absl::StatusOr<Config> ForMonitor(const v1::MonitorOptions& options);
 
 }  // namespace npud::dyno

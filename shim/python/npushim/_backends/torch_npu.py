@@ -11,6 +11,7 @@ import importlib
 import inspect
 import os
 import sys
+import time
 import warnings
 from typing import Any, Callable, Iterator, Sequence
 
@@ -36,6 +37,7 @@ _DEVICE_OPTIONS = (
     "sys_interconnection",
 )
 _OTHER_OPTIONS = ("data_simplification", "export_type", "gc_detect_threshold")
+_WATCHER_PATIENCE_S = 10
 
 
 class TorchNpu:
@@ -214,9 +216,33 @@ class _NpuProfiler(Profiler):
 
 def parse(capture_dir: str) -> None:
     """Only in a process of its own: this forks, and changes multiprocessing's start method."""
+    with contextlib.suppress(ImportError, AttributeError):
+        _make_export_wait_for_its_watcher()
     importlib.import_module("torch_npu.profiler.profiler").analyse(
         capture_dir, max_process_number=1
     )
+
+
+def _make_export_wait_for_its_watcher() -> None:
+    """The parser gives up on the timeline if msprof ends before another task has seen its files."""
+    import multiprocessing
+
+    tasks = importlib.import_module("torch_npu.profiler.analysis.prof_view.cann_parse._cann_export")
+    export, watch = tasks.CANNExportParser.run, tasks.CANNTimelineParser.run
+    seen = multiprocessing.get_context("fork").Event()
+
+    def watch_and_tell(*arguments: Any) -> Any:
+        result = watch(*arguments)
+        seen.set()
+        return result
+
+    def export_and_wait(*arguments: Any) -> Any:
+        result = export(*arguments)
+        if result[0] == 0 and seen.wait(_WATCHER_PATIENCE_S):
+            time.sleep(0.2)  # The watcher reports after it has returned.
+        return result
+
+    tasks.CANNExportParser.run, tasks.CANNTimelineParser.run = export_and_wait, watch_and_tell
 
 
 def _rejects_odd_paths() -> bool:

@@ -20,8 +20,15 @@ from npushim._hooks import named_function, patch
 from npushim._own import windows
 from npushim._safety import contained
 
-_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed")
-_LAUNCHERS += ("deepspeed.launcher.launch", "accelerate", "msrun")
+_LAUNCHERS = (
+    "torchrun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "deepspeed",
+    "deepspeed.launcher.launch",
+    "accelerate",
+    "msrun",
+)
 
 
 def install(setting: str) -> None:
