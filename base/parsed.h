@@ -14,9 +14,10 @@ struct Problem {
 template <typename T>
 class Parsed {
  public:
-  Parsed(T value) : value_(std::move(value)) {}  // NOLINT(google-explicit-constructor)
-  Parsed(Problem problem)
-      : error_(std::move(problem.text)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTBEGIN(google-explicit-constructor)
+  Parsed(T value) : value_(std::move(value)) {}
+  Parsed(Problem problem) : error_(std::move(problem.text)) {}
+  // NOLINTEND(google-explicit-constructor)
 
   bool ok() const { return value_.has_value(); }
   const std::string& error() const { return error_; }
