@@ -230,7 +230,10 @@ class Site:
             captures = self.json("captures")["captures"]
             return captures and condition(captures[capture]["ranks"][0]) and captures[capture]
 
-        return eventually(probe, "a rank's state")["ranks"][0]
+        try:
+            return eventually(probe, "a rank's state")["ranks"][0]
+        except AssertionError as error:
+            raise AssertionError(f"{error}: {self.json('captures')}") from None
 
     def capture(self, job, *flags, run, code=0):
         """Arms, runs `run` more iterations, and returns the ranks' results."""
