@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -37,6 +38,14 @@ def milliseconds(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return (time.perf_counter() - began) * 1000
+
+
+def time_and_memory(command: Sequence[object], folder: Path) -> tuple[float, float]:
+    """Seconds, and the peak of its largest process in MB. Python's own size would hide a small one."""
+    words = ["/usr/bin/time", "-f", "%M", "-o", "peak", *map(str, command)]
+    began = time.perf_counter()
+    subprocess.run(words, cwd=folder, check=True, capture_output=True)
+    return time.perf_counter() - began, int((folder / "peak").read_text()) / 1024
 
 
 def percentile(values: Sequence[float], percent: int) -> float:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import statistics
-import subprocess
 import sys
-import time
 from typing import Any, Iterator, Sequence
 
-from figures import JOBS, TEST_JOBS, Figure, new_site
+from figures import JOBS, TEST_JOBS, Figure, new_site, time_and_memory
 from harness import BIN
 
 RUNS = 5
@@ -18,13 +15,8 @@ REQUEST = ["nputrace", "--certs-dir", "certs", "--iterations", "2", "--hostname"
 
 def arm(site: Any, hosts: Sequence[str]) -> tuple[float, float]:
     """The command's time in ms, and its peak memory in MB."""
-    command = [BIN / "npuctl", *REQUEST, ",".join(hosts)]
-    began = time.perf_counter()
-    client = subprocess.Popen(command, cwd=site.folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(client.pid, 0)
-    if status != 0:
-        raise RuntimeError("not every host was armed")
-    return (time.perf_counter() - began) * 1000, usage.ru_maxrss / 1024
+    seconds, megabytes = time_and_memory([BIN / "npuctl", *REQUEST, ",".join(hosts)], site.folder)
+    return seconds * 1000, megabytes
 
 
 def measure() -> Iterator[Figure]:

@@ -6,7 +6,7 @@ import argparse
 import importlib
 import sys
 
-BENCHMARKS = ("idle_step", "command", "pause", "pollers", "hosts")
+BENCHMARKS = ("idle_step", "command", "pause", "pollers", "hosts", "compare", "large_timeline")
 
 
 def main() -> int:

@@ -1,10 +1,10 @@
 add_library(npud_client STATIC connect/dial.cc connect/dynolog_connection.cc connect/fleet.cc
-            connect/hosts.cc connect/npud_connection.cc connect/schedulers.cc capture_output.cc
+            connect/hosts.cc connect/npud_connection.cc connect/schedulers.cc analysis_output.cc capture_output.cc
             download.cc fetch.cc follow.cc outcome.cc output.cc program.cc progress.cc start.cc
             trace_flags.cc)
-target_link_libraries(npud_client PUBLIC npud_proto npud_net npud_ipc)
+target_link_libraries(npud_client PUBLIC npud_analysis npud_proto npud_net npud_ipc)
 
-add_executable(npuctl command_line.cc main.cc commands/cancel.cc commands/captures.cc
+add_executable(npuctl command_line.cc main.cc commands/analyze.cc commands/cancel.cc commands/captures.cc
                commands/certs.cc commands/doctor.cc commands/fetch.cc commands/gputrace.cc
                commands/npu_monitor.cc commands/nputrace.cc commands/parse.cc commands/run.cc
                commands/status.cc commands/version.cc commands/wait.cc doctor/host_checks.cc

@@ -21,6 +21,7 @@ struct Flag {
   std::string value_name;  // Empty for a switch.
   std::string help;
   std::string group = "Options";
+  std::string alias;  // With one dash, as msprof-analyze has them.
 };
 
 // The flags that were given, as text. A bare switch is "true".
@@ -46,6 +47,7 @@ struct Command {
   bool is_local = false;  // It talks to no daemon.
 };
 
+std::vector<Command> AnalyzeCommands();
 Command CancelCommand();
 Command CapturesCommand();
 Command CertsInitCommand();

@@ -35,9 +35,13 @@ std::vector<Flag> CommonFlags() {
 // Spells flags the one way that the parser knows. It accepts --Log_File, "--with-stack True", and
 // a list that the shell split at a space after a comma.
 std::vector<std::string> Canonical(const std::vector<std::string>& words,
-                                   const std::set<std::string>& switches) {
+                                   const std::set<std::string>& switches,
+                                   const std::map<std::string, std::string>& aliases) {
   std::vector<std::string> result;
   for (std::string word : words) {
+    if (const auto alias = aliases.find(word.substr(0, word.find('='))); alias != aliases.end()) {
+      word.replace(0, alias->first.size(), alias->second);
+    }
     if (word.starts_with("--")) {
       for (size_t i = 0; i < word.size() && word[i] != '='; ++i) {
         word[i] = word[i] == '_' ? '-' : absl::ascii_tolower(word[i]);
@@ -68,7 +72,7 @@ class Parser {
   ExitCode Run(const std::vector<std::string>& typed) {
     const auto dashes = std::find(typed.begin(), typed.end(), "--");
     if (dashes != typed.end()) arguments_.job.assign(dashes + 1, typed.end());
-    std::vector<std::string> words = Canonical({typed.begin(), dashes}, switches_);
+    std::vector<std::string> words = Canonical({typed.begin(), dashes}, switches_, aliases_);
     // Known before parsing, so that a usage error is JSON too.
     if (std::count(words.begin(), words.end(), "--json") > 0) arguments_.values["--json"] = "true";
     try {
@@ -118,8 +122,10 @@ class Parser {
     for (const Flag& flag : flags) {
       const bool is_switch = flag.value_name.empty();
       if (is_switch) switches_.insert(flag.name);
+      if (!flag.alias.empty()) aliases_[flag.alias] = flag.name;
+      const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
       CLI::Option* option = is_switch ? app.add_flag(flag.name, flag.help)
-                                      : app.add_option(flag.name, flag.help)->take_last();
+                                      : app.add_option(flag.name, help)->take_last();
       option->type_name(flag.value_name)->group(flag.group);
       option->each([this, is_switch, name = flag.name](const std::string& text) {
         const auto on = ParseBool(text);
@@ -132,6 +138,7 @@ class Parser {
   CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
   std::map<std::string, CLI::App*> groups_;
   std::set<std::string> switches_;
+  std::map<std::string, std::string> aliases_;
   const Command* chosen_ = nullptr;
   Arguments arguments_;
 };

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
+#include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "client/analysis_output.h"
 #include "client/capture_output.h"
 #include "client/fetch.h"
 #include "client/progress.h"
@@ -78,19 +80,46 @@ Outcome AwaitOutcome(const Arguments& arguments, const FollowOptions& options, B
   }
 }
 
-ExitCode PrintAndFetch(const Arguments& arguments, Fleet& fleet, const Outcome& outcome) {
+// Returns whether it worked.
+bool AddSummary(const Arguments& arguments, const Row& paths, Json& json) {
+  std::error_code ignored;
+  const auto absent = std::find_if(paths.begin(), paths.end(), [&](const std::string& path) {
+    return !std::filesystem::exists(path, ignored);
+  });
+  std::string error = paths.empty()           ? "there is no trace"
+                      : absent != paths.end() ? *absent + " is not on this host; add --fetch DIR"
+                                              : "";
+  const auto report = error.empty()
+                          ? RunAnalysis([&] { return analysis::Summarize(paths, ""); }, error)
+                          : std::nullopt;
+  json["summary"] = report ? ReportAsJson(*report) : Json{{"error", error}};
+  if (!report) {
+    PrintNotice("no summary: " + error);
+  } else if (!arguments.json()) {
+    PrintLine("");
+    PrintReport(*report);
+  }
+  return report.has_value();
+}
+
+// Prints the outcome, with what --fetch and --summary add to it.
+ExitCode PrintWithSequels(const Arguments& arguments, Fleet& fleet, const Outcome& outcome) {
   std::signal(SIGINT, SIG_DFL);
   if (!arguments.json()) PrintOutcome(arguments, outcome, Goal::kDone);
-  Json fetched;
-  const ExitCode fetch_code =
-      Fetch(arguments, fleet, outcome.capture.id(), arguments.Get("--fetch"), fetched);
-  if (arguments.json()) {
-    Json json = OutcomeAsJson(outcome);
-    json["fetched"] = std::move(fetched);
-    PrintJson(json);
+  Json json = arguments.json() ? OutcomeAsJson(outcome) : CaptureAsJson(outcome.capture);
+  bool succeeded = true;
+  if (arguments.Has("--fetch")) {
+    succeeded = Fetch(arguments, fleet, outcome.capture.id(), arguments.Get("--fetch"),
+                      json["fetched"]) == kSucceeded;
   }
+  Row paths;
+  for (const Json& rank : (arguments.Has("--fetch") ? json["fetched"] : json)["ranks"]) {
+    if (rank["path"].is_string()) paths.push_back(rank["path"]);
+  }
+  if (arguments.IsOn("--summary")) succeeded &= AddSummary(arguments, paths, json);
+  if (arguments.json()) PrintJson(json);
   const ExitCode code = ExitCodeOf(outcome, Goal::kDone);
-  return code == kSucceeded && fetch_code != kSucceeded ? kPartial : code;
+  return code == kSucceeded && !succeeded ? kPartial : code;
 }
 
 }  // namespace
@@ -122,9 +151,10 @@ ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options)
   }
 
   const Outcome outcome = AwaitOutcome(arguments, options, *board);
-  const bool fetches = arguments.Has("--fetch") && !interrupted && !outcome.capture.ranks().empty();
-  const ExitCode code = fetches ? PrintAndFetch(arguments, fleet, outcome)
-                                : PrintOutcome(arguments, outcome, Goal::kDone);
+  const bool has_sequels = (arguments.Has("--fetch") || arguments.IsOn("--summary")) &&
+                           !interrupted && !outcome.capture.ranks().empty();
+  const ExitCode code = has_sequels ? PrintWithSequels(arguments, fleet, outcome)
+                                    : PrintOutcome(arguments, outcome, Goal::kDone);
   const auto& ranks = outcome.capture.ranks();
   if (std::any_of(ranks.begin(), ranks.end(), [](const auto& rank) {
         return !IsFinal(rank.state()) && !(rank.indirect() && rank.unconfirmed());

@@ -73,6 +73,7 @@ Answers ArmEverywhere(Fleet& fleet, v1::StartCaptureRequest request, bool requir
 std::vector<Flag> StartFlags() {
   return {{"--wait", "", "Stay until the traces are written and checked"},
           {"--fetch", "DIR", "Wait, then bring the files to this folder"},
+          {"--summary", "", "Wait, then show where the steps' time went"},
           {"--require-all", "", "Arm every rank of every host, or none"},
           {"--id", "ID", "Name the capture, so that repeating the command captures nothing twice"}};
 }
@@ -86,9 +87,11 @@ ExitCode StartCapture(const Arguments& arguments) {
   if (arguments.Has("--fetch")) {
     const auto folder = DownloadFolder::Open(arguments.Get("--fetch"));
     if (!folder.ok()) return Fail(arguments, kFailed, ErrorText(folder.status()));
-    request->mutable_options()->clear_async_mode();
   }
-  const bool waits = arguments.IsOn("--wait") || arguments.Has("--fetch");
+  if (arguments.Has("--fetch") || arguments.IsOn("--summary"))
+    request->mutable_options()->clear_async_mode();
+  const bool waits =
+      arguments.IsOn("--wait") || arguments.IsOn("--summary") || arguments.Has("--fetch");
   if (waits) CatchInterrupt();
   const std::string& id = request->id();
   Answers answers = ArmEverywhere(**fleet, *request, arguments.IsOn("--require-all"));

@@ -5,7 +5,7 @@
 
 namespace npud {
 
-// --wait, --fetch, --require-all and --id.
+// --wait, --fetch, --summary, --require-all and --id.
 std::vector<Flag> StartFlags();
 // What nputrace does, with its flags.
 ExitCode StartCapture(const Arguments& arguments);

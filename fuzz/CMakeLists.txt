@@ -1,5 +1,5 @@
 # Without NPUD_FUZZ they are only compiled, so that they keep up with the code.
-foreach(name IN ITEMS config datagram frame)
+foreach(name IN ITEMS config datagram frame profile)
   if(NPUD_FUZZ)
     add_executable(${name}_fuzz ${name}_fuzz.cc)
     target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
@@ -7,5 +7,5 @@ foreach(name IN ITEMS config datagram frame)
     add_library(${name}_fuzz OBJECT ${name}_fuzz.cc)
     target_compile_options(${name}_fuzz PRIVATE -O0)
   endif()
-  target_link_libraries(${name}_fuzz PRIVATE npud_proto npud_ipc)
+  target_link_libraries(${name}_fuzz PRIVATE npud_analysis npud_ipc npud_proto)
 endforeach()

@@ -20,11 +20,11 @@ install_system_packages() {
   local packages=(
     ca-certificates ccache cmake g++ ninja-build pkg-config python3-dev python3-venv
     libabsl-dev libasio-dev libc-ares-dev libcli11-dev libgrpc++-dev libprotobuf-dev libre2-dev
-    libspdlog-dev libssl-dev libzstd-dev nlohmann-json3-dev protobuf-compiler
-    protobuf-compiler-grpc zlib1g-dev
+    libsimdjson-dev libspdlog-dev libsqlite3-dev libssl-dev libxlsxwriter-dev libzstd-dev
+    nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   )
   if $dev; then
-    packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps)
+    packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps time)
   fi
   if ! command -v dpkg-query >/dev/null; then
     say "this is not Debian or Ubuntu; the build needs the likes of: ${packages[*]}"

@@ -30,10 +30,9 @@ std::string NextCommand(const RunSettings& settings, const v1::Capture& capture)
     std::error_code error;
     if (!rank.has_path()) continue;
     const std::string folder = ShellQuote(settings.trace.Text("log_file"));
-    if (!std::filesystem::is_directory(rank.path(), error))
-      return "open a trace at https://ui.perfetto.dev";
-    const bool is_raw = !settings.uses_msprof && !settings.trace.IsOn("analyse");
-    return is_raw ? "npuctl parse " + folder : "open " + folder + " in MindStudio Insight";
+    const bool is_raw = std::filesystem::is_directory(rank.path(), error) &&
+                        !settings.uses_msprof && !settings.trace.IsOn("analyse");
+    return (is_raw ? "npuctl parse " : "npuctl analyze summary ") + folder;
   }
   return "";
 }

@@ -26,7 +26,8 @@ Command WaitCommand() {
           "Wait for a capture to end, and show its result",
           {{"id", "ID", "The capture (the newest)"},
            {"--timeout", "TIME", "Stop waiting after this long; the capture goes on"},
-           {"--fetch", "DIR", "Then bring its files to this folder"}},
+           {"--fetch", "DIR", "Then bring its files to this folder"},
+           {"--summary", "", "Then show where the steps' time went"}},
           "  npuctl wait\n"
           "  npuctl wait 3fa2c81b07 --timeout 2m",
           RunWait};

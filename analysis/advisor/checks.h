@@ -1,0 +1,30 @@
+// The advisor's checks. Each looks at one rank; those across ranks are in advisor.cc.
+#pragma once
+
+#include "analysis/analyses/steps.h"
+
+namespace npud::analysis {
+
+struct Advice {
+  double stake_us = 0;  // The time that mending it could save at most; 0 if that cannot be told.
+  std::string evidence;
+};
+
+// `profile` has the spans, and `rank` the facts and the steps.
+struct Subject {
+  const Profile& profile;
+  const RankSteps& rank;
+};
+
+struct Check {
+  const char* id;
+  const char* topic;  // computation, schedule or communication.
+  const char* title;
+  const char* remedy;
+  std::optional<Advice> (*run)(const Subject&);
+};
+
+std::vector<Check> HostChecks();
+std::vector<Check> DeviceChecks();
+
+}  // namespace npud::analysis

@@ -1,0 +1,231 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "analysis/advisor/checks.h"
+#include "analysis/analyses/operators.h"
+#include "analysis/model/coverage.h"
+#include "base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+using Parts = std::initializer_list<std::string_view>;
+
+// The outermost host spans with one of `parts` in their names.
+Total CallsOf(const Profile& profile, Parts parts, double least_us = 0) {
+  std::vector<bool> matches(profile.names.size());
+  for (Name name = 0; name < matches.size(); ++name)
+    matches[name] = HasAny(profile.names[name], parts);
+  const Outermost calls(
+      profile, [&](const Span& span) { return matches[span.name] && span.us() >= least_us; });
+  Total total;
+  for (const Span* span : calls.spans()) total.Add(span->us());
+  return total;
+}
+
+std::optional<Advice> AdviseIf(bool fires, const Total& calls, const char* what) {
+  if (!fires) return std::nullopt;
+  return Advice{calls.us,
+                absl::StrFormat("%s: %.1f ms in %d calls", what, calls.us / 1000, calls.count)};
+}
+
+std::optional<Advice> CheckFreeTime(const Subject& subject) {
+  double free = 0;
+  for (const StepTimes& times : subject.rank.steps) free += times.free;
+  if (subject.rank.platform == Platform::kCpu || free <= 0.1 * subject.rank.total_us())
+    return std::nullopt;
+  return Advice{free, absl::StrFormat("the device is idle for %.1f ms, %.0f%% of the time",
+                                      free / 1000, 100 * free / subject.rank.total_us())};
+}
+
+std::optional<Advice> CheckDataLoader(const Subject& subject) {
+  const Total calls = CallsOf(subject.profile, {"dataloader"}, 10'000);
+  return AdviseIf(calls.count > 0, calls, "waits of 10 ms or more for a batch");
+}
+
+std::optional<Advice> CheckCompilation(const Subject& subject) {
+  const Total calls = CallsOf(subject.profile, {"aclopcompileandexecute"});
+  return AdviseIf(calls.count >= 20, calls, "aclopCompileAndExecute");
+}
+
+std::optional<Advice> CheckSynchronization(const Subject& subject) {
+  Total waits;
+  int64_t launches = 0;
+  std::map<uint16_t, bool> has_just_launched;
+  for (const Span& span : subject.profile.on_host) {
+    if (span.kind != Kind::kRuntime) continue;
+    const std::string& name = subject.profile.NameOf(span);
+    if (name == "Node@launch" || name == "launch" || HasAny(name, {"launchkernel"})) {
+      launches += static_cast<int64_t>(!std::exchange(has_just_launched[span.track], true) ||
+                                       !name.starts_with("AscendCL"));
+    } else if (HasAny(name, {"synchronizestream", "streamsynchronize"}) &&
+               std::exchange(has_just_launched[span.track], false)) {
+      waits.Add(span.us());
+    }
+  }
+  if (waits.count * 2 <= launches) return std::nullopt;
+  return Advice{waits.us, absl::StrFormat("%d of %d launches are followed by a wait for the stream",
+                                          waits.count, launches)};
+}
+
+std::optional<Advice> CheckAffinity(const Subject& subject) {
+  if (subject.rank.platform != Platform::kNpu) return std::nullopt;
+  Advice advice;
+  std::map<std::string, Total> found;
+  for (const auto& [call, fused] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"optimizer.step#adamw.step", "torch_npu.optim.NpuFusedAdamW"},
+           {"optimizer.step#adam.step", "torch_npu.optim.NpuFusedAdam"},
+           {"optimizer.step#sgd.step", "torch_npu.optim.NpuFusedSGD"},
+           {"clip_grad_norm_", "the fused optimizer's clip_grad_norm_fused_"}}) {
+    if (const Total calls = CallsOf(subject.profile, {call}); calls.count > 0) found[fused] = calls;
+  }
+  // Runs of the operators that compute, without those that only make views.
+  const std::pair<std::vector<std::string>, const char*> sequences[] = {
+      {{"matmul", "softmax", "matmul"}, "torch_npu.npu_fusion_attention"},
+      {{"bmm", "softmax", "bmm"}, "torch_npu.npu_fusion_attention"},
+      {{"pow", "mean", "add", "rsqrt"}, "torch_npu.npu_rms_norm"},
+      {{"chunk", "silu", "mul"}, "torch_npu.npu_swiglu"},
+      {{"neg", "cat", "mul", "add"}, "torch_npu.npu_rotary_mul"},
+      {{"gelu"}, "torch_npu.fast_gelu"}};
+  const Outermost outermost = Outermost::Operators(subject.profile);
+  std::vector<std::pair<std::string_view, const Span*>> calls;
+  for (const Span* span : outermost.spans()) {
+    const std::string_view name = subject.profile.NameOf(*span);
+    const bool is_scaling =
+        !calls.empty() && (calls.back().first == "matmul" || calls.back().first == "bmm") &&
+        StartsWithAny(name, {"aten::mul", "aten::div", "aten::add", "aten::masked_fill"});
+    if (name.starts_with("aten::") && !is_scaling &&
+        !HasAny(name, {"view", "transpose", "reshape", "slice", "squeeze", "contiguous", "aten::to",
+                       "dropout"})) {
+      calls.emplace_back(name.substr(6), span);
+    }
+  }
+  for (const auto& [names, fused] : sequences) {
+    for (size_t at = 0; at + names.size() <= calls.size(); ++at) {
+      const auto first = calls.begin() + static_cast<ptrdiff_t>(at);
+      if (!std::equal(names.begin(), names.end(), first,
+                      [](const auto& name, const auto& call) { return call.first == name; }))
+        continue;
+      found[fused].Add(
+          static_cast<double>(calls[at + names.size() - 1].second->end - first->second->start) /
+          1000);
+    }
+  }
+  for (const auto& [fused, total] : found) {
+    advice.stake_us += total.us;
+    absl::StrAppendFormat(&advice.evidence, "%s%s could replace %.1f ms (%d found)",
+                          advice.evidence.empty() ? "" : "; ", fused, total.us / 1000, total.count);
+  }
+  return found.empty() ? std::nullopt : std::optional(advice);
+}
+
+// Only what someone has set to a costly value: a default is no finding.
+std::optional<Advice> CheckVariables(const Subject& subject) {
+  const Json& variables = Member(subject.rank.metadata, "ENV_VARIABLES");
+  std::vector<std::string> found;
+  const auto flag = [&](const char* name, double least, double most, const char* effect) {
+    const auto value = ParseNumber(TextIn(variables, name));
+    if (value.ok() && *value >= least && *value <= most)
+      found.push_back(absl::StrCat(name, "=", TextIn(variables, name), " ", effect));
+  };
+  flag("ASCEND_LAUNCH_BLOCKING", 1, 1, "makes every launch wait");
+  flag("ASCEND_GLOBAL_LOG_LEVEL", 0, 2, "logs more than errors");
+  flag("ACLNN_CACHE_LIMIT", 0, 9999, "is below 10000");
+  for (const char* name : {"HCCL_RDMA_TC", "HCCL_RDMA_SL", "HCCL_ALGO"}) {
+    if (!TextIn(variables, name).empty())
+      found.push_back(absl::StrCat(name, "=", TextIn(variables, name), " overrides HCCL's choice"));
+  }
+  if (HasAny(TextIn(variables, "PYTORCH_NPU_ALLOC_CONF"), {"expandable_segments:false"}))
+    found.emplace_back("expandable_segments is switched off");
+  if (found.empty()) return std::nullopt;
+  const auto idle =
+      TextIn(variables, "ASCEND_LAUNCH_BLOCKING") == "1" ? CheckFreeTime(subject) : std::nullopt;
+  return Advice{idle ? idle->stake_us : 0, Join(found, "; ")};
+}
+
+std::optional<Advice> CheckMemoryCalls(const Subject& subject) {
+  const Total calls = CallsOf(subject.profile, {"aclmallocmeminner", "aclrtfree", "cudamalloc",
+                                                "cudafree", "hipmalloc", "hipfree"});
+  return AdviseIf(calls.us >= 10'000, calls, "the driver's allocations and frees");
+}
+
+// Where collections were not recorded: long gaps on the device in which the host calls nothing.
+Total SilentGaps(const Profile& profile) {
+  constexpr Ns kLeastGap = 200'000'000;
+  Total gaps;
+  Coverage busy;
+  auto call = profile.on_host.begin();
+  for (const Span& span : profile.on_device) {
+    if (busy.us() > 0 && span.start - busy.last() > kLeastGap) {
+      Coverage active;
+      for (; call != profile.on_host.end() && call->start < span.start; ++call) {
+        const bool explains =
+            call->kind != Kind::kModule &&
+            (call->kind != Kind::kAnnotation || HasAny(profile.NameOf(*call), {"dataloader"}));
+        if (explains)
+          active.Add(std::max(call->start, busy.last()), std::min(call->end, span.start));
+      }
+      const double us = static_cast<double>(span.start - busy.last()) / 1000;
+      if (active.us() < us / 100) gaps.Add(us);
+    }
+    busy.Add(span);
+  }
+  return gaps;
+}
+
+std::optional<Advice> CheckGarbageCollection(const Subject& subject) {
+  Total recorded;
+  for (const Span& span : subject.profile.on_host) {
+    if (span.kind == Kind::kGarbageCollection && span.us() >= 1000) recorded.Add(span.us());
+  }
+  if (recorded.count > 0) return AdviseIf(true, recorded, "collections of 1 ms or more");
+  const Total gaps = subject.profile.on_host.empty() || subject.rank.platform == Platform::kCpu
+                         ? Total()
+                         : SilentGaps(subject.profile);
+  if (gaps.count == 0) return std::nullopt;
+  return Advice{gaps.us, absl::StrFormat("not recorded, but %d gaps of over 200 ms have no call on "
+                                         "the host; --gc-detect-threshold 1 would tell",
+                                         gaps.count)};
+}
+
+std::optional<Advice> CheckSyncBatchNorm(const Subject& subject) {
+  const Total calls = CallsOf(subject.profile, {"syncbatchnorm"});
+  return AdviseIf(calls.count >= 20, calls, "SyncBatchNorm");
+}
+
+}  // namespace
+
+std::vector<Check> HostChecks() {
+  return {
+      {"free_time", "schedule", "The device waits for the host",
+       "Launch fewer and larger operators: a larger batch, fused operators or graph mode. Stacks "
+       "and shapes in a capture add to this, so confirm it without them.",
+       CheckFreeTime},
+      {"data_loader", "schedule", "Slow data loader",
+       "Raise num_workers, set pin_memory=True and persistent_workers=True, and keep the data on a "
+       "local disk.",
+       CheckDataLoader},
+      {"operator_compilation", "schedule", "Operators are compiled as they run",
+       "Call torch_npu.npu.set_compile_mode(jit_compile=False), and set "
+       "torch_npu.npu.config.allow_internal_format = False.",
+       CheckCompilation},
+      {"stream_synchronization", "schedule", "Launches wait for their stream",
+       "Unset ASCEND_LAUNCH_BLOCKING, and take .item(), .cpu() and synchronize() out of the loop.",
+       CheckSynchronization},
+      {"affinity_api", "schedule", "Code that has a fused form on the NPU",
+       "Use the fused form, and check that the loss is unchanged.", CheckAffinity},
+      {"environment", "schedule", "Costly environment variables",
+       "Unset them, unless the site needs them.", CheckVariables},
+      {"memory_calls", "schedule", "Memory goes back and forth to the driver",
+       "Do not call empty_cache() in the loop; set expandable_segments:True in "
+       "PYTORCH_NPU_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF.",
+       CheckMemoryCalls},
+      {"garbage_collection", "schedule", "Python's garbage collector",
+       "Call gc.freeze() after set-up; or gc.disable(), with gc.collect() at the same step on "
+       "every rank.",
+       CheckGarbageCollection},
+      {"sync_batch_norm", "schedule", "SyncBatchNorm",
+       "Use plain BatchNorm where each rank's batch is large enough.", CheckSyncBatchNorm}};
+}
+
+}  // namespace npud::analysis

@@ -1,0 +1,18 @@
+// A whole profile's time by kind, as msprof-analyze's compare divides it.
+#pragma once
+
+#include "analysis/model/profile.h"
+
+namespace npud::analysis {
+
+struct Metric {
+  const char* key;  // In JSON.
+  const char* label;
+  double value = 0;  // Microseconds, unless the label has a unit.
+  std::optional<int64_t> count;
+};
+
+// The same metrics, in the same order, for every profile.
+std::vector<Metric> OverallMetrics(const Profile& profile);
+
+}  // namespace npud::analysis

@@ -1,0 +1,213 @@
+#include "analysis/analyses/steps.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <filesystem>
+
+#include "analysis/model/coverage.h"
+#include "base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+constexpr double kAgreementUs = 1;
+
+struct StepCoverage {
+  Coverage computing, communication, busy, all, receiving;
+
+  void Add(const Span& span, const std::string& name) {
+    all.Add(span);
+    if (span.kind == Kind::kCopy) return;
+    busy.Add(span);
+    (span.kind == Kind::kCollective ? communication : computing).Add(span);
+    if (name.starts_with("hcom_receive")) receiving.Add(span);
+  }
+};
+
+// On the CPU, the operators are the computing.
+void CoverHost(const Profile& profile, std::map<int32_t, StepCoverage>& steps) {
+  auto collective = profile.on_device.begin();
+  const auto add_collectives_before = [&](Ns time) {
+    for (; collective != profile.on_device.end() && collective->start <= time; ++collective)
+      steps[collective->step].Add(*collective, "");
+  };
+  auto next = profile.steps.begin();
+  for (const Span& span : profile.on_host) {
+    if (span.kind != Kind::kOperator || profile.NameOf(span).starts_with("c10d::")) continue;
+    add_collectives_before(span.start);
+    while (next != profile.steps.end() && next->start <= span.start) ++next;
+    const bool is_inside = next != profile.steps.begin() && span.start <= (next - 1)->end;
+    steps[is_inside ? (next - 1)->step : kNoStep].Add(span, "");
+  }
+  add_collectives_before(INT64_MAX);
+  for (const StepRange& range : profile.steps) steps[range.step];
+}
+
+std::vector<StepTimes> ComputeSteps(const Profile& profile) {
+  std::map<int32_t, StepCoverage> steps;
+  if (profile.platform == Platform::kCpu) {
+    CoverHost(profile, steps);
+  } else {
+    for (const Span& span : profile.on_device) {
+      const bool counts = span.kind != Kind::kLinkTask &&
+                          (span.kind != Kind::kCopy || profile.platform == Platform::kGpu);
+      if (counts) steps[span.step].Add(span, profile.NameOf(span));
+    }
+  }
+  if (steps.size() > 1) steps.erase(kNoStep);
+  std::map<int32_t, StepRange> ranges;
+  for (const StepRange& range : profile.steps) ranges.emplace(range.step, range);
+  std::vector<StepTimes> result;
+  Ns idle_from = INT64_MIN;
+  for (const auto& [step, covered] : steps) {
+    double span_us = covered.all.extent_us();
+    double preparing = 0;
+    if (const auto range = ranges.find(step);
+        range != ranges.end() && profile.platform == Platform::kCpu) {
+      span_us = std::max(covered.busy.us(),
+                         static_cast<double>(range->second.end - range->second.start) / 1000);
+    } else if (range != ranges.end()) {
+      preparing = std::max(
+          0.0, static_cast<double>(covered.all.first() - std::max(range->second.start, idle_from)) /
+                   1000);
+    }
+    // The vendor's table keeps that wait apart. On a GPU it is free time like any other.
+    if (profile.platform == Platform::kGpu) span_us += std::exchange(preparing, 0);
+    idle_from = covered.all.last();
+    const double exposed = covered.busy.us() - covered.computing.us();
+    const double bubble = covered.receiving.us();
+    result.push_back({step, covered.computing.us(), exposed, covered.communication.us() - exposed,
+                      covered.communication.us(), span_us - covered.busy.us(), span_us - bubble,
+                      bubble, std::max(0.0, exposed - bubble), preparing});
+  }
+  return result;
+}
+
+bool Agree(const std::vector<StepTimes>& computed, const std::vector<StepTimes>& reported) {
+  return std::equal(
+      computed.begin(), computed.end(), reported.begin(), reported.end(),
+      [](const StepTimes& a, const StepTimes& b) {
+        return a.step == b.step &&
+               std::max({std::abs(a.computing - b.computing), std::abs(a.exposed - b.exposed),
+                         std::abs(a.free - b.free)}) <= kAgreementUs;
+      });
+}
+
+}  // namespace
+
+double RankSteps::total_us() const {
+  double total = 0;
+  for (const StepTimes& times : steps) total += times.total();
+  return total;
+}
+
+RankSteps TakeSteps(Profile& profile) {
+  RankSteps rank;
+  rank.steps = ComputeSteps(profile);
+  for (const Span& span : profile.on_device) {
+    rank.kernel_count += static_cast<size_t>(span.kind == Kind::kKernel);
+  }
+  // NCCL's SendRecv kernels also serve all-to-all, so they prove nothing.
+  for (Name name = 0; name < profile.names.size(); ++name) {
+    rank.uses_p2p |= StartsWithAny(
+        profile.names[name], {"hcom_send", "hcom_receive", "hcom_batchsendrecv", "c10d::send",
+                              "c10d::recv", "nccl:send", "nccl:recv", "gloo:send", "gloo:recv"});
+  }
+  if (profile.platform == Platform::kCpu) rank.kernel_count = profile.on_host.size();
+  static_cast<RankFacts&>(rank) = std::move(static_cast<RankFacts&>(profile));
+  rank.is_computed = rank.reported_steps.empty() || Agree(rank.steps, rank.reported_steps);
+  if (!rank.is_computed) {
+    if (!rank.steps.empty())
+      rank.notes.emplace_back(
+          "its kernels do not add up to the vendor's step times, so those are shown");
+    rank.steps = rank.reported_steps;
+  }
+  if (rank.steps.empty())
+    rank.notes.emplace_back("it holds no kernels or operators, so there are no step times");
+  if (rank.steps.size() == 1 && rank.steps[0].step == kNoStep)
+    rank.notes.emplace_back("it has no step marks, so it counts as one step");
+  for (const StepTimes& times : rank.steps) rank.uses_p2p |= times.bubble > 0;
+  return rank;
+}
+
+void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
+  // The vendor's folders carry their time in their names, which copying does not change.
+  const auto age = [](const RankSteps& rank) {
+    const size_t suffix = rank.path.rfind("_ascend_");
+    const size_t stamp = suffix == std::string::npos || suffix == 0
+                             ? suffix
+                             : rank.path.find_last_not_of("0123456789", suffix - 1) + 1;
+    std::error_code ignored;
+    return std::pair(suffix == std::string::npos ? "" : rank.path.substr(stamp, suffix - stamp),
+                     std::filesystem::last_write_time(rank.path, ignored));
+  };
+  std::stable_sort(ranks.begin(), ranks.end(), [&](const RankSteps& a, const RankSteps& b) {
+    return a.rank != b.rank ? a.rank < b.rank : age(a) > age(b);
+  });
+  const auto end =
+      std::unique(ranks.begin(), ranks.end(),
+                  [](const RankSteps& a, const RankSteps& b) { return a.rank == b.rank; });
+  if (end != ranks.end()) {
+    report.notes.push_back(
+        absl::StrCat("some ranks have several captures; the newest of each is used, and ",
+                     ranks.end() - end, " left out"));
+  }
+  ranks.erase(end, ranks.end());
+}
+
+void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report) {
+  Table table{"Steps",
+              {"Rank", "Step", "Computing (ms)", "Exposed communication (ms)", "Free (ms)",
+               "Total (ms)", "Preparing (ms)"},
+              {},
+              terminal_rows};
+  std::map<std::string, std::vector<int64_t>> ranks_of_note;
+  for (const RankSteps& rank : ranks) {
+    RankBar bar{rank.rank};
+    const double to_mean_ms = 1000 * static_cast<double>(rank.steps.size());
+    for (const StepTimes& times : rank.steps) {
+      table.rows.push_back(
+          {rank.rank, StepJson(times.step), times.computing / 1000, times.exposed / 1000,
+           times.free / 1000, times.total() / 1000,
+           rank.platform != Platform::kNpu ? Json() : Json(times.preparing / 1000)});
+      bar.computing += times.computing / to_mean_ms;
+      bar.exposed += times.exposed / to_mean_ms;
+      bar.free += times.free / to_mean_ms;
+    }
+    if (!rank.steps.empty()) report.bars.push_back(bar);
+    for (const std::string& note : rank.notes) ranks_of_note[note].push_back(rank.rank);
+  }
+  report.tables.push_back(std::move(table));
+  for (const auto& [note, numbers] : ranks_of_note)
+    report.notes.push_back(RanksText(numbers) + ": " + note);
+}
+
+void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
+  RankBar sum;
+  for (const RankBar& bar : report.bars)
+    sum = {0, sum.computing + bar.computing, sum.exposed + bar.exposed, sum.free + bar.free};
+  if (const double total = sum.computing + sum.exposed + sum.free; total > 0) {
+    report.headlines.push_back(absl::StrFormat(
+        "A step takes %.1f ms on the %s: %.0f%% computing, %.0f%% exposed communication, %.0f%% "
+        "free.",
+        total / static_cast<double>(report.bars.size()), PlatformName(ranks[0].platform),
+        100 * sum.computing / total, 100 * sum.exposed / total, 100 * sum.free / total));
+  }
+}
+
+Json StepJson(int32_t step) { return step == kNoStep ? Json() : Json(step); }
+
+double Median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+std::string RanksText(const std::vector<int64_t>& ranks) {
+  const std::string list = FormatRanges(ranks);
+  return (list.find_first_of(",-") == std::string::npos ? "rank " : "ranks ") + list;
+}
+
+}  // namespace npud::analysis

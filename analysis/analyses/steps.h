@@ -1,0 +1,34 @@
+// Where each step's time went, on one rank and across many.
+#pragma once
+
+#include "analysis/reports/report.h"
+
+namespace npud::analysis {
+
+struct RankSteps : RankFacts {
+  std::vector<StepTimes> steps;
+  bool is_computed = false;  // From kernels or operators, and not taken from the vendor's table.
+  bool uses_p2p = false;
+  size_t kernel_count = 0;
+
+  double total_us() const;
+};
+
+// Takes the profile's facts, and leaves its spans.
+RankSteps TakeSteps(Profile& profile);
+
+// Sorts by rank. Of several captures of one rank, it keeps the newest, and says so.
+void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report);
+// Adds the bars, the table of steps, and each note once with its ranks.
+void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report);
+// Adds a headline, from the bars.
+void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report);
+
+// Null for kNoStep.
+Json StepJson(int32_t step);
+// Of an even count, the lower one.
+double Median(std::vector<double> values);
+// "rank 3", "ranks 0-2".
+std::string RanksText(const std::vector<int64_t>& ranks);
+
+}  // namespace npud::analysis

@@ -1,0 +1,115 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <mutex>
+
+#include "analysis/analyses/operators.h"
+#include "analysis/analyses/steps.h"
+#include "analysis/analyze.h"
+#include "analysis/readers/sources.h"
+
+namespace npud::analysis {
+namespace {
+
+constexpr size_t kTopCount = 10;
+constexpr size_t kSummaryRows = 24;
+
+Json TopJson(const Totals& totals) {
+  Json list = Json::array();
+  for (const auto& [name, total] : Largest(totals, kTopCount)) {
+    list.push_back({{"name", name},
+                    {"self_us", total.self_us},
+                    {"total_us", total.us},
+                    {"count", total.count}});
+  }
+  return list;
+}
+
+Json OptionalJson(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
+
+Json RankJson(const RankSteps& rank) {
+  Json steps = Json::array();
+  for (const StepTimes& times : rank.steps) {
+    steps.push_back({{"step", StepJson(times.step)},
+                     {"computing_us", times.computing},
+                     {"communication_not_overlapped_us", times.exposed},
+                     {"communication_us", times.communication},
+                     {"free_us", times.free},
+                     {"preparing_us", times.preparing}});
+  }
+  return {{"rank", rank.rank},
+          {"path", rank.path},
+          {"platform", PlatformName(rank.platform)},
+          {"steps", steps},
+          {"steps_from", rank.is_computed ? "trace" : "vendor"},
+          {"notes", rank.notes},
+          {"peak_allocated_bytes", OptionalJson(rank.peak_allocated_bytes)},
+          {"peak_reserved_bytes", OptionalJson(rank.peak_reserved_bytes)}};
+}
+
+Table TopTable(const char* title, const char* time, const Totals& totals) {
+  Table table{title, {time, "Calls", "Name"}, {}, kTopCount};
+  for (const auto& [name, total] : Largest(totals, 100))
+    table.rows.push_back({total.self_us / 1000, total.count, name});
+  return table;
+}
+
+void DescribePeakMemory(const std::vector<RankSteps>& ranks, Report& report) {
+  const auto peak = [](const RankSteps& rank) {
+    return std::max(rank.peak_reserved_bytes, rank.peak_allocated_bytes);
+  };
+  const RankSteps& fullest = *std::max_element(
+      ranks.begin(), ranks.end(), [&](const auto& a, const auto& b) { return peak(a) < peak(b); });
+  if (!peak(fullest))
+    return report.notes.push_back(
+        "there are no memory totals; a capture with --profile-memory would add the peak");
+  std::string text = absl::StrCat("Peak memory, on rank ", fullest.rank, ":");
+  for (const auto& [bytes, kind] : {std::pair(fullest.peak_allocated_bytes, "allocated"),
+                                    std::pair(fullest.peak_reserved_bytes, "reserved")}) {
+    if (bytes)
+      absl::StrAppendFormat(&text, " %.1f MB %s,", static_cast<double>(*bytes) / 0x1p20, kind);
+  }
+  text.back() = '.';
+  report.headlines.push_back(text);
+}
+
+}  // namespace
+
+Report Summarize(const std::vector<std::string>& paths, const std::string& output) {
+  std::vector<Source> sources;
+  for (const std::string& path : paths) {
+    for (Source& source : FindSources(path)) sources.push_back(std::move(source));
+  }
+  std::vector<RankSteps> ranks(sources.size());
+  std::vector<Json> list(sources.size());
+  std::mutex mutex;
+  Totals all_operators;
+  Totals all_kernels;
+  ForEachProfile(sources, Depth::kSummary, [&](size_t index, Profile& profile) {
+    const Totals operators = OperatorTotals(profile);
+    const Totals kernels = KernelTotals(profile);
+    ranks[index] = TakeSteps(profile);
+    ranks[index].communication = ranks[index].matrix = Json();
+    list[index] = RankJson(ranks[index]);
+    list[index].update({{"top_operators", TopJson(operators)}, {"top_kernels", TopJson(kernels)}});
+    const std::lock_guard lock(mutex);
+    for (const auto& [name, total] : operators) all_operators[name] += total;
+    for (const auto& [name, total] : kernels) all_kernels[name] += total;
+  });
+  std::stable_sort(ranks.begin(), ranks.end(),
+                   [](const auto& a, const auto& b) { return a.rank < b.rank; });
+  std::stable_sort(list.begin(), list.end(),
+                   [](const Json& a, const Json& b) { return a["rank"] < b["rank"]; });
+
+  Report report{.title = "Summary", .json = {{"ranks", list}}};
+  DescribeSteps(ranks, kSummaryRows, report);
+  DescribeMeanStep(ranks, report);
+  DescribePeakMemory(ranks, report);
+  report.tables.push_back(
+      TopTable("Top operators, over all ranks", "Self time (ms)", all_operators));
+  report.tables.push_back(TopTable("Top kernels, over all ranks", "Time (ms)", all_kernels));
+  if (!output.empty()) WriteHtml(output + "/summary.html", report);
+  return report;
+}
+
+}  // namespace npud::analysis

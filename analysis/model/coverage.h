@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+
+#include "analysis/model/profile.h"
+
+namespace npud::analysis {
+
+// The length of a union of intervals, which must come in the order of their starts.
+class Coverage {
+ public:
+  void Add(Ns start, Ns end) {
+    if (end <= start) return;
+    if (total_ == 0) first_ = last_ = start;
+    total_ += std::max<Ns>(0, end - std::max(start, last_));
+    last_ = std::max(last_, end);
+  }
+  void Add(const Span& span) { Add(span.start, span.end); }
+
+  double us() const { return static_cast<double>(total_) / 1000; }
+  // From the first start to the last end.
+  double extent_us() const { return static_cast<double>(last_ - first_) / 1000; }
+  Ns first() const { return first_; }
+  Ns last() const { return last_; }
+
+ private:
+  Ns total_ = 0;
+  Ns first_ = 0;
+  Ns last_ = 0;
+};
+
+}  // namespace npud::analysis

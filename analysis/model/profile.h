@@ -1,0 +1,175 @@
+// One rank's capture, whatever wrote it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace npud::analysis {
+
+using Json = nlohmann::json;
+using Ns = int64_t;
+using Name = uint32_t;  // 0 is the empty name.
+
+// For the user: it names the file and the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Names {
+ public:
+  Names() { Intern(""); }
+  Names(Names&&) = default;
+  Names& operator=(Names&&) = default;
+
+  Name Intern(std::string_view text);
+  const std::string& operator[](Name name) const { return texts_[name]; }
+  size_t size() const { return texts_.size(); }
+
+ private:
+  std::deque<std::string> texts_;
+  std::unordered_map<std::string_view, Name> ids_;
+};
+
+enum class Platform { kCpu, kGpu, kNpu };
+
+enum class Kind : uint8_t {
+  // On the host.
+  kOperator,
+  kAnnotation,  // A range that the job or the framework has named.
+  kModule,
+  kRuntime,  // A call into CUDA or CANN.
+  kGarbageCollection,
+  // On the device; gloo's collectives count as such.
+  kKernel,
+  kCopy,
+  kCollective,
+  kLinkTask,  // A part of a collective.
+};
+
+// What many spans have in common.
+struct Detail {
+  Name shape = 0;
+  Name type = 0;   // A kernel's operator type; a link task's transport.
+  Name unit = 0;   // A kernel's core; a link task's link.
+  Name group = 0;  // Of a collective or a link task.
+  int64_t bytes = 0;
+  bool uses_cube = false;
+  auto operator<=>(const Detail&) const = default;
+};
+
+inline constexpr int32_t kNoStep = -1;
+
+// 40 bytes: a large timeline has ten million.
+struct Span {
+  Ns start = 0;
+  Ns end = 0;
+  Ns launched = 0;  // When the host asked for it; 0 if that is not known.
+  Name name = 0;
+  uint32_t detail = 0;
+  int32_t step = kNoStep;
+  uint16_t track = 0;  // Its thread or stream.
+  Kind kind = Kind::kOperator;
+
+  double us() const { return static_cast<double>(end - start) / 1000; }
+};
+
+struct StepRange {
+  int32_t step = kNoStep;
+  Ns start = 0;
+  Ns end = 0;
+};
+
+// In microseconds, as in step_trace_time.csv.
+struct StepTimes {
+  int32_t step = kNoStep;
+  double computing = 0;
+  double exposed = 0;  // Communication with no computing beside it.
+  double overlapped = 0;
+  double communication = 0;
+  double free = 0;
+  double stage = 0;
+  double bubble = 0;
+  double exposed_less_receive = 0;
+  double preparing = 0;
+
+  double total() const { return computing + exposed + free; }
+};
+
+struct StepColumn {
+  const char* heading;
+  const char* sql_name;
+  double StepTimes::*field;
+};
+
+inline constexpr StepColumn kStepColumns[] = {
+    {"Computing", "computing", &StepTimes::computing},
+    {"Communication(Not Overlapped)", "communication_not_overlapped", &StepTimes::exposed},
+    {"Overlapped", "overlapped", &StepTimes::overlapped},
+    {"Communication", "communication", &StepTimes::communication},
+    {"Free", "free", &StepTimes::free},
+    {"Stage", "stage", &StepTimes::stage},
+    {"Bubble", "bubble", &StepTimes::bubble},
+    {"Communication(Not Overlapped and Exclude Receive)",
+     "communication_not_overlapped_and_exclude_receive", &StepTimes::exposed_less_receive},
+    {"Preparing", "preparing", &StepTimes::preparing}};
+
+struct Allocation {
+  Ns time = 0;
+  int64_t bytes = 0;
+};
+
+// What stays of a profile once its spans have been let go.
+struct RankFacts {
+  std::string path;
+  int64_t rank = -1;
+  std::string host;
+  Platform platform = Platform::kCpu;
+  Json metadata = Json::object();         // profiler_metadata.json; Kineto's distributedInfo.
+  Json communication = Json::object();    // In the form of communication.json.
+  Json matrix = Json::object();           // In the form of communication_matrix.json.
+  std::vector<StepTimes> reported_steps;  // The vendor's own.
+  std::optional<int64_t> peak_allocated_bytes;
+  std::optional<int64_t> peak_reserved_bytes;
+  bool has_database = false;
+  std::vector<std::string> notes;  // What is missing, and what it would have added.
+};
+
+struct Profile : RankFacts {
+  const std::string& NameOf(const Span& span) const { return names[span.name]; }
+  const Detail& DetailOf(const Span& span) const { return details[span.detail]; }
+  uint32_t Intern(const Detail& detail);
+  // Sorts the spans, outer ones first, and gives each device span its step.
+  void Finish();
+
+  Names names;
+  std::vector<Detail> details{1};
+  std::map<Detail, uint32_t> detail_ids{{{}, 0}};
+  std::deque<Span> on_host;
+  std::deque<Span> on_device;
+  std::vector<StepRange> steps;
+  std::deque<Allocation> allocations;
+  std::vector<std::pair<Ns, double>> core_mhz;
+  std::optional<uint16_t> backward_track;
+  Ns epoch = 0;  // Add it to a time to get one since 1970.
+};
+
+const char* PlatformName(Platform platform);
+
+// These ignore letter case; `parts` is in lower case.
+bool HasAny(std::string_view text, std::initializer_list<std::string_view> parts);
+bool StartsWithAny(std::string_view text, std::initializer_list<std::string_view> parts);
+
+// A member's value, or an empty one if it is absent or of another type.
+const Json& Member(const Json& object, const std::string& key);
+double NumberIn(const Json& object, const std::string& key);
+std::string TextIn(const Json& object, const std::string& key);
+
+}  // namespace npud::analysis

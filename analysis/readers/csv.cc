@@ -1,0 +1,104 @@
+#include "analysis/readers/csv.h"
+
+#include "base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+constexpr size_t kMaxRowBytes = 16 << 20;
+
+}  // namespace
+
+CsvReader::CsvReader(const std::string& path) : input_(path) {
+  if (!ReadRow()) input_.Fail("it is empty");
+  for (const std::string& cell : cells_) headings_.push_back(Lower(Trim(cell)));
+}
+
+size_t CsvReader::Find(std::initializer_list<std::string_view> headings) const {
+  for (const std::string_view heading : headings) {
+    const auto found = std::find(headings_.begin(), headings_.end(), Lower(heading));
+    if (found != headings_.end()) return found - headings_.begin();
+  }
+  return kAbsent;
+}
+
+size_t CsvReader::Require(std::initializer_list<std::string_view> headings) const {
+  const size_t column = Find(headings);
+  if (column == kAbsent) {
+    input_.Fail("it has no column '" + std::string(*headings.begin()) +
+                "'; use the file as the profiler wrote it");
+  }
+  return column;
+}
+
+bool CsvReader::NextRow() {
+  while (ReadRow()) {
+    if (std::all_of(cells_.begin(), cells_.end(),
+                    [](const std::string& cell) { return Trim(cell).empty(); }))
+      continue;
+    if (cells_.size() >= headings_.size()) return true;
+    if (!row_has_ended_)
+      input_.Fail("row " + std::to_string(row_) + " is cut short; copy or parse it again");
+    ++short_rows_;
+  }
+  return false;
+}
+
+std::string_view CsvReader::Cell(size_t column) const {
+  if (column == kAbsent) return "";
+  std::string_view cell = cells_[column];
+  cell.remove_prefix(std::min(cell.find_first_not_of(" \t"), cell.size()));
+  cell = cell.substr(0, cell.find_last_not_of(" \t\r") + 1);
+  return cell == "N/A" ? "" : cell;
+}
+
+std::optional<double> CsvReader::Number(size_t column) const {
+  if (Cell(column).empty()) return std::nullopt;
+  const auto number = ParseNumber(Cell(column));
+  if (!number.ok() || std::abs(*number) > 1e12) FailAt(column);
+  return *number;
+}
+
+std::optional<Ns> CsvReader::Microseconds(size_t column) const {
+  const auto time = ParseMicroseconds(Cell(column));
+  if (!time && !Cell(column).empty()) FailAt(column);
+  return time;
+}
+
+bool CsvReader::ReadRow() {
+  cells_.assign(1, "");
+  ++row_;
+  row_has_ended_ = false;
+  bool quoted = false;
+  char previous = '\0';
+  for (size_t size = 0; size < kMaxRowBytes; ++size) {
+    if (at_ == buffer_.size()) {
+      buffer_.clear();
+      at_ = 0;
+      if (!input_.ReadMore(buffer_) || buffer_.empty()) {
+        if (quoted) input_.Fail("row " + std::to_string(row_) + " is cut short inside quotes");
+        return size > 0;
+      }
+    }
+    const char byte = buffer_[at_++];
+    if (byte == '"') {
+      if (!quoted && previous == '"') cells_.back() += '"';
+      quoted = !quoted;
+    } else if (quoted || (byte != ',' && byte != '\n')) {
+      cells_.back() += byte;
+    } else if (byte == ',') {
+      cells_.emplace_back();
+    } else {
+      return row_has_ended_ = true;
+    }
+    previous = byte;
+  }
+  input_.Fail("row " + std::to_string(row_) + " is over the limit of 16 MB; is it a table?");
+}
+
+void CsvReader::FailAt(size_t column) const {
+  input_.Fail("row " + std::to_string(row_) + ", " + headings_[column] + ": " +
+              IsNot(Cell(column), "a number in range").text);
+}
+
+}  // namespace npud::analysis

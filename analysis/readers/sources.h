@@ -1,0 +1,28 @@
+// Finds the captures at a path, and reads them.
+#pragma once
+
+#include <functional>
+
+#include "analysis/readers/readers.h"
+
+namespace npud::analysis {
+
+inline constexpr char kMergedStem[] = "npud_merged";
+
+// One rank's files. A path is empty where there is no such file.
+struct Source {
+  std::string path;
+  std::string output_folder;  // Of an Ascend capture.
+  std::vector<std::string> timelines;
+  std::string database;
+};
+
+// A file, a capture's folder, or a folder with some up to five levels down. An Error if none.
+std::vector<Source> FindSources(const std::string& path);
+Profile Load(const Source& source, Depth depth);
+
+// Loads several at a time. `use` gets each with its index, on any thread.
+void ForEachProfile(const std::vector<Source>& sources, Depth depth,
+                    const std::function<void(size_t, Profile&)>& use);
+
+}  // namespace npud::analysis

@@ -1,0 +1,300 @@
+#include <algorithm>
+#include <charconv>
+
+#include "analysis/readers/event_stream.h"
+#include "analysis/readers/input.h"
+#include "analysis/readers/readers.h"
+#include "base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+using Text = std::string_view;
+
+struct Event {
+  Text phase, category, name, pid, tid, id, time, duration;
+  // Its arguments.
+  Text label, shape, task_type, transport, link, bytes, device, allocated, reserved, mhz;
+};
+
+using EventField = std::pair<Text, Text Event::*>;
+constexpr EventField kEventFields[] = {{"ph", &Event::phase},     {"cat", &Event::category},
+                                       {"name", &Event::name},    {"pid", &Event::pid},
+                                       {"tid", &Event::tid},      {"ts", &Event::time},
+                                       {"dur", &Event::duration}, {"id", &Event::id}};
+constexpr EventField kArgumentFields[] = {{"name", &Event::label},
+                                          {"Input Dims", &Event::shape},
+                                          {"Task Type", &Event::task_type},
+                                          {"transport type", &Event::transport},
+                                          {"link type", &Event::link},
+                                          {"size(Byte)", &Event::bytes},
+                                          {"Bytes", &Event::bytes},
+                                          {"Device Id", &Event::device},
+                                          {"Total Allocated", &Event::allocated},
+                                          {"Total Reserved", &Event::reserved},
+                                          {"MHz", &Event::mhz}};
+
+template <size_t kCount>
+void ReadFields(JsonObject object, const EventField (&fields)[kCount], Event& event) {
+  for (auto member : object) {
+    const Text key = member.unescaped_key();
+    const auto field = std::find_if(fields, fields + kCount,
+                                    [&](const EventField& each) { return each.first == key; });
+    if (field != fields + kCount) {
+      event.*field->second = TextOf(member.value());
+    } else if constexpr (kCount == std::size(kEventFields)) {
+      JsonObject arguments;
+      if (key == "args" && member.value().get(arguments) == simdjson::SUCCESS)
+        ReadFields(arguments, kArgumentFields, event);
+    }
+  }
+}
+
+int64_t WholeNumber(Text text) {
+  int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+bool IsOneOf(Text text, std::initializer_list<Text> lower) {
+  return std::any_of(lower.begin(), lower.end(),
+                     [&](Text each) { return each.size() == text.size() && HasAny(text, {each}); });
+}
+
+class TimelineReader {
+ public:
+  TimelineReader(Depth depth, Profile& profile)
+      : wants_all_(depth == Depth::kEverything),
+        profile_(profile),
+        has_kernels_(!profile.on_device.empty()) {}
+
+  void OnEvent(const Event& event) {
+    if (event.phase.empty()) return;
+    ++event_count_;
+    if (event.phase == "M") return OnMetadata(event);
+    const auto time = ParseMicroseconds(event.time);
+    if (!time) return;
+    if (event.phase == "X")
+      return OnSpan(event, *time, EndOf(*time, ParseMicroseconds(event.duration).value_or(0)));
+    if (event.phase == "s" || event.phase == "f") return OnFlow(event, *time);
+    if (event.name == "[memory]") return OnMemory(event, *time);
+    if (const auto mhz = ParseMicroseconds(event.mhz))
+      profile_.core_mhz.emplace_back(*time, static_cast<double>(*mhz) / 1000);
+  }
+
+  size_t event_count() const { return event_count_; }
+
+  void Finish() {
+    NameGroups();
+    for (; !unplaced_.empty(); unplaced_.pop_front()) Place(unplaced_.front());
+    JoinFlows();
+  }
+
+ private:
+  struct Track {
+    Name pid = 0;
+    int64_t order = 0;
+    std::string name;
+    Name group = 0;
+  };
+  struct FlowEnd {
+    size_t id;
+    Ns time;
+    uint16_t track;
+    auto operator<=>(const FlowEnd&) const = default;
+  };
+
+  uint16_t TrackOf(const Event& event) {
+    const Name pid = ids_.Intern(Trimmed(event.pid));
+    const auto [entry, is_new] = track_ids_.try_emplace(
+        {pid, ids_.Intern(Trimmed(event.tid))}, std::min<size_t>(tracks_.size(), UINT16_MAX));
+    if (is_new && tracks_.size() <= UINT16_MAX) tracks_.push_back({pid, WholeNumber(event.tid)});
+    return entry->second;
+  }
+
+  static Text Trimmed(Text text) { return text.substr(0, text.find_last_not_of(" \t\r\n") + 1); }
+
+  void OnMetadata(const Event& event) {
+    if (event.name == "process_name") process_names_[ids_.Intern(Trimmed(event.pid))] = event.label;
+    if (event.name == "thread_name") {
+      const uint16_t track = TrackOf(event);
+      tracks_[track].name = event.label;
+    }
+  }
+
+  // Nothing for a category that no analysis uses.
+  std::optional<Kind> KindOf(const Event& event) const {
+    const Text category = event.category;
+    if (IsOneOf(category, {"cpu_op", "operator"})) return Kind::kOperator;
+    if (IsOneOf(category, {"kernel"}))
+      return StartsWithAny(event.name, {"nccl", "rccl", "msccl"}) ? Kind::kCollective
+                                                                  : Kind::kKernel;
+    if (category == "gpu_memcpy") return Kind::kCopy;
+    if (category == "user_annotation") return Kind::kAnnotation;
+    if (!wants_all_) return std::nullopt;
+    if (IsOneOf(category, {"cuda_runtime", "cuda_driver", "runtime"})) return Kind::kRuntime;
+    if (IsOneOf(category, {"gc"})) return Kind::kGarbageCollection;
+    if (category == "python_function" && event.name.starts_with("nn.Module")) return Kind::kModule;
+    if (category == "python_function" && event.name.ends_with("__next__") &&
+        HasAny(event.name, {"dataloader"}))
+      return Kind::kAnnotation;
+    if (category == "python_function" && event.name.ends_with("clip_grad_norm_"))
+      return Kind::kAnnotation;
+    return std::nullopt;
+  }
+
+  void OnSpan(const Event& event, Ns start, Ns end) {
+    const auto kind = KindOf(event);
+    if (!kind && !event.category.empty()) return;
+    Names& names = profile_.names;
+    Span span{
+        .start = start, .end = end, .name = names.Intern(event.name), .track = TrackOf(event)};
+    if (!kind) {
+      // Ascend's own tracks are known by their process's name, which may come later in the file.
+      const Detail detail{.type = names.Intern(event.transport),
+                          .unit = names.Intern(event.link.empty() ? event.task_type : event.link),
+                          .bytes = wants_all_ ? WholeNumber(event.bytes) : 0};
+      span.detail = profile_.Intern(detail);
+      return unplaced_.push_back(span);
+    }
+    span.kind = *kind;
+    if (*kind >= Kind::kKernel) {
+      profile_.platform = Platform::kGpu;
+      return profile_.on_device.push_back(span);
+    }
+    if (wants_all_ && !event.shape.empty())
+      span.detail = profile_.Intern({.shape = names.Intern(event.shape)});
+    AddHostSpan(span, profile_);
+  }
+
+  void OnFlow(const Event& event, Ns time) {
+    if (event.category == "fwdbwd" && event.phase == "f" && !profile_.backward_track)
+      profile_.backward_track = TrackOf(event);
+    if (!IsOneOf(event.category, {"ac2g", "async_npu", "async", "async_cpu_to_gpu", "async_gpu"}))
+      return;
+    (event.phase == "s" ? flow_starts_ : flow_ends_)
+        .push_back({std::hash<Text>()(Trimmed(event.id)), time, TrackOf(event)});
+  }
+
+  void OnMemory(const Event& event, Ns time) {
+    const bool is_device = WholeNumber(event.device) >= 0;
+    if (is_device && !std::exchange(has_device_memory_, true)) {
+      profile_.allocations.clear();
+      profile_.peak_allocated_bytes = profile_.peak_reserved_bytes = std::nullopt;
+    }
+    if (is_device != has_device_memory_) return;
+    const auto raise = [](std::optional<int64_t>& peak, Text text) {
+      if (WholeNumber(text) > peak.value_or(0)) peak = WholeNumber(text);
+    };
+    raise(profile_.peak_allocated_bytes, event.allocated);
+    raise(profile_.peak_reserved_bytes, event.reserved);
+    if (wants_all_ && WholeNumber(event.bytes) > 0)
+      profile_.allocations.push_back({time, WholeNumber(event.bytes)});
+  }
+
+  // A group's planes follow its own thread.
+  void NameGroups() {
+    std::vector<Track*> ordered;
+    for (Track& track : tracks_) ordered.push_back(&track);
+    std::sort(ordered.begin(), ordered.end(), [](auto* a, auto* b) {
+      return std::tie(a->pid, a->order) < std::tie(b->pid, b->order);
+    });
+    Name group = 0;
+    for (Track* track : ordered) {
+      if (HasAny(track->name, {"communication"})) group = profile_.names.Intern(track->name);
+      track->group = group;
+    }
+  }
+
+  void Place(Span span) {
+    const Track& track = tracks_[span.track];
+    const std::string& process = process_names_[track.pid];
+    Detail detail = profile_.DetailOf(span);
+    if (process == "Ascend Hardware") {
+      profile_.platform = Platform::kNpu;
+      const std::string& type = profile_.names[detail.unit];
+      if (StartsWithAny(type, {"ai_", "mix_", "kernel_", "dsa_", "ffts_plus"})) {
+        if (!has_kernels_) AddAscendKernel(span, detail, std::nullopt, profile_);
+        return;
+      }
+      span.kind = Kind::kCopy;
+      if (wants_all_ && profile_.NameOf(span) == "MEMCPY_ASYNC") profile_.on_device.push_back(span);
+    } else if (process == "HCCL" || process == "Communication") {
+      span.kind = HasAny(track.name, {"communication"}) ? Kind::kCollective : Kind::kLinkTask;
+      detail.group = track.group;
+      span.detail = profile_.Intern(detail);
+      if (span.kind == Kind::kLinkTask ? wants_all_ : !has_kernels_)
+        profile_.on_device.push_back(span);
+    } else if (process == "CANN") {
+      span.kind = Kind::kRuntime;
+      if (wants_all_) profile_.on_host.push_back(span);
+    } else if (process != "Overlap Analysis" && !HasAny(process, {"step trace"})) {
+      span.kind = HasAny(process, {"python gc"}) ? Kind::kGarbageCollection : Kind::kOperator;
+      AddHostSpan(span, profile_);
+    }
+  }
+
+  // A flow ends at the very start of what it launched.
+  void JoinFlows() {
+    std::sort(flow_starts_.begin(), flow_starts_.end());
+    std::deque<std::tuple<Ns, uint16_t, Ns>>
+        launches;  // The end's time and track; the start's time.
+    for (; !flow_ends_.empty(); flow_ends_.pop_front()) {
+      const FlowEnd& end = flow_ends_.front();
+      const auto start =
+          std::lower_bound(flow_starts_.begin(), flow_starts_.end(), FlowEnd{end.id, INT64_MIN, 0});
+      if (start != flow_starts_.end() && start->id == end.id)
+        launches.emplace_back(end.time, end.track, start->time);
+    }
+    std::sort(launches.begin(), launches.end());
+    // A table's kernels have no track, and their times are rounded otherwise.
+    const Ns rounding = has_kernels_ ? 2 : 0;
+    for (Span& span : profile_.on_device) {
+      const std::tuple<Ns, uint16_t, Ns> least(span.start - rounding, has_kernels_ ? 0 : span.track,
+                                               INT64_MIN);
+      const auto launch = std::lower_bound(launches.begin(), launches.end(), least);
+      if (launch == launches.end() || span.kind == Kind::kLinkTask) continue;
+      const auto [time, track, asked] = *launch;
+      if (time <= span.start + rounding && (has_kernels_ || track == span.track))
+        span.launched = asked;
+    }
+  }
+
+  const bool wants_all_;
+  Profile& profile_;
+  const bool has_kernels_;
+  bool has_device_memory_ = false;
+  size_t event_count_ = 0;
+  Names ids_;
+  std::map<std::pair<Name, Name>, uint16_t> track_ids_;
+  std::vector<Track> tracks_;
+  std::map<Name, std::string> process_names_;
+  std::deque<Span> unplaced_;
+  std::deque<FlowEnd> flow_starts_;
+  std::deque<FlowEnd> flow_ends_;
+};
+
+}  // namespace
+
+void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile& profile) {
+  TimelineReader reader(depth, profile);
+  Json members;
+  for (const std::string& path : slices) {
+    members = ReadEvents(path, [&](JsonObject& object) {
+      Event event;
+      ReadFields(object, kEventFields, event);
+      reader.OnEvent(event);
+    });
+    if (reader.event_count() == 0) throw Error(path + ": it holds no trace events");
+  }
+  reader.Finish();
+  if (const Json& base = Member(members, "baseTimeNanoseconds"); base.is_number_integer()) {
+    profile.epoch = std::clamp<Ns>(base, 0, Ns{1} << 62);
+  }
+  if (members.contains("host_name")) profile.host = TextIn(members, "host_name");
+  const Json& group = Member(members, "distributedInfo");
+  if (Member(group, "rank").is_number_integer()) profile.rank = group["rank"];
+  if (group.is_object()) profile.metadata["distributedInfo"] = group;
+}
+
+}  // namespace npud::analysis

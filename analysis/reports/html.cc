@@ -1,0 +1,75 @@
+#include <absl/strings/str_cat.h>
+
+#include "analysis/reports/charts.h"
+#include "base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+constexpr size_t kMaxPageRows = 200;
+constexpr size_t kOpenRows = 25;
+constexpr size_t kMaxPageCellBytes = 600;
+
+// The page runs no script and loads nothing, and its policy holds it to that.
+constexpr char kHead[] = R"(<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width"><style>
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #1c2128; background: #fff }
+h2, summary { font-size: 1.15em; font-weight: 600; margin: 1.4em 0 .5em }
+p, li { overflow-wrap: anywhere }
+.headline { border-left: 4px solid #3b75af; background: #f1f5fa; padding: .5em .9em; margin: .4em 0 }
+svg { width: 100%; font-size: 12px } #differences { font-family: monospace } .slow { fill: #cc2828 }
+details { overflow-x: auto } summary { cursor: pointer }
+table { border-collapse: collapse; font-size: 13px; width: 100% }
+th, td { border-bottom: 1px solid #dde1e6; padding: 4px 8px; text-align: left; vertical-align: top }
+td { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 5em }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums } th.number { white-space: normal }
+</style>)";
+
+std::string TableHtml(const Table& table) {
+  std::string html = absl::StrCat("<details", table.rows.size() <= kOpenRows ? " open" : "",
+                                  "><summary>", EscapeHtml(table.title));
+  if (table.rows.size() > kMaxPageRows)
+    absl::StrAppend(&html, " (the first ", kMaxPageRows, " of ", table.rows.size(), " rows)");
+  html += "</summary><table><tr>";
+  std::vector<const char*> styles;
+  for (size_t column = 0; column < table.columns.size(); ++column) {
+    const bool is_numeric = std::any_of(table.rows.begin(), table.rows.end(),
+                                        [&](const Json& row) { return row[column].is_number(); });
+    absl::StrAppend(&html, "<th", styles.emplace_back(is_numeric ? " class=number>" : ">"),
+                    EscapeHtml(table.columns[column]));
+  }
+  for (size_t row = 0; row < std::min(table.rows.size(), kMaxPageRows); ++row) {
+    html += "<tr>";
+    for (size_t column = 0; column < styles.size(); ++column) {
+      absl::StrAppend(&html, "<td", styles[column],
+                      EscapeHtml(CellText(table.rows[row][column]).substr(0, kMaxPageCellBytes)));
+    }
+  }
+  return html + "</table></details>\n";
+}
+
+}  // namespace
+
+void WriteHtml(const std::string& path, Report& report) {
+  std::string html = absl::StrCat(kHead, "<title>", EscapeHtml(report.title), "</title><h1>",
+                                  EscapeHtml(report.title), "</h1>\n");
+  for (const std::string& headline : report.headlines) {
+    std::vector<std::string> lines = SplitList(headline, '\n');
+    for (std::string& line : lines) line = EscapeHtml(line);
+    if (lines.size() > 1) lines[0] = "<b>" + lines[0] + "</b>";
+    absl::StrAppend(&html, "<p class=headline>", Join(lines, "<br>"), "</p>\n");
+  }
+  if (!report.bars.empty()) html += StepChart(report.bars);
+  if (!report.links.empty()) html += LinkChart(report.links);
+  if (!report.differences_ms.empty()) html += DifferenceChart(report.differences_ms);
+  for (const Table& table : report.tables) {
+    if (!table.rows.empty()) html += TableHtml(table);
+  }
+  if (!report.notes.empty()) html += "<h2>Notes</h2>";
+  for (const std::string& note : report.notes)
+    absl::StrAppend(&html, "<p>", EscapeHtml(note), "</p>\n");
+  WriteTextFile(path, html, report);
+}
+
+}  // namespace npud::analysis

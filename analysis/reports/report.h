@@ -1,0 +1,74 @@
+// What an analysis has to say, in a form that each writer can show. All of its text is plain text.
+#pragma once
+
+#include "analysis/model/profile.h"
+
+namespace npud::analysis {
+
+struct Table {
+  std::string title;  // Also its sheet's name.
+  std::vector<std::string> columns;
+  std::vector<Json> rows;    // Arrays of strings, numbers and nulls.
+  size_t terminal_rows = 0;  // How many of them the terminal shows.
+};
+
+// One stacked bar for each rank: its mean step, in ms.
+struct RankBar {
+  int64_t rank = 0;
+  double computing = 0;
+  double exposed = 0;
+  double free = 0;
+  bool is_slow = false;
+};
+
+struct Link {
+  int64_t from = 0;
+  int64_t to = 0;
+  std::string transport;
+  double megabytes = 0;
+  double ms = 0;
+  double usual_bandwidth = 0;  // Of links like it, in GB/s.
+
+  double bandwidth() const { return ms > 0 ? megabytes / ms : 0; }
+};
+
+struct Report {
+  std::string title;
+  std::vector<std::string> headlines;  // Each may have further lines, which explain its first.
+  std::vector<Table> tables;
+  std::vector<std::string> notes;
+  std::vector<RankBar> bars;
+  std::vector<Link> links;
+  std::vector<std::pair<std::string, double>> differences_ms;
+  Json json = Json::object();
+  std::vector<std::string> files;  // Those that were written.
+};
+
+// A cell as people read it.
+std::string CellText(const Json& cell);
+
+// These add the file to the report's. A file appears only once it is whole.
+void WriteTextFile(const std::string& path, const std::string& text, Report& report);
+void WriteHtml(const std::string& path, Report& report);
+void WriteWorkbook(const std::string& path, Report& report);
+
+// A file under a temporary name, which is removed unless it is published.
+class DraftFile {
+ public:
+  explicit DraftFile(std::string path);
+  DraftFile(const DraftFile&) = delete;
+  ~DraftFile();
+
+  const std::string& name() const { return draft_; }
+  void Publish(Report& report);
+  [[noreturn]] void Fail(const std::string& cause) const;
+
+ private:
+  std::string path_;
+  std::string draft_;
+};
+
+// "20261225140501", in local time.
+std::string Timestamp();
+
+}  // namespace npud::analysis

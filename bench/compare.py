@@ -1,0 +1,38 @@
+"""compare beside msprof-analyze, on the two large GPU pairs in ../shared/profiles."""
+
+from __future__ import annotations
+
+import gzip
+import statistics
+from typing import Iterator
+
+from figures import Figure, new_site, time_and_memory
+from harness import BIN, SHARED
+from packages import python_with
+
+
+def measure() -> Iterator[Figure]:
+    if not (SHARED / "profiles").exists():
+        yield Figure("`analyze compare`", "not run: the real profiles are not beside the checkout")
+        return
+    oracle = python_with("msprof-analyze", "msprof-analyze==26.1.0").parent / "msprof-analyze"
+    for name in ("gpu-hta-diff", "gpu-kineto-resnet50"):
+        with new_site() as site:
+            # Both get plain files, since msprof-analyze takes no others.
+            for side, packed in zip("ab", sorted((SHARED / "profiles" / name).glob("*/*.gz"))):
+                (site.folder / f"{side}.json").write_bytes(gzip.decompress(packed.read_bytes()))
+            words = ["compare", "-d", "b.json", "-bp", "a.json", "--output_path=out"]
+            their_s, their_mb = time_and_memory([oracle, *words], site.folder)
+            if not list(site.folder.glob("out/*.xlsx")):
+                raise RuntimeError("msprof-analyze wrote no workbook")
+            runs = [
+                time_and_memory([BIN / "npuctl", "analyze", *words], site.folder) for _ in range(5)
+            ]
+        seconds, megabytes = map(statistics.median, zip(*runs))
+        yield Figure(
+            f"`analyze compare`, {name}",
+            f"{seconds:.2f} s, {megabytes:.0f} MB: {their_s / seconds:.0f} times faster",
+            f"msprof-analyze: {their_s:.0f} s, {their_mb:.0f} MB",
+            "100 times faster, in a third of the memory",
+            their_s / seconds >= 100 and megabytes <= their_mb / 3,
+        )

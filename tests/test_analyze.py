@@ -1,0 +1,404 @@
+"""npuctl analyze, on real captures of our own and on profiles whose answers are known."""
+
+import gzip
+import json
+import random
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+
+import profiles
+from profiles import gpu_step, span, traffic, write_ascend, write_kineto
+
+HOSTILE = ['=HYPERLINK("x")::', "<script>alert(1)</script>::", "a::\x1b[2J"]
+
+
+@pytest.fixture
+def site(bare_site):
+    return bare_site
+
+
+def times(rank):
+    keys = ("step", "computing_us", "communication_not_overlapped_us", "free_us")
+    return [tuple(step[key] for key in keys) for step in rank["steps"]]
+
+
+def sheets(path):
+    """Each sheet's rows, as text. No cell may be a formula."""
+    with zipfile.ZipFile(path) as book:
+        strings = [
+            "".join(item.itertext())
+            for item in ElementTree.parse(book.open("xl/sharedStrings.xml")).getroot()
+        ]
+        found = {}
+        for number, sheet in enumerate(
+            ElementTree.parse(book.open("xl/workbook.xml")).findall(".//{*}sheet"), 1
+        ):
+            tree = ElementTree.parse(book.open(f"xl/worksheets/sheet{number}.xml"))
+            assert tree.find(".//{*}f") is None
+            rows = tree.findall(".//{*}row")
+            found[sheet.get("name")] = [
+                [strings[int(c[0].text)] if c.get("t") == "s" else c[0].text for c in row]
+                for row in rows
+            ]
+    return found
+
+
+@pytest.mark.parametrize("slowed", [None, 1])
+def test_on_a_real_gloo_job_only_a_slowed_rank_is_named(bare_site, slowed):
+    source = f"""
+        import time
+        model, optimizer = make_model()
+        for i in iterations():
+            time.sleep(0.3 if os.environ["RANK"] == "{slowed}" else 0.15)
+            backward(model, i)
+            optimizer.step()
+    """
+    bare_site.start_daemon()
+    bare_site.start_job(source, ranks=3).run_freely()
+    result = bare_site.json("nputrace", "--iterations", 5, "--profile-memory", "--summary")
+    for rank, summary in zip(result["ranks"], result["summary"]["ranks"], strict=True):
+        assert [step["step"] - rank["start_step"] for step in summary["steps"]] == [0, 1, 2, 3, 4]
+        assert all(
+            step["free_us"] > 150_000 and step["computing_us"] > 0 for step in summary["steps"]
+        ), summary["steps"]
+        assert summary["top_operators"] and summary["peak_allocated_bytes"] > 0
+    verdict = bare_site.json("analyze", "cluster", "-d", "profiling_result", "-m", "all")
+    assert (verdict["slow_ranks"], verdict["compared_ranks"]) == ([slowed] if slowed else [], 3)
+
+
+def test_step_times_are_the_lengths_of_unions(site):
+    draw = random.Random(7)
+    expected = []
+    for rank in range(20):
+        kernels = [
+            (draw.choice(["Add", "hcom_x"]), "N/A", draw.randrange(300), draw.randrange(1, 30))
+            for _ in range(15)
+        ]
+        write_ascend(site.folder, rank, kernels=kernels)
+        busy = {at for _, _, start, length in kernels for at in range(start, start + length)}
+        computing = {
+            at
+            for name, _, start, length in kernels
+            if name == "Add"
+            for at in range(start, start + length)
+        }
+        expected.append(
+            [(1, len(computing), len(busy - computing), max(busy) + 1 - min(busy) - len(busy))]
+        )
+    assert list(map(times, site.json("analyze", "summary", ".")["ranks"])) == expected
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: gzip.compress(text.encode()),
+    ],
+)
+def test_a_trace_gives_the_same_however_it_was_saved(site, save):
+    events = [*gpu_step(4, 1000, 100, 50), *gpu_step(5, 1160, 70.5, 20, 'a::"}]\\')]
+    events.insert(3, span("cpu_op", "big::op", 1003, 1, padding="}" * 3_000_000))
+    (site.folder / "t.json").write_bytes(
+        save(json.dumps({"traceEvents": events, "distributedInfo": {"rank": 6}}, indent=1))
+    )
+    (rank,) = site.json("analyze", "summary", "t.json")["ranks"]
+    assert (rank["rank"], rank["platform"], times(rank)) == (
+        6,
+        "GPU",
+        [(4, 100, 50, 10), (5, 70.5, 20, 10)],
+    )
+    assert {(op["name"], op["self_us"]) for op in rank["top_operators"]} == {
+        ("aten::mm", 4),
+        ('a::"}]\\', 5),
+        ("big::op", 1),
+    }
+
+
+def test_bare_msprof_output_is_read_and_what_it_lacks_is_said(site):
+    output = site.folder / "PROF_000001_1/mindstudio_profiler_output"
+    output.mkdir(parents=True)
+    headings = ["Op Name", "OP Type", "Task Type", "Task Start Time(us)", "Task Duration(us)"]
+    rows = [
+        ["a\nb", "Add", "AI_CORE", "10.5\t", 4],
+        ["hcom_allReduce_1", "N/A", "COMMUNICATION", "20.5\t", 5],
+    ]
+    profiles.write_table(output / "op_summary_20260101000000.csv", [headings, *rows])
+    (rank,) = site.json("analyze", "summary", ".")["ranks"]
+    assert times(rank) == [(None, 4, 5, 6)] and rank["top_kernels"][0]["name"] == "a\nb"
+    assert "would add operators" in rank["notes"][0]
+
+
+def test_a_truncated_or_foreign_file_is_named(site):
+    whole = write_kineto(site.folder / "t.json", gpu_step(1, 0, 5, 5)).read_bytes()
+    cuts = [whole[:n] for n in random.Random(3).sample(range(len(whole)), 40)]
+    for content in [
+        *cuts,
+        gzip.compress(whole)[:-9],
+        b'{"a": 1}',
+        b"[]",
+        b"[1]",
+        b'[{"a": 1}]',
+        b"\x89PNG",
+        b"[" * 100_000,
+        whole * 2,
+    ]:
+        (site.folder / "t.json").write_bytes(content)
+        assert f"{site.folder}/t.json: " in site.ctl("analyze", "summary", ".", code=1).stderr, (
+            content
+        )
+    (site.folder / "t.json").unlink()
+    output = (
+        write_ascend(site.folder, kernels=[("Add", "AI_CORE", 0, 5)]) / "ASCEND_PROFILER_OUTPUT"
+    )
+    table = (output / "kernel_details.csv").read_text()
+    for name, text in [
+        ("kernel_details.csv", table[:-30]),
+        ("kernel_details.csv", "a,b\n"),
+        ("analysis.db", "x" * 999),
+        ("communication.json", '{"step'),
+    ]:
+        (output / name).write_text(text)
+        assert f"/{name}: " in site.json("analyze", "summary", ".", code=1)["error"]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "ranks", "nodes", "links"),
+    [
+        ({}, [], [], []),
+        ({"slow": [5]}, [5], [], []),
+        ({"slow": range(8, 16)}, [*range(8, 16)], ["node1"], []),
+        ({"slow_link": (7, 8)}, [], [], [(7, 8, 5)]),
+    ],
+)
+def test_cluster_names_the_slow_rank_node_or_link(site, trouble, ranks, nodes, links):
+    verdict = site.json(
+        "analyze", "cluster", "-d", profiles.write_cluster(site.folder, 32, **trouble)
+    )
+    assert (verdict["slow_ranks"], verdict["slow_nodes"]) == (ranks, nodes)
+    assert [
+        (link["from"], link["to"], link["bandwidth_gb_s"]) for link in verdict["slow_links"]
+    ] == links
+    assert all(19_000 < rank["slower_by_us"] < 21_000 for rank in verdict["evidence"])
+
+
+@pytest.mark.parametrize("slow", [[], [0]])
+def test_ranks_are_compared_within_their_stage(site, slow):
+    assert (
+        site.json("analyze", "cluster", profiles.write_pipeline(site.folder, slow))["slow_ranks"]
+        == slow
+    )
+    rows = (
+        (site.folder / "cluster_analysis_output/cluster_step_trace_time.csv")
+        .read_text()
+        .splitlines()
+    )
+    assert rows[4].endswith(",1,1,0") and rows[-1].startswith('1,stage,"(2, 3)",70000.0,')
+
+
+def test_a_rank_that_only_began_its_capture_late_is_not_slow(site):
+    write_ascend(site.folder, 0, steps=[(10_000, 80_000, 10_000)])
+    write_ascend(site.folder, 1, steps=[(10_000, 50_000, 10_000)])
+    assert site.json("analyze", "cluster", ".")["slow_ranks"] == []
+
+
+def test_compare_puts_the_worst_first_and_keeps_names_as_text(site):
+    for name, lengths in {"base.json.gz": (100, 100, 100), "new.json": (50, 400, 130)}.items():
+        events = [
+            e
+            for n, length in enumerate(lengths)
+            for e in gpu_step(n, 1000 * n, length, 10, HOSTILE[n])
+        ]
+        events += [
+            span("python_function", "nn.Module: Net_0", 0, 3000),
+            span("python_function", "nn.Module: Linear_0", 1000, 9),
+        ]
+        events.append(
+            {
+                "ph": "i",
+                "name": "[memory]",
+                "ts": 1002,
+                "args": {"Device Id": 0, "Bytes": lengths[1] << 20},
+            }
+        )
+        write_kineto(site.folder / name, events)
+    words = ["analyze", "compare", "-d", "new.json", "-bp", "base.json.gz", "--output_path=out"]
+    assert "\x1b" not in site.ctl(*words).stdout
+    result = site.json(*words)
+    assert (result["base"]["computing_us"], result["comparison"]["cube_us"]) == (300, 580)
+    book = sheets(site.folder / result["files"][0])
+    assert all(rows[0][3] == "DIFF" for rows in book.values())
+    differences = [
+        (row[0], round(float(row[3]), 3)) for row in book["OperatorCompareStatistic"][1:]
+    ]
+    assert differences == [(HOSTILE[1], 0.3), ("a::\\x1b[2J", 0.03), (HOSTILE[0], -0.05)]
+    assert [row[:4] for row in book["MemoryCompareStatistic"][1:]] == [
+        [HOSTILE[1], "100", "400", "300"]
+    ]
+    assert [row[0] for row in book["ModuleCompareStatistic"][1:]] == ["Net_0/Linear_0", "Net_0"]
+    assert book["CommunicationCompare"][1][0] == "allreduce"
+    assert "<script" not in (site.folder / result["files"][1]).read_text()
+    assert (
+        "compare takes one"
+        in site.ctl("analyze", "compare", "-d", ".", "-bp", "new.json", code=1).stderr
+    )
+
+
+def calls(name, count, length, category="", pid=2):
+    return [span(category, name, n * (length + 2), length, pid) for n in range(count)]
+
+
+def operations(*records):
+    return {
+        "communication": {
+            "step1": {"collective": {f"op{n}@1": record for n, record in enumerate(records)}}
+        }
+    }
+
+
+def transfer(size):
+    return [
+        span(
+            "",
+            "Memcpy",
+            5,
+            50,
+            3,
+            **{"transport type": "SDMA", "link type": "HCCS", "size(Byte)": size},
+        )
+    ]
+
+
+def clock(*values):
+    return [
+        {"ph": "C", "name": "AI Core Freq", "pid": 5, "ts": n * 9 - 20, "args": {"MHz": mhz}}
+        for n, mhz in enumerate(values)
+    ]
+
+
+LAUNCHES = [span("", "Node@launch", 20 * n, 2, 2) for n in range(10)]
+WAITS = [span("", "AscendCL@aclrtSynchronizeStream", 20 * n + 3, 9, 2) for n in range(10)]
+MATMUL = ("MatMul", "AI_CORE", 0, 100_000)
+DEFAULTS = dict.fromkeys(
+    ["ASCEND_LAUNCH_BLOCKING", "PYTORCH_NPU_ALLOC_CONF", "HCCL_ALGO", "ACLNN_CACHE_LIMIT"], ""
+)
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+# For each check: what makes it fire, and the nearest thing that must not.
+CHECKS = {
+    "free_time": (
+        {"kernels": [MATMUL, ("Add", "AI_CORE", 120_000, 1)]},
+        {"kernels": [MATMUL, ("Add", "AI_CORE", 105_000, 1)]},
+    ),
+    "ai_cpu": (
+        {"kernels": [MATMUL, ("Sort", "AI_CPU", 5, 21)]},
+        {"kernels": [MATMUL, ("Sort", "AI_CPU", 5, 19)]},
+    ),
+    "data_loader": (
+        {"events": calls(LOADER, 1, 10_000, "cpu_op", 1)},
+        {"events": calls(LOADER, 5, 9_000, "cpu_op", 1)},
+    ),
+    "operator_compilation": tuple(
+        {"events": calls("AscendCL@aclopCompileAndExecute", n, 5)} for n in (20, 19)
+    ),
+    "stream_synchronization": ({"events": LAUNCHES + WAITS[:6]}, {"events": LAUNCHES + WAITS[:5]}),
+    "small_packets": (
+        operations(traffic("RDMA", 0.9, 1)),
+        operations(traffic("RDMA", 0.9, 1), *[traffic("RDMA", 2, 1)] * 4),
+    ),
+    "affinity_api": tuple(
+        {"events": calls(f"Optimizer.step#{name}.step", 1, 900, "cpu_op", 1)}
+        for name in ("AdamW", "NpuFusedAdamW")
+    ),
+    "environment": tuple(
+        {"metadata": {"ENV_VARIABLES": {**DEFAULTS, "ASCEND_LAUNCH_BLOCKING": value}}}
+        for value in ("1", "")
+    ),
+    "memory_calls": tuple(
+        {"events": calls("AscendCL@aclrtFreePhysical", n, 1000)} for n in (10, 9)
+    ),
+    "garbage_collection": tuple(
+        {"events": calls("GC", 1, length, "GC", 6)} for length in (1000, 900)
+    ),
+    "frequency_drop": ({"events": clock(1800, 1700)}, {"events": clock(1800, 1750)}),
+    "byte_alignment": ({"events": transfer(1025)}, {"events": transfer(1024) + transfer(100)}),
+    "bandwidth_contention": (
+        operations(traffic("SDMA", 100, 8)),
+        operations(traffic("SDMA", 100, 8, start=1), traffic("SDMA", 100, 6)),
+    ),
+    "rdma_retransmission": (
+        operations(traffic("RDMA", 50, 4100)),
+        operations(traffic("RDMA", 50, 100, elapsed=5000)),
+    ),
+    "sync_batch_norm": tuple(
+        {"events": calls("SyncBatchNorm", n, 5, "cpu_op", 1)} for n in (20, 19)
+    ),
+}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_each_check_fires_at_its_threshold_and_not_below(site, check):
+    for name, content, expected in zip("ab", CHECKS[check], ([check], [])):
+        folder = write_ascend(site.folder / name, **{"kernels": [MATMUL], **content})
+        findings = site.json("analyze", "advisor", "all", "-d", folder, "-o", name)["findings"]
+        assert [finding["check"] for finding in findings] == expected
+        assert all(finding["evidence"] and finding["remedy"] for finding in findings)
+
+
+def test_advice_is_ranked_by_the_time_at_stake(site):
+    profiles.write_cluster(site.folder / "in", 8, slow=[2], slow_link=(4, 5))
+    result = site.json("analyze", "advisor", "-d", "in")
+    ranked = [(f["check"], f["ranks"], round(f["stake_us"], -4)) for f in result["findings"]]
+    assert ranked == [("slow_rank", [2], 60_000), ("slow_link", [4], 30_000)]
+    assert [row[1] for row in sheets(site.folder / result["files"][0])["Advice"][1:]] == [
+        "A slow rank",
+        "A slow link",
+    ]
+
+
+def test_an_engine_that_fails_with_exit_code_0_is_noticed(site):
+    site.env["PATH"] = str(site.folder)
+    words = ["analyze", "advisor", "all", "-d", ".", "--engine", "msprof-analyze"]
+    assert "pip install" in site.ctl(*words, code=1).stderr
+    (site.folder / "mstt_advisor_1.html").write_text("An earlier run's.")
+    engine = site.folder / "msprof-analyze"
+    engine.write_text("#!/bin/sh\necho '[ERROR] no data'\n")
+    engine.chmod(0o755)
+    assert (
+        "wrote no report; msprof-analyze says: [ERROR] no data" in site.ctl(*words, code=1).stderr
+    )
+    engine.write_text('#!/bin/sh\necho page >"$6/mstt_advisor_2.html"\n')
+    assert site.json(*words)["files"] == ["./mstt_advisor_2.html"]
+
+
+@pytest.mark.parametrize("basis", ["collectives", "fetch"])
+def test_merge_aligns_clocks_and_keeps_ranks_apart(site, basis):
+    for rank, skew_us in enumerate((0, 7_000_000)):
+        events = [
+            e for n in range(3) for e in gpu_step(n, 1000 * n, 100 + 50 * rank, 200 - 50 * rank)
+        ]
+        members = {
+            "baseTimeNanoseconds": (profiles.EPOCH_US + skew_us) * 1000,
+            "host_name": f"n{rank}",
+        }
+        write_kineto(site.folder / f"r{rank}.json", events, rank, **members)
+    if basis == "fetch":
+        hosts = [{"host": f"n{n}", "clock_offset_ns": 10**9 + n * 7 * 10**9} for n in (0, 1)]
+        ranks = [{"host": f"n{n}", "path": f"elsewhere/r{n}.json"} for n in (0, 1)]
+        (site.folder / "a.manifest").write_text(json.dumps({"hosts": hosts, "ranks": ranks}))
+    for _ in range(2):  # The second run does not take the first one's output for a rank.
+        assert site.json("analyze", "merge", ".")["ranks"][1:] == [
+            {"rank": 1, "clock_offset_ns": 7 * 10**9, "aligned_by": basis}
+        ]
+    events = json.loads((site.folder / "npud_merged.json").read_text())["traceEvents"]
+    names = {e["pid"]: e["args"]["name"][:6] for e in events if e["name"] == "process_name"}
+    ends = [(e["ts"] + e["dur"], names[e["pid"]]) for e in events if e["name"].startswith("nccl")]
+    assert len(names) == 4 and len(set(ends)) == 6 and len({end for end, _ in ends}) == 3
+    assert (
+        len(
+            {e["id"] for e in events if e["ph"] == "s"}
+            & {e["id"] for e in events if e["ph"] == "f"}
+        )
+        == 6
+    )
