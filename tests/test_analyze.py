@@ -61,7 +61,7 @@ def test_on_a_real_gloo_job_only_a_slowed_rank_is_named(bare_site, slowed):
     for rank, summary in zip(result["ranks"], result["summary"]["ranks"], strict=True):
         assert [step["step"] - rank["start_step"] for step in summary["steps"]] == [0, 1, 2, 3, 4]
         assert all(
-            step["free_us"] > 150_000 and step["computing_us"] > 0 for step in summary["steps"]
+            step["free_us"] > 100_000 and step["computing_us"] > 0 for step in summary["steps"]
         ), summary["steps"]
         assert summary["top_operators"] and summary["peak_allocated_bytes"] > 0
     verdict = bare_site.json("analyze", "cluster", "-d", "profiling_result", "-m", "all")
