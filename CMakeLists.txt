@@ -3,7 +3,7 @@ file(STRINGS VERSION NPUD_VERSION)
 project(npud VERSION ${NPUD_VERSION} LANGUAGES CXX)
 
 option(NPUD_BUILD_TESTS "Build the unit tests" OFF)
-option(NPUD_STATIC_GRPC "Link gRPC, Protobuf and Abseil statically, for a fast start" ON)
+option(NPUD_STATIC_GRPC "Link gRPC, Protobuf, Abseil and SQLite statically, for a fast start" ON)
 option(NPUD_SHIM_ONLY "Build the shim alone, as pip does on machines that have no gRPC" OFF)
 option(NPUD_FUZZ "Build the libFuzzer targets; needs clang" OFF)
 set(NPUD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")

@@ -7,5 +7,5 @@ add_library(npud_analysis STATIC model/database.cc model/profile.cc readers/asce
             analyses/steps.cc analyses/summary.cc analyses/verdict.cc advisor/advisor.cc
             advisor/device_checks.cc advisor/host_checks.cc)
 target_link_libraries(npud_analysis PUBLIC npud_base npud_third_party simdjson::simdjson
-                      SQLite::SQLite3 xlsxwriter)
+                      xlsxwriter)
 set_target_properties(npud_analysis PROPERTIES UNITY_BUILD_BATCH_SIZE 16)

@@ -60,13 +60,13 @@ std::vector<std::string> Canonical(const std::vector<std::string>& words,
 
 class Parser {
  public:
-  explicit Parser(const std::vector<Command>& commands) {
+  Parser(const std::vector<Command>& commands, const std::vector<std::string>& typed) {
     app_.footer(kFooter);
     app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
     app_.require_subcommand(0, 1);
     app_.get_formatter()->column_width(34);
     AddFlags(app_, CommonFlags());
-    for (const Command& command : commands) AddCommand(command);
+    for (const Command& command : commands) AddCommand(command, typed);
   }
 
   ExitCode Run(const std::vector<std::string>& typed) {
@@ -98,13 +98,15 @@ class Parser {
   }
 
  private:
-  void AddCommand(const Command& command) {
+  void AddCommand(const Command& command, const std::vector<std::string>& typed) {
     CLI::App* parent = &app_;
     const size_t space = command.name.find(' ');
     if (space != std::string::npos) parent = Group(command.name.substr(0, space));
     CLI::App* app = parent->add_subcommand(command.name.substr(space + 1), command.summary);
     app->footer("Examples:\n" + command.examples);
     app->preparse_callback([this, &command](size_t) { chosen_ = &command; });
+    // Setting up the flags of every command would take longer than running one.
+    if (std::count(typed.begin(), typed.end(), app->get_name()) == 0) return;
     AddFlags(*app, command.flags);
     AddFlags(*app, command.is_local ? std::vector{CommonFlags().back()} : CommonFlags());
   }
@@ -147,7 +149,7 @@ class Parser {
 
 ExitCode RunCommandLine(const std::vector<Command>& commands,
                         const std::vector<std::string>& words) {
-  return Parser(commands).Run(words);
+  return Parser(commands, words).Run(words);
 }
 
 }  // namespace npud

@@ -2,21 +2,20 @@ find_package(OpenSSL 3.0 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
-find_package(SQLite3 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # TLS is done in net/, so gRPC's build without it is enough.
 pkg_check_modules(RPC REQUIRED grpc++_unsecure protobuf absl_statusor absl_strings
-                  absl_str_format absl_time libzstd)
+                  absl_str_format absl_time libzstd sqlite3)
 # The package files leave these out.
 set(rpc_names grpc++_reflection ${RPC_STATIC_LIBRARIES} address_sorting cares re2 upb z)
 list(REMOVE_DUPLICATES rpc_names)
 set(rpc_libraries "")
 foreach(name IN LISTS rpc_names)
   # Loading these as some fifty shared libraries takes most of a command's run time.
-  if(NPUD_STATIC_GRPC AND name MATCHES "^(absl_|grpc|gpr|upb|protobuf|address_sorting|re2)")
+  if(NPUD_STATIC_GRPC AND name MATCHES "^(absl_|grpc|gpr|upb|protobuf|address_sorting|re2|sqlite3)")
     find_library(STATIC_${name} lib${name}.a HINTS ${RPC_LIBRARY_DIRS})
   endif()
   if(NPUD_STATIC_GRPC AND STATIC_${name})

@@ -402,3 +402,21 @@ def test_merge_aligns_clocks_and_keeps_ranks_apart(site, basis):
         )
         == 6
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_name_survives_any_split_between_reads(site, seed):
+    chance = random.Random(seed)
+
+    def noise():
+        return "".join(chance.choices('{}[]",:\\ aé', k=chance.randrange(40)))
+
+    names = [f"op{number}::{noise()}" for number in range(5)]
+    events = [
+        span("cpu_op", names[number % 5], 10 * number, 1, **{f"x{noise()}": [noise(), {"y": 1}]})
+        for number in range(10_000)
+    ]
+    text = json.dumps({noise(): noise(), "traceEvents": events}, indent=seed or None)
+    (site.folder / "t.json").write_text(text.replace('"dur"', r'"\u0064ur"', 100))
+    (rank,) = site.json("analyze", "summary", "t.json")["ranks"]
+    assert {op["name"]: op["self_us"] for op in rank["top_operators"]} == dict.fromkeys(names, 2000)

@@ -1,5 +1,6 @@
 #include "analysis/readers/event_stream.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "analysis/readers/input.h"
@@ -11,6 +12,21 @@ namespace {
 constexpr size_t kMaxEventBytes = 64 << 20;
 constexpr char kNotATrace[] =
     "it is not a trace: it is neither an array of events nor an object with traceEvents";
+
+// Eight bytes at a time: a byte of `equal` has its top bit set where the text has a quote.
+size_t CountQuotes(std::string_view text) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  constexpr uint64_t kLowBits = kOnes * 0x7f;
+  size_t count = 0;
+  for (; text.size() >= 8; text.remove_prefix(8)) {
+    uint64_t word = 0;
+    std::memcpy(&word, text.data(), 8);
+    word ^= kOnes * '"';
+    const uint64_t equal = ~(((word & kLowBits) + kLowBits) | word | kLowBits);
+    count += (equal >> 7) * kOnes >> 56;
+  }
+  return count + std::count(text.begin(), text.end(), '"');
+}
 
 // Finds where each event ends, which simdjson cannot do without the whole file in memory.
 class EventSplitter {
@@ -106,35 +122,31 @@ class EventSplitter {
     return {buffer_.data() + at_ - size, size};
   }
 
-  // npos if it does not end within the buffer.
+  // npos if it does not end within the buffer. Goes from bracket to bracket, and knows whether one
+  // is inside a string by the count of quotes before it.
   size_t SizeOfValue() const {
-    const char* const begin = buffer_.data() + at_;
-    const char* const end = buffer_.data() + buffer_.size();
-    int depth = 0;
-    for (const char* next = begin; next < end; ++next) {
-      const char byte = *next;
-      if (byte == '"') {
-        if ((next = ClosingQuote(next, end)) == nullptr) break;
+    const char* const begin = buffer_.c_str() + at_;
+    const char* const end = buffer_.c_str() + buffer_.size();
+    const char first = *begin;
+    if (first != '{' && first != '[' && first != '"') {
+      const size_t size = std::strcspn(begin, ",]}");
+      return begin + size < end ? size : std::string::npos;
+    }
+    const char* const stops = first == '{' ? "{}\\" : first == '[' ? "[]\\" : "\"\\";
+    int depth = 1;
+    size_t quotes = 0;
+    for (const char* next = begin + 1; next < end; ++next) {
+      const size_t skipped = std::strcspn(next, stops);
+      quotes += CountQuotes({next, skipped});
+      next += skipped;
+      if (*next == '\\') {
+        if (++next == end) break;
+      } else if (*next != '\0' && quotes % 2 == 0) {
+        depth += *next == '{' || *next == '[' ? 1 : -1;
         if (depth == 0) return next + 1 - begin;
-      } else if (byte == '{' || byte == '[') {
-        ++depth;
-      } else if (byte == '}' || byte == ']') {
-        if (depth-- <= 1) return next + depth + 1 - begin;
-      } else if (depth == 0 && byte == ',') {
-        return next - begin;
       }
     }
     return std::string::npos;
-  }
-
-  static const char* ClosingQuote(const char* quote, const char* end) {
-    while ((quote = static_cast<const char*>(std::memchr(quote + 1, '"', end - quote - 1))) !=
-           nullptr) {
-      const char* before = quote - 1;
-      while (*before == '\\') --before;
-      if ((quote - before) % 2 == 1) break;
-    }
-    return quote;
   }
 
   bool Refill() {
@@ -161,11 +173,6 @@ class EventSplitter {
 
 Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event) {
   return EventSplitter(path, on_event).Run();
-}
-
-std::string_view TextOf(JsonValue value) {
-  if (value.type() == simdjson::ondemand::json_type::string) return value.get_string();
-  return simdjson::to_json_string(value);
 }
 
 }  // namespace npud::analysis

@@ -17,6 +17,16 @@ using JsonValue = simdjson::ondemand::value;
 Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event);
 
 // A string's content, a number's digits, or any other value's JSON. It lasts as long as the event.
-std::string_view TextOf(JsonValue value);
+inline std::string_view TextOf(JsonValue value) {
+  std::string_view token = value.raw_json_token();
+  if (token.empty() || token[0] == '[' || token[0] == '{') return simdjson::to_json_string(value);
+  while (token.size() > 1 && static_cast<unsigned char>(token.back()) <= ' ')
+    token.remove_suffix(1);
+  if (token[0] != '"') return token;
+  if (token.size() < 2 || token.back() != '"' || token.find('\\') != std::string_view::npos) {
+    return value.get_string();
+  }
+  return token.substr(1, token.size() - 2);
+}
 
 }  // namespace npud::analysis

@@ -11,7 +11,7 @@
 namespace npud::analysis {
 namespace {
 
-constexpr size_t kReadBytes = 1 << 20;
+constexpr size_t kReadBytes = 1 << 18;
 constexpr size_t kMaxJsonFileBytes = size_t{1} << 30;
 constexpr int kMaxJsonDepth = 64;
 constexpr int64_t kMaxMicroseconds = 4'000'000'000'000'000;  // The year 2096.
@@ -44,7 +44,7 @@ Input::Input(std::string path) : path_(std::move(path)) {
   gzFile file = gzopen(path_.c_str(), "rbe");
   if (file == nullptr) Fail(std::strerror(errno));
   file_.reset(file, gzclose);
-  gzbuffer(file, 1 << 17);
+  gzbuffer(file, 1 << 16);
 }
 
 bool Input::ReadMore(std::string& buffer) {
@@ -82,9 +82,10 @@ Json ReadJsonFile(const std::string& path) {
 }
 
 std::optional<Ns> ParseMicroseconds(std::string_view text) {
-  constexpr std::string_view kPadding = " \t\r\n\"";
-  text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
-  text = text.substr(0, text.find_last_not_of(kPadding) + 1);
+  const auto is_padding = [](char byte) { return byte == '"' || (byte > 0 && byte <= ' '); };
+  while (!text.empty() && is_padding(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_padding(text.back())) text.remove_suffix(1);
+  if (text.empty()) return std::nullopt;
   const auto is_digit = [&](size_t at) {
     return at < text.size() && text[at] >= '0' && text[at] <= '9';
   };

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
@@ -34,18 +35,37 @@ constexpr EventField kArgumentFields[] = {{"name", &Event::label},
                                           {"Total Reserved", &Event::reserved},
                                           {"MHz", &Event::mhz}};
 
-template <size_t kCount>
-void ReadFields(JsonObject object, const EventField (&fields)[kCount], Event& event) {
+inline Text KeyOf(simdjson::simdjson_result<simdjson::ondemand::field>& member) {
+  const char* const begin = member.key().raw().value();
+  const char* end = begin;
+  while (*end != '"' && *end != '\\') ++end;
+  return *end == '"' ? Text(begin, end) : Text(member.unescaped_key());
+}
+
+// The table is a template argument so that each comparison is compiled for its key.
+template <const auto& kFields, size_t kAt = 0>
+Text Event::*FieldNamed(Text key) {
+  if constexpr (kAt == std::size(kFields)) {
+    return nullptr;
+  } else {
+    constexpr Text kKey = kFields[kAt].first;
+    const bool matches =
+        key.size() == kKey.size() && std::memcmp(key.data(), kKey.data(), kKey.size()) == 0;
+    return matches ? kFields[kAt].second : FieldNamed<kFields, kAt + 1>(key);
+  }
+}
+
+// Inlined whole, simdjson's iterators stay in registers.
+template <const auto& kFields>
+[[gnu::flatten]] void ReadFields(JsonObject object, Event& event) {
   for (auto member : object) {
-    const Text key = member.unescaped_key();
-    const auto field = std::find_if(fields, fields + kCount,
-                                    [&](const EventField& each) { return each.first == key; });
-    if (field != fields + kCount) {
-      event.*field->second = TextOf(member.value());
-    } else if constexpr (kCount == std::size(kEventFields)) {
+    const Text key = KeyOf(member);
+    if (const auto field = FieldNamed<kFields>(key); field != nullptr) {
+      event.*field = TextOf(member.value());
+    } else if constexpr (std::size(kFields) == std::size(kEventFields)) {
       JsonObject arguments;
       if (key == "args" && member.value().get(arguments) == simdjson::SUCCESS)
-        ReadFields(arguments, kArgumentFields, event);
+        ReadFields<kArgumentFields>(arguments, event);
     }
   }
 }
@@ -56,9 +76,18 @@ int64_t WholeNumber(Text text) {
   return number;
 }
 
+// Most ids are rising numbers, which are quicker to sort than their hashes.
+size_t FlowId(Text text) {
+  size_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? number
+                                                                  : std::hash<Text>()(text);
+}
+
 bool IsOneOf(Text text, std::initializer_list<Text> lower) {
-  return std::any_of(lower.begin(), lower.end(),
-                     [&](Text each) { return each.size() == text.size() && HasAny(text, {each}); });
+  return std::any_of(lower.begin(), lower.end(), [&](Text each) {
+    return each.size() == text.size() && (each == text || HasAny(text, {each}));
+  });
 }
 
 class TimelineReader {
@@ -105,17 +134,18 @@ class TimelineReader {
   };
 
   uint16_t TrackOf(const Event& event) {
-    const Name pid = ids_.Intern(Trimmed(event.pid));
+    if (!tracks_.empty() && event.pid == last_pid_ && event.tid == last_tid_) return last_track_;
+    last_pid_ = event.pid;
+    last_tid_ = event.tid;
+    const Name pid = ids_.Intern(event.pid);
     const auto [entry, is_new] = track_ids_.try_emplace(
-        {pid, ids_.Intern(Trimmed(event.tid))}, std::min<size_t>(tracks_.size(), UINT16_MAX));
+        {pid, ids_.Intern(event.tid)}, std::min<size_t>(tracks_.size(), UINT16_MAX));
     if (is_new && tracks_.size() <= UINT16_MAX) tracks_.push_back({pid, WholeNumber(event.tid)});
-    return entry->second;
+    return last_track_ = entry->second;
   }
 
-  static Text Trimmed(Text text) { return text.substr(0, text.find_last_not_of(" \t\r\n") + 1); }
-
   void OnMetadata(const Event& event) {
-    if (event.name == "process_name") process_names_[ids_.Intern(Trimmed(event.pid))] = event.label;
+    if (event.name == "process_name") process_names_[ids_.Intern(event.pid)] = event.label;
     if (event.name == "thread_name") {
       const uint16_t track = TrackOf(event);
       tracks_[track].name = event.label;
@@ -173,7 +203,7 @@ class TimelineReader {
     if (!IsOneOf(event.category, {"ac2g", "async_npu", "async", "async_cpu_to_gpu", "async_gpu"}))
       return;
     (event.phase == "s" ? flow_starts_ : flow_ends_)
-        .push_back({std::hash<Text>()(Trimmed(event.id)), time, TrackOf(event)});
+        .push_back({FlowId(event.id), time, TrackOf(event)});
   }
 
   void OnMemory(const Event& event, Ns time) {
@@ -237,14 +267,14 @@ class TimelineReader {
   // A flow ends at the very start of what it launched.
   void JoinFlows() {
     std::sort(flow_starts_.begin(), flow_starts_.end());
-    std::deque<std::tuple<Ns, uint16_t, Ns>>
-        launches;  // The end's time and track; the start's time.
+    std::sort(flow_ends_.begin(), flow_ends_.end());
+    // The end's time and track, and the start's time.
+    std::deque<std::tuple<Ns, uint16_t, Ns>> launches;
     for (; !flow_ends_.empty(); flow_ends_.pop_front()) {
       const FlowEnd& end = flow_ends_.front();
-      const auto start =
-          std::lower_bound(flow_starts_.begin(), flow_starts_.end(), FlowEnd{end.id, INT64_MIN, 0});
-      if (start != flow_starts_.end() && start->id == end.id)
-        launches.emplace_back(end.time, end.track, start->time);
+      while (!flow_starts_.empty() && flow_starts_.front().id < end.id) flow_starts_.pop_front();
+      if (!flow_starts_.empty() && flow_starts_.front().id == end.id)
+        launches.emplace_back(end.time, end.track, flow_starts_.front().time);
     }
     std::sort(launches.begin(), launches.end());
     // A table's kernels have no track, and their times are rounded otherwise.
@@ -268,6 +298,9 @@ class TimelineReader {
   Names ids_;
   std::map<std::pair<Name, Name>, uint16_t> track_ids_;
   std::vector<Track> tracks_;
+  // Events of one track mostly come in runs.
+  std::string last_pid_, last_tid_;
+  uint16_t last_track_ = 0;
   std::map<Name, std::string> process_names_;
   std::deque<Span> unplaced_;
   std::deque<FlowEnd> flow_starts_;
@@ -282,7 +315,7 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
   for (const std::string& path : slices) {
     members = ReadEvents(path, [&](JsonObject& object) {
       Event event;
-      ReadFields(object, kEventFields, event);
+      ReadFields<kEventFields>(object, event);
       reader.OnEvent(event);
     });
     if (reader.event_count() == 0) throw Error(path + ": it holds no trace events");
