@@ -11,6 +11,7 @@ namespace npud::certs {
 namespace {
 
 constexpr unsigned char kHttp2Alpn[] = {2, 'h', '2'};
+constexpr unsigned char kPeerAlpn[] = {4, 'n', 'p', 'u', 'd'};
 
 absl::Status Bad(const std::string& text) { return absl::FailedPreconditionError(text); }
 
@@ -71,12 +72,26 @@ absl::Status LoadTrust(SSL_CTX* context, const std::string& dir) {
   return absl::OkStatus();
 }
 
-int SelectHttp2(SSL*, const unsigned char** chosen, unsigned char* chosen_size,
-                const unsigned char* offered, unsigned offered_size, void*) {
-  return SSL_select_next_proto(const_cast<unsigned char**>(chosen), chosen_size, kHttp2Alpn,
-                               sizeof kHttp2Alpn, offered, offered_size) == OPENSSL_NPN_NEGOTIATED
-             ? SSL_TLSEXT_ERR_OK
-             : SSL_TLSEXT_ERR_NOACK;
+int SelectProtocol(SSL*, const unsigned char** chosen, unsigned char* chosen_size,
+                   const unsigned char* offered, unsigned offered_size, void*) {
+  for (const unsigned char* ours : {&kHttp2Alpn[0], &kPeerAlpn[0]}) {
+    if (SSL_select_next_proto(const_cast<unsigned char**>(chosen), chosen_size, ours, ours[0] + 1,
+                              offered, offered_size) == OPENSSL_NPN_NEGOTIATED) {
+      return SSL_TLSEXT_ERR_OK;
+    }
+  }
+  return SSL_TLSEXT_ERR_NOACK;
+}
+
+// Forgives a peer one thing alone: that its certificate is a server's.
+int AdmitPeers(int ok, X509_STORE_CTX* store) {
+  if (ok != 0) return ok;
+  const auto* session =
+      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  return static_cast<int>(
+      IsPeer(session) && X509_STORE_CTX_get_error(store) == X509_V_ERR_INVALID_PURPOSE &&
+      X509_STORE_CTX_get_error_depth(store) == 0 &&
+      X509_check_purpose(X509_STORE_CTX_get0_cert(store), X509_PURPOSE_SSL_SERVER, 0) == 1);
 }
 
 // Where a session keeps the host names of a certificate that it rejected.
@@ -101,8 +116,15 @@ int RememberPeerNames(int ok, X509_STORE_CTX* store) {
 
 bool IsNoCerts(const std::string& dir) { return absl::EqualsIgnoreCase(dir, "NO_CERTS"); }
 
+bool IsPeer(const SSL* session) {
+  const unsigned char* name = nullptr;
+  unsigned size = 0;
+  if (session != nullptr) SSL_get0_alpn_selected(session, &name, &size);
+  return size == kPeerAlpn[0] && std::memcmp(name, kPeerAlpn + 1, size) == 0;
+}
+
 absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role) {
-  const std::string stem = dir + (role == Role::kServer ? "/server" : "/client");
+  const std::string stem = dir + (role == Role::kClient ? "/client" : "/server");
   for (const std::string& path : {dir + "/ca.crt", stem + ".crt", stem + ".key"}) {
     if (access(path.c_str(), R_OK) != 0) {
       return Bad("cannot read " + path + ": " + std::strerror(errno) +
@@ -123,7 +145,10 @@ absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role) {
   if (auto status = LoadIdentity(context.get(), stem); !status.ok()) return status;
   if (auto status = LoadTrust(context.get(), dir); !status.ok()) return status;
   if (role == Role::kServer) {
-    SSL_CTX_set_alpn_select_cb(context.get(), SelectHttp2, nullptr);
+    SSL_CTX_set_alpn_select_cb(context.get(), SelectProtocol, nullptr);
+    SSL_CTX_set_verify(context.get(), SSL_CTX_get_verify_mode(context.get()), AdmitPeers);
+  } else if (role == Role::kPeer) {
+    SSL_CTX_set_alpn_protos(context.get(), kPeerAlpn, sizeof kPeerAlpn);
   } else {
     SSL_CTX_set_alpn_protos(context.get(), kHttp2Alpn, sizeof kHttp2Alpn);
   }
@@ -142,6 +167,24 @@ Owned<SSL> TlsContext::NewSession(const std::string& host) const {
   if (!IsIpAddress(host)) SSL_set_tlsext_host_name(session.get(), host.c_str());
   SSL_set_verify(session.get(), SSL_VERIFY_PEER, RememberPeerNames);
   return session;
+}
+
+std::map<std::string, int64_t> TlsContext::Expiries() const {
+  const auto expiry = [](const X509* certificate) -> int64_t {
+    tm time{};
+    ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &time);
+    return timegm(&time);
+  };
+  std::map<std::string, int64_t> expiries = {
+      {"server.crt", expiry(SSL_CTX_get0_certificate(context_.get()))}};
+  const auto* trusted = X509_STORE_get0_objects(SSL_CTX_get_cert_store(context_.get()));
+  for (int i = 0; i < sk_X509_OBJECT_num(trusted); ++i) {
+    if (const X509* ca = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i))) {
+      int64_t& soonest = expiries.try_emplace("ca.crt", INT64_MAX).first->second;
+      soonest = std::min(soonest, expiry(ca));
+    }
+  }
+  return expiries;
 }
 
 std::string TlsContext::ExplainFailure(const SSL* session, const std::string& host,

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <map>
 #include <string>
 
 #include "certs/openssl.h"
@@ -12,9 +13,14 @@ namespace npud::certs {
 // Whether `dir` is the word that asks for a port without TLS.
 bool IsNoCerts(const std::string& dir);
 
+// Whether a server's session, which may be null, is with another daemon. Its certificate need not
+// be a client's, so it must not get a client's rights.
+bool IsPeer(const SSL* session);
+
 class TlsContext {
  public:
-  enum class Role { kServer, kClient };
+  // A peer is a daemon that calls another, with its own server.crt.
+  enum class Role { kServer, kClient, kPeer };
 
   // Reads ca.crt, ca.crl if it is there, and the role's .crt and .key. An error names the file.
   static absl::StatusOr<TlsContext> Load(const std::string& dir, Role role);
@@ -25,6 +31,9 @@ class TlsContext {
   // Why a client's session with `host` failed, with the remedy. `reason` is OpenSSL's.
   std::string ExplainFailure(const SSL* session, const std::string& host,
                              const std::string& reason) const;
+
+  // When the certificate and its CA expire, in seconds since the epoch, by file name.
+  std::map<std::string, int64_t> Expiries() const;
 
  private:
   TlsContext(std::string dir, Owned<SSL_CTX> context)

@@ -160,6 +160,7 @@ Json CaptureAsJson(const v1::Capture& capture) {
           {"state", StateName(capture.state())},
           {"created_unix_ms", OrNull(capture.has_created_unix_ms(), capture.created_unix_ms())},
           {"requester", OrNull(capture.has_requester(), capture.requester())},
+          {"reason", OrNull(capture.has_reason(), capture.reason())},
           {"ranks", std::move(ranks)},
           {"warnings", Row(capture.warnings().begin(), capture.warnings().end())}};
 }
@@ -207,6 +208,7 @@ ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal g
   } else {
     if (!capture.ranks().empty()) {
       if (!capture.id().empty()) PrintLine("Capture " + capture.id() + ": " + StateLabel(capture));
+      if (capture.has_reason()) PrintLine("Why: " + capture.reason());
       PrintRanks(capture);
     }
     PrintWarnings(capture);

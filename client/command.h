@@ -57,8 +57,11 @@ Command GputraceCommand();
 Command NpuMonitorCommand();
 Command NputraceCommand();
 Command ParseCommand();
+Command RulesCommand();
 Command RunCommand();
+Command StacksCommand();
 Command StatusCommand();
+Command TopCommand();
 Command VersionCommand();
 Command WaitCommand();
 

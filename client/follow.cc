@@ -156,8 +156,8 @@ ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options)
   const ExitCode code = has_sequels ? PrintWithSequels(arguments, fleet, outcome)
                                     : PrintOutcome(arguments, outcome, Goal::kDone);
   const auto& ranks = outcome.capture.ranks();
-  if (std::any_of(ranks.begin(), ranks.end(), [](const auto& rank) {
-        return !IsFinal(rank.state()) && !(rank.indirect() && rank.unconfirmed());
+  if (std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
+        return !IsFinal(rank.state()) && !outcome.IsUnknowable(rank);
       })) {
     const std::string id = ShellQuote(outcome.capture.id());
     PrintNotice(outcome.errors.empty() ? "the capture goes on"

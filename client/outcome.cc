@@ -22,6 +22,7 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
   whole.set_id(part.id());
   if (part.has_options()) *whole.mutable_options() = part.options();
   if (part.has_requester()) whole.set_requester(part.requester());
+  if (part.has_reason()) whole.set_reason(part.reason());
   whole.set_created_unix_ms(part.created_unix_ms());
   whole.set_release_round(std::max(whole.release_round(), part.release_round()));
   whole.set_unreported_ranks(whole.unreported_ranks() + part.unreported_ranks());
@@ -146,8 +147,7 @@ ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
     return kSucceeded;
   }
   if (met > 0 || std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
-        return rank.state() == v1::PARTIAL ||
-               (rank.indirect() && rank.unconfirmed() && goal == Goal::kDone);
+        return rank.state() == v1::PARTIAL || (outcome.IsUnknowable(rank) && goal == Goal::kDone);
       })) {
     return kPartial;
   }

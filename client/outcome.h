@@ -17,6 +17,11 @@ struct Outcome {
   bool incomplete = false;  // Ranks that were asked for are missing; a warning names them.
   // By job: the ranks that its world size promises, and no host has reported.
   std::map<std::string, std::vector<int64_t>> missing_ranks;
+
+  // Its daemon says that it cannot tell how the rank ended, as against a daemon that was lost.
+  bool IsUnknowable(const v1::RankResult& rank) const {
+    return rank.unconfirmed() && (rank.indirect() || errors.empty());
+  }
 };
 
 // `selector` is the request's, or null if it is not known. A host where nothing matches is an

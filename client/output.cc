@@ -41,6 +41,16 @@ ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& erro
 }
 
 void PrintTable(const std::vector<Row>& rows) {
+  for (const std::string& line : FormatTable(rows)) std::puts(line.c_str());
+}
+
+std::string CutToWidth(const std::string& text, size_t width) {
+  size_t end = 0;
+  while (end < text.size() && ((text[end] & 0xC0) == 0x80 || width-- > 0)) ++end;
+  return text.substr(0, end);
+}
+
+Row FormatTable(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows.front().size());
   for (size_t row = 1; row < rows.size(); ++row) {
     for (size_t column = 0; column < widths.size(); ++column) {
@@ -49,16 +59,17 @@ void PrintTable(const std::vector<Row>& rows) {
           {widths[column], Width(rows.front()[column]), Width(Printable(rows[row][column]))});
     }
   }
+  Row lines;
   for (const Row& row : rows) {
-    std::string line;
+    std::string& line = lines.emplace_back();
     for (size_t column = 0; column < widths.size(); ++column) {
       if (widths[column] == 0) continue;
       const std::string cell = row[column].empty() ? "-" : Printable(row[column]);
       line += cell + std::string(widths[column] - Width(cell) + 2, ' ');
     }
     absl::StripTrailingAsciiWhitespace(&line);
-    std::puts(line.c_str());
   }
+  return lines;
 }
 
 std::string FormatBytes(int64_t bytes) {

@@ -24,6 +24,9 @@ ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& erro
 
 // The first row is the heading. A column that is empty in all other rows is left out.
 void PrintTable(const std::vector<Row>& rows);
+Row FormatTable(const std::vector<Row>& rows);
+// The first `width` characters.
+std::string CutToWidth(const std::string& text, size_t width);
 
 std::string FormatBytes(int64_t bytes);
 std::string FormatSeconds(double seconds);

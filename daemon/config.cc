@@ -39,6 +39,11 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
                "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
   app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");
+  app.add_option("--state-dir", config.state_dir,
+                 "Folder in which rules and capture records outlive a restart");
+  app.add_option("--metrics-port", config.metrics_port, "Serve Prometheus metrics on this port")
+      ->check(CLI::Range(0, 65535));
+  app.add_option("--metrics-bind", config.metrics_bind, "Address for them (127.0.0.1)");
   app.add_option("--flagfile", "File with one flag on each line")->type_name("FILE");
   app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
   std::set<std::string> switches;
@@ -66,6 +71,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   }
   if (!config.listen_on_tcp && app.count("--port") + app.count("--bind") > 0) {
     config.warnings.emplace_back("--port and --bind have no effect without --certs-dir");
+  }
+  if (!config.metrics_port && app.count("--metrics-bind") > 0) {
+    config.warnings.emplace_back("--metrics-bind has no effect without --metrics-port");
   }
   if (!admin_group.empty()) {
     const group* found = getgrnam(admin_group.c_str());

@@ -22,6 +22,9 @@ struct Config {
   bool ipc_monitor = false;
   bool log_records = false;
   bool verbose = false;
+  std::string state_dir;  // Empty keeps rules and records in memory alone.
+  std::optional<int> metrics_port;
+  std::string metrics_bind = "127.0.0.1";
 
   std::vector<std::string> warnings;
 };

@@ -3,10 +3,12 @@
 #include <absl/time/time.h>
 
 #include "daemon/files/file_service.h"
+#include "daemon/stacks.h"
 #include "health/health.grpc.pb.h"
 #include "npud/v1/npud.grpc.pb.h"
 #include "proto/capture_state.h"
 #include "proto/status.h"
+#include "proto/validate.h"
 
 namespace npud {
 namespace {
@@ -22,14 +24,16 @@ grpc::Status ToGrpc(const absl::Status& status) {
           ValidUtf8(ErrorText(status).substr(0, kMaxErrorBytes))};
 }
 
-grpc::Status Reply(absl::StatusOr<v1::Capture> capture, v1::Capture* reply) {
-  if (capture.ok()) reply->Swap(&*capture);
-  return ToGrpc(capture.status());
+template <typename Message>
+grpc::Status Reply(absl::StatusOr<Message> result, Message* reply) {
+  if (result.ok()) reply->Swap(&*result);
+  return ToGrpc(result.status());
 }
 
 class ControlService : public v1::Npud::Service {
  public:
-  ControlService(CoreClient& core, Caller caller) : core_(core), caller_(std::move(caller)) {}
+  ControlService(CoreClient& core, RuleBook& rules, Caller caller)
+      : core_(core), rules_(rules), caller_(std::move(caller)) {}
 
   grpc::Status GetVersion(ServerContext*, const v1::GetVersionRequest*,
                           v1::Version* reply) override {
@@ -39,9 +43,9 @@ class ControlService : public v1::Npud::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest*,
+  grpc::Status GetStatus(ServerContext*, const v1::GetStatusRequest* request,
                          v1::HostStatus* reply) override {
-    *reply = core_.Status(caller_);
+    *reply = core_.Status(caller_, request->step_times());
     return grpc::Status::OK;
   }
 
@@ -80,6 +84,27 @@ class ControlService : public v1::Npud::Service {
     return Reply(core_.SetMonitor(caller_, *request), reply);
   }
 
+  grpc::Status GetStacks(ServerContext*, const v1::Selector* request,
+                         v1::StackList* reply) override {
+    v1::Selector selector = *request;
+    if (const absl::Status status = Normalize(selector); !status.ok()) return ToGrpc(status);
+    return Reply(CollectStacks(core_, caller_, selector), reply);
+  }
+
+  grpc::Status AddRule(ServerContext*, const v1::Rule* request, v1::Rule* reply) override {
+    return Reply(rules_.Add(caller_, *request), reply);
+  }
+
+  grpc::Status CancelRule(ServerContext*, const v1::RuleRef* request, v1::Rule* reply) override {
+    return Reply(rules_.Cancel(caller_, request->id()), reply);
+  }
+
+  grpc::Status ListRules(ServerContext*, const v1::ListRulesRequest*,
+                         v1::RuleList* reply) override {
+    *reply = rules_.List(caller_);
+    return grpc::Status::OK;
+  }
+
   grpc::Status ListFiles(ServerContext*, const v1::CaptureRef* request,
                          v1::FileList* reply) override {
     const auto files = core_.Files(caller_, request->id());
@@ -97,6 +122,7 @@ class ControlService : public v1::Npud::Service {
 
  private:
   CoreClient& core_;
+  RuleBook& rules_;
   const Caller caller_;
 };
 
@@ -133,9 +159,10 @@ class HealthService : public health::Health::Service {
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, const Caller& caller) {
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, RuleBook& rules,
+                                                         const Caller& caller) {
   std::vector<std::unique_ptr<grpc::Service>> services;
-  services.push_back(std::make_unique<ControlService>(core, caller));
+  services.push_back(std::make_unique<ControlService>(core, rules, caller));
   services.push_back(std::make_unique<HealthService>(core));
   return services;
 }

@@ -7,10 +7,12 @@
 #include <vector>
 
 #include "daemon/core_client.h"
+#include "daemon/rules/rule_book.h"
 
 namespace npud {
 
 // npud.v1.Npud and grpc.health.v1.Health.
-std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, const Caller& caller);
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, RuleBook& rules,
+                                                         const Caller& caller);
 
 }  // namespace npud

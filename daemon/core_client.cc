@@ -3,8 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
-#include <future>
-
+#include "daemon/metrics/counters.h"
 #include "proto/agreement.h"
 #include "proto/capture_state.h"
 #include "proto/status.h"
@@ -25,16 +24,8 @@ CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_
   loop_.AfterEvents([this] { ScheduleExpiry(); });
 }
 
-template <typename Function>
-auto CoreClient::OnLoop(Function function) {
-  const auto task = std::make_shared<std::packaged_task<decltype(function())()>>(function);
-  auto result = task->get_future();
-  loop_.Post([task] { (*task)(); });
-  return result.get();
-}
-
-v1::HostStatus CoreClient::Status(const Caller& caller) {
-  return OnLoop([&] { return core_.Status(caller); });
+v1::HostStatus CoreClient::Status(const Caller& caller, bool step_times) {
+  return OnLoop([&] { return core_.Status(caller, step_times); });
 }
 
 v1::CaptureList CoreClient::List(const Caller& caller) {
@@ -46,6 +37,7 @@ absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
   const auto began = std::chrono::steady_clock::now();
   const auto id = OnLoop([&] { return core_.Start(caller, request); });
   if (!id.ok()) {
+    ++TheCounters().refused_requests;
     spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
     return id.status();
   }
@@ -133,6 +125,7 @@ void CoreClient::AwaitClose(const Abandoned& abandoned) {
 }
 
 void CoreClient::OnChange(const std::string& id) {
+  if (observer_) observer_(id);
   const std::lock_guard lock(mutex_);
   for (auto [entry, end] = followers_.equal_range(id); entry != end; ++entry) {
     entry->second.changed = true;

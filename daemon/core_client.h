@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <map>
 #include <mutex>
 #include <string>
@@ -28,8 +29,22 @@ class CoreClient {
   // Loop thread only.
   Coordinator& core() { return core_; }
 
+  // Runs `function` on the loop, and returns its result. Not for the loop's own thread.
+  template <typename Function>
+  auto OnLoop(Function function) {
+    const auto task = std::make_shared<std::packaged_task<decltype(function())()>>(function);
+    auto result = task->get_future();
+    Post([task] { (*task)(); });
+    return result.get();
+  }
+  void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
+  // Before the loop runs. `observer` gets the id of each capture that changes, on the loop.
+  void ObserveChanges(std::function<void(const std::string&)> observer) {
+    observer_ = std::move(observer);
+  }
+
   const std::string& host_name() const { return host_name_; }
-  v1::HostStatus Status(const Caller& caller);
+  v1::HostStatus Status(const Caller& caller, bool step_times = false);
   v1::CaptureList List(const Caller& caller);
 
   // Returns once every rank has answered and, unless the request holds them, has a start.
@@ -49,8 +64,6 @@ class CoreClient {
   void AwaitClose(const Abandoned& abandoned);
 
  private:
-  template <typename Function>
-  auto OnLoop(Function function);
   void OnChange(const std::string& id);
   void ScheduleExpiry();
 
@@ -58,6 +71,7 @@ class CoreClient {
   const HeldFiles& held_files_;
   const std::string host_name_;
   Coordinator core_;
+  std::function<void(const std::string&)> observer_;
   std::optional<Time> expiry_time_;
   EventLoop::Handle expiry_timer_;
 

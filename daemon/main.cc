@@ -8,11 +8,15 @@
 #include <cstdio>
 #include <thread>
 
+#include "daemon/capture_recorder.h"
 #include "daemon/config.h"
 #include "daemon/core_client.h"
 #include "daemon/fabric/fabric_server.h"
 #include "daemon/linux_host.h"
+#include "daemon/metrics/exposition.h"
+#include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc_servers.h"
+#include "daemon/rules/watcher.h"
 #include "daemon/runtime_folder.h"
 #include "daemon/shim_server.h"
 #include "daemon/tcp_server.h"
@@ -52,15 +56,30 @@ void ServeLocalCaller(const Config& config, RpcServers& rpc, UniqueFd connection
   rpc.Serve({UserName(peer->uid), peer->uid, admin}, std::move(connection));
 }
 
+using OptionalTls = std::optional<certs::TlsContext>;
+
+absl::StatusOr<OptionalTls> LoadTls(const Config& config, certs::TlsContext::Role role) {
+  if (config.certs_dir.empty()) return OptionalTls();
+  auto loaded = certs::TlsContext::Load(config.certs_dir, role);
+  if (!loaded.ok()) return loaded.status();
+  return OptionalTls(*std::move(loaded));
+}
+
+absl::StatusOr<std::unique_ptr<MetricsServer>> OpenMetrics(const Config& config, EventLoop& loop,
+                                                           CoreClient& core,
+                                                           const Expiries& expiries) {
+  if (!config.metrics_port) return nullptr;
+  auto socket = net::ListenTcp(config.metrics_bind, *config.metrics_port);
+  if (!socket.ok()) return InvalidIf(ErrorText(socket.status()), "--metrics-port");
+  spdlog::info("metrics are at http://{}/metrics", net::LocalAddress(socket->get()));
+  return std::make_unique<MetricsServer>(
+      loop, *std::move(socket), [&core, expiries] { return RenderMetrics(core, expiries); });
+}
+
 absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventLoop& loop,
-                                                    CoreClient& core, RpcServers& rpc) {
+                                                    CoreClient& core, RpcServers& rpc,
+                                                    Firing& firing, OptionalTls tls) {
   if (!config.listen_on_tcp) return nullptr;
-  std::optional<certs::TlsContext> tls;
-  if (!config.certs_dir.empty()) {
-    auto loaded = certs::TlsContext::Load(config.certs_dir, certs::TlsContext::Role::kServer);
-    if (!loaded.ok()) return loaded.status();
-    tls = *std::move(loaded);
-  }
   auto socket = net::ListenTcp(config.bind, config.port);
   if (absl::IsAlreadyExists(socket.status())) {
     return absl::AlreadyExistsError(ErrorText(socket.status()) +
@@ -70,7 +89,7 @@ absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventL
   if (!socket.ok()) return socket.status();
   spdlog::info("listening on {} {}", net::LocalAddress(socket->get()),
                tls ? "under mutual TLS" : "without TLS or authentication");
-  return std::make_unique<TcpServer>(loop, core, rpc, *std::move(socket), std::move(tls),
+  return std::make_unique<TcpServer>(loop, core, rpc, firing, *std::move(socket), std::move(tls),
                                      Caller{"anonymous", geteuid(), config.allow_anonymous});
 }
 
@@ -79,14 +98,26 @@ absl::Status RunDaemon(const Config& config) {
   RaiseDescriptorLimit();
   const auto folder = RuntimeFolder::Claim();
   if (!folder.ok()) return folder.status();
+  auto server_tls = LoadTls(config, certs::TlsContext::Role::kServer);
+  if (!server_tls.ok()) return server_tls.status();
+  auto peer_tls = LoadTls(config, certs::TlsContext::Role::kPeer);
+  if (!peer_tls.ok()) return peer_tls.status();
+  const auto state = config.state_dir.empty() ? nullptr : StateFile::Open(config.state_dir);
+  if (!state.ok()) return state.status();
 
   EventLoop loop;
   const LinuxHost host;
   Workers workers(loop);
   HeldFiles held_files(loop, workers);
   CoreClient core(loop, host, held_files);
-  RpcServers rpc(core);
-  const auto port = OpenPort(config, loop, core, rpc);
+  RuleBook rules(host, state->get());
+  if (absl::Status status = rules.Load(); !status.ok()) return status;
+  Firing firing(core, rules, *std::move(peer_tls));
+  RpcServers rpc(core, rules);
+  const OptionalTls& tls = *server_tls;
+  const auto metrics = OpenMetrics(config, loop, core, tls ? tls->Expiries() : Expiries());
+  if (!metrics.ok()) return metrics.status();
+  const auto port = OpenPort(config, loop, core, rpc, firing, *std::move(server_tls));
   if (!port.ok()) return port.status();
   FabricServer fabric({loop, workers, core.core(), host}, config.log_records);
   if (config.ipc_monitor) {
@@ -100,6 +131,9 @@ absl::Status RunDaemon(const Config& config) {
   const Listener control(loop, *std::move(control_socket), [&](UniqueFd connection) {
     ServeLocalCaller(config, rpc, std::move(connection));
   });
+  const auto recorder = *state ? CaptureRecorder::Start(core, **state) : nullptr;
+  if (!recorder.ok()) return recorder.status();
+  RuleWatcher watcher(core, rules, firing);
 
   // Calls in progress need the loop, so it runs until they have ended.
   std::jthread stopper;
@@ -109,6 +143,10 @@ absl::Status RunDaemon(const Config& config) {
     stopper = std::jthread([&] {
       core.Close();
       rpc.Shutdown();
+      watcher.Stop();
+      if (*port) (*port)->Stop();
+      if (*metrics) (*metrics)->Stop();
+      if (*recorder) (*recorder)->Stop();
       loop.Stop();
     });
   });

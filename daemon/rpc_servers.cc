@@ -22,8 +22,8 @@ constexpr std::chrono::milliseconds kShutdownGrace{200};
 
 class RpcServers::Server {
  public:
-  Server(CoreClient& core, const Caller& caller)
-      : caller_(caller), services_(MakeServices(core, caller)) {
+  Server(CoreClient& core, RuleBook& rules, const Caller& caller)
+      : caller_(caller), services_(MakeServices(core, rules, caller)) {
     grpc::ServerBuilder builder;
     for (const auto& service : services_) builder.RegisterService(service.get());
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCallsPerCaller));
@@ -46,7 +46,7 @@ class RpcServers::Server {
   std::unique_ptr<grpc::Server> server_;
 };
 
-RpcServers::RpcServers(CoreClient& core) : core_(core) {
+RpcServers::RpcServers(CoreClient& core, RuleBook& rules) : core_(core), rules_(rules) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 
@@ -60,7 +60,7 @@ void RpcServers::Serve(const Caller& caller, UniqueFd connection) {
   if (known != servers_.end()) {
     servers_.splice(servers_.begin(), servers_, known);
   } else {
-    servers_.push_front(std::make_unique<Server>(core_, caller));
+    servers_.push_front(std::make_unique<Server>(core_, rules_, caller));
   }
   servers_.front()->Serve(std::move(connection));
 

@@ -11,6 +11,7 @@
 
 #include "base/unique_fd.h"
 #include "daemon/core_client.h"
+#include "daemon/rules/rule_book.h"
 
 namespace npud {
 
@@ -20,7 +21,7 @@ class RpcServers {
   // Beyond this many callers, the one that connected longest ago loses its connections.
   static constexpr size_t kMaxCallers = 64;
 
-  explicit RpcServers(CoreClient& core);
+  RpcServers(CoreClient& core, RuleBook& rules);
   ~RpcServers();
 
   void Serve(const Caller& caller, UniqueFd connection);
@@ -32,6 +33,7 @@ class RpcServers {
   class Server;
 
   CoreClient& core_;
+  RuleBook& rules_;
   std::mutex mutex_;                            // Guards the rest.
   std::list<std::unique_ptr<Server>> servers_;  // The most recently used first.
   std::list<std::future<void>> retiring_;

@@ -78,6 +78,18 @@ std::optional<v1::RankResult> ToResult(const ipc::Message& message) {
   return result;
 }
 
+void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks) {
+  stacks.heard = std::chrono::steady_clock::now();
+  if (message.Has("waiting")) return;
+  stacks.taken = stacks.heard;
+  stacks.threads.clear();
+  for (const auto& [key, text] : message.fields()) {
+    if (key == "thread") stacks.threads.emplace_back().set_name(ValidUtf8(text));
+    if (key == "frame" && !stacks.threads.empty())
+      stacks.threads.back().add_frames(ValidUtf8(text));
+  }
+}
+
 bool IsPacketSocket(int fd) {
   int type = 0;
   socklen_t size = sizeof type;
@@ -138,12 +150,21 @@ class ShimServer::Connection : public JobLink {
     if (const int64_t ns = page_->last_step_ns; ns > 0) {
       progress.last_step = Time(std::chrono::nanoseconds(ns));
     }
-    if (std::vector<double> times = ipc::LatestStepSeconds(*page_, kStepsForPace); !times.empty()) {
+    if (std::vector<double> times = ipc::StepSecondsUpTo(*page_, page_->timed_steps, kStepsForPace);
+        !times.empty()) {
       std::sort(times.begin(), times.end());
       progress.step_seconds = times[(times.size() - 1) / 2];
     }
     return progress;
   }
+
+  History ReadHistory() const override {
+    const uint64_t count = page_->timed_steps;
+    return {count, ipc::StepSecondsUpTo(*page_, count, ipc::StatusPage::kTimedSteps)};
+  }
+
+  void AskForStacks() override { ipc::Send(socket_.get(), ipc::Message("stacks")); }
+  const Stacks* LatestStacks() const override { return &stacks_; }
 
  private:
   // Returns false when the connection is over.
@@ -156,6 +177,7 @@ class ShimServer::Connection : public JobLink {
     if (process_ == 0) return message.type() == "hello" && Register(message, attachment);
     if (message.type() == "facts") server_.core_.UpdateProcess(process_, ToFacts(message));
     if (message.type() == "report") return Report(message);
+    if (message.type() == "stacks") ReadStacks(message, stacks_);
     if (message.type() == "parser" || message.type() == "files") {
       server_.AddHandover(identity_, message, std::move(attachment));
     }
@@ -206,6 +228,7 @@ class ShimServer::Connection : public JobLink {
   ipc::PageView page_;
   ProcessIdentity identity_;
   ProcessId process_ = 0;
+  Stacks stacks_;
   std::set<std::string> open_captures_;
   size_t captures_ended_ = 0;
   size_t captures_asked_ = 0;

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "daemon/dyno_service.h"
+#include "daemon/metrics/counters.h"
 #include "net/tcp.h"
 #include "proto/dyno/frame.h"
 #include "proto/status.h"
@@ -29,21 +30,27 @@ bool BeginsWithoutTls(int socket, net::Deadline deadline) {
 
 }  // namespace
 
-TcpServer::TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, UniqueFd socket,
-                     std::optional<certs::TlsContext> tls, Caller anonymous)
+TcpServer::TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, Firing& firing,
+                     UniqueFd socket, std::optional<certs::TlsContext> tls, Caller anonymous)
     : loop_(loop),
       core_(core),
       rpc_(rpc),
+      firing_(firing),
       tls_(std::move(tls)),
       anonymous_(std::move(anonymous)),
       listener_(loop, std::move(socket), [this](UniqueFd fd) { Accept(std::move(fd)); }) {}
 
-TcpServer::~TcpServer() {
-  for (Connection& connection : connections_) shutdown(connection.stream.fd(), SHUT_RDWR);
-  for (Connection& connection : connections_) connection.thread.join();
+void TcpServer::Stop() {
+  const auto end_connections = [this] {
+    stopped_ = true;
+    for (Connection& connection : connections_) shutdown(connection.stream.fd(), SHUT_RDWR);
+    return connections_.empty();
+  };
+  while (!core_.OnLoop(end_connections)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 void TcpServer::Accept(UniqueFd socket) {
+  if (stopped_) return;
   if (connections_.size() >= kMaxConnections) {
     // Connections that say nothing must not keep real callers out.
     const auto silent = std::find_if(connections_.begin(), connections_.end(),
@@ -79,12 +86,14 @@ void TcpServer::Serve(Connection& connection) {
   Caller caller = anonymous_;
   if (tls_) {
     if (BeginsWithoutTls(stream.fd(), deadline)) {
+      ++TheCounters().refused_connections;
       spdlog::warn("refused {}: it does not use TLS", peer);
       const auto error = absl::UnauthenticatedError("this port needs TLS; give --certs-dir DIR");
       return stream.Write(dyno::Frame(DynoFailure(error)), deadline).IgnoreError();
     }
     if (const absl::Status status = stream.StartTls(tls_->NewSession(), deadline); !status.ok()) {
       const auto verdict = SSL_get_verify_result(stream.tls());
+      if (absl::IsUnauthenticated(status)) ++TheCounters().refused_connections;
       spdlog::log(
           absl::IsUnauthenticated(status) ? spdlog::level::warn : spdlog::level::debug,
           "refused {}: {}", peer,
@@ -92,6 +101,7 @@ void TcpServer::Serve(Connection& connection) {
       return;
     }
     caller = {certs::SubjectOf(SSL_get0_peer_certificate(stream.tls())), geteuid(), true};
+    if (certs::IsPeer(stream.tls())) return ServeFrame(connection, caller, deadline);
   }
   if (!stream.NegotiatedHttp2()) {
     const auto start = stream.Peek(dyno::kHeaderBytes, deadline);
@@ -113,8 +123,16 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
   const auto body = size.ok() ? stream.Read(*size, deadline) : size.status();
   if (size.ok() && !body.ok()) return;
   connection.admitted = true;
-  const std::string reply =
-      body.ok() ? AnswerDyno(core_, caller, *body) : DynoFailure(body.status());
+  std::string reply;
+  if (!body.ok()) {
+    reply = DynoFailure(body.status());
+  } else if (body->starts_with(Firing::kFramePrefix)) {
+    reply = firing_.AnswerFrame(caller, *body);
+  } else if (certs::IsPeer(stream.tls())) {
+    reply = DynoFailure(absl::PermissionDeniedError("another daemon can only fire rules"));
+  } else {
+    reply = AnswerDyno(core_, caller, *body);
+  }
   stream.Write(dyno::Frame(reply), After(kGreetingTimeout)).IgnoreError();
 }
 

@@ -1,4 +1,4 @@
-// The TCP port, for gRPC and for dyno's frames.
+// The TCP port, for gRPC, dyno's frames and other daemons' firings.
 // Each connection has a thread, so a slow handshake or client delays no one.
 #pragma once
 
@@ -10,6 +10,7 @@
 #include "certs/tls_context.h"
 #include "daemon/listener.h"
 #include "daemon/rpc_servers.h"
+#include "daemon/rules/firing.h"
 #include "net/stream.h"
 
 namespace npud {
@@ -19,11 +20,12 @@ class TcpServer {
   static constexpr size_t kMaxConnections = 512;
 
   // Without `tls` the port is plain, and every caller is `anonymous`.
-  TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, UniqueFd socket,
+  TcpServer(EventLoop& loop, CoreClient& core, RpcServers& rpc, Firing& firing, UniqueFd socket,
             std::optional<certs::TlsContext> tls, Caller anonymous);
 
-  // Ends all connections. Destroy it after RpcServers::Shutdown, or it waits for their calls.
-  ~TcpServer();
+  // Ends all connections, and takes no more. Call it after RpcServers::Shutdown, from another
+  // thread, while the loop still runs: their calls need it.
+  void Stop();
 
  private:
   struct Connection {
@@ -42,9 +44,11 @@ class TcpServer {
   EventLoop& loop_;
   CoreClient& core_;
   RpcServers& rpc_;
+  Firing& firing_;
   const std::optional<certs::TlsContext> tls_;
   const Caller anonymous_;
   Connections connections_;  // Oldest first. Loop thread only.
+  bool stopped_ = false;     // The same.
   Listener listener_;
 };
 

@@ -24,8 +24,7 @@ void PageUnmapper::operator()(const StatusPage* page) const {
   munmap(const_cast<StatusPage*>(page), kPageBytes);
 }
 
-std::vector<double> LatestStepSeconds(const StatusPage& page, uint64_t most) {
-  const uint64_t end = page.timed_steps;
+std::vector<double> StepSecondsUpTo(const StatusPage& page, uint64_t end, uint64_t most) {
   std::vector<double> seconds;
   for (uint64_t i = end - std::min({end, most, StatusPage::kTimedSteps}); i != end; ++i) {
     seconds.push_back(page.step_us[i % StatusPage::kTimedSteps] / 1e6);

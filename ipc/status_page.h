@@ -35,8 +35,8 @@ struct OwnedPage {
 
 using PageView = std::unique_ptr<const StatusPage, PageUnmapper>;
 
-// The times of up to `most` of the latest steps, oldest first.
-std::vector<double> LatestStepSeconds(const StatusPage& page, uint64_t most);
+// The times of up to `most` steps, oldest first. `end` is a value just read from timed_steps.
+std::vector<double> StepSecondsUpTo(const StatusPage& page, uint64_t end, uint64_t most);
 
 // A page whose size is sealed.
 OwnedPage CreateStatusPage();

@@ -14,9 +14,10 @@ function(npud_generate stem)
                               COMPILE_OPTIONS -O1 SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-add_library(npud_proto STATIC agreement.cc capture_state.cc file_chunks.cc option_text.cc validate.cc
-            dyno/config_text.cc dyno/frame.cc)
+add_library(npud_proto STATIC agreement.cc capture_state.cc file_chunks.cc option_text.cc rules.cc
+            validate.cc dyno/config_text.cc dyno/frame.cc)
 npud_generate(npud/v1/npud)
+npud_generate(npud/daemon)
 npud_generate(health/health)
 target_include_directories(npud_proto SYSTEM PUBLIC ${generated_dir})
 target_compile_definitions(npud_proto PUBLIC NPUD_VERSION="${PROJECT_VERSION}")

@@ -31,26 +31,29 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& request) {
-  for (const absl::Status& status :
-       {CheckKnown(request), CheckKnown(request.options()), CheckKnown(request.selector())}) {
+  for (const absl::Status& status : {CheckKnown(request), CheckKnown(request.options()),
+                                     Normalize(*request.mutable_selector())}) {
     if (!status.ok()) return status;
   }
   if (request.has_id() && !IsValidCaptureId(request.id())) {
     return InvalidIf("a capture id is 1 to 64 letters, digits, '-' or '_'");
   }
-  const auto selector = ToOptionSet(request.selector(), request::SelectorTable());
-  if (!selector.ok()) return selector.status();
   auto options = ToOptionSet(request.options(), request::TraceTable());
   if (!options.ok()) return options.status();
   const auto warnings = request::NormalizeTrace(*options);
   if (!warnings.ok()) return InvalidIf(warnings.error());
 
   Store(*options, *request.mutable_options());
-  Store(*selector, *request.mutable_selector());
-  if (!request.selector().pids().empty() && request.selector().pids(0) == 0) {
-    request.mutable_selector()->clear_pids();
-  }
   return *warnings;
+}
+
+absl::Status Normalize(v1::Selector& selector) {
+  if (absl::Status status = CheckKnown(selector); !status.ok()) return status;
+  const auto set = ToOptionSet(selector, request::SelectorTable());
+  if (!set.ok()) return set.status();
+  Store(*set, selector);
+  if (!selector.pids().empty() && selector.pids(0) == 0) selector.clear_pids();
+  return absl::OkStatus();
 }
 
 absl::Status Normalize(v1::MonitorOptions& options) {

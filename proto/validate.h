@@ -9,6 +9,7 @@ namespace npud {
 // Checks `request` and puts it in normal form, in which only the options that ask for something
 // are set. Returns warnings, or INVALID_ARGUMENT with the cause and the remedy.
 absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& request);
+absl::Status Normalize(v1::Selector& selector);
 absl::Status Normalize(v1::MonitorOptions& options);
 
 // Ids end up in file names.

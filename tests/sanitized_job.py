@@ -50,6 +50,7 @@ def test_captures_cancels_and_reconnects(site, env):
     (rank,) = site.capture(job, "--start-step", 3, "--iterations", 3, run=6)
     traces.assert_iterations(rank["path"], [3, 4, 5])
     job.run_freely()
+    assert "<module>" in site.ctl("stacks").stdout
     site.ctl("nputrace", "--duration-ms", 150, "--wait")
     site.ctl("nputrace", "--iterations", 10**6)
     site.daemon.kill()

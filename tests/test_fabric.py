@@ -17,7 +17,11 @@ PRELUDE = "from dyno_wire import *\nfrom leash import may_run"
 @pytest.fixture
 def site(bare_site, root):
     isolate(bare_site).start_daemon(
-        "--enable-ipc-monitor", "--use_JSON", env={"KINETO_IPC_SOCKET_DIR": str(bare_site.folder)}
+        "--enable-ipc-monitor",
+        "--use_JSON",
+        "--metrics-port",
+        0,
+        env={"KINETO_IPC_SOCKET_DIR": str(bare_site.folder)},
     )
     return bare_site
 
@@ -160,6 +164,11 @@ def test_the_plugin_gets_traces_and_monitor_requests(site):
     record = json.dumps({"kind": "Kernel", "deviceId": 0, "duration": 7, "timestamp": 1})
     plugin.evaluate(f"poller.send('data', {record.encode()!r}, '{site.folder}/dynolog_data.sock')")
     site.daemon.expect('"duration": 7')
+    url = site.daemon.expect(r"metrics are at (\S+)")[1]
+    scrape = f"import urllib.request as u; print(u.build_opener(u.ProxyHandler({{}})).open('{url}').read().decode())"
+    site.spawn([sys.executable, "-c", scrape]).expect(
+        r'duration_total{kind="Kernel",device="0"} 7\n'
+    )
     plugin.evaluate("[poller.report('npuMonitorStatus', RUNNING), poller.poll()]")
     assert site.json("status")["monitors"] == [
         {"host": "localhost", "pid": plugin.pid, "running": True, "records": 1}

@@ -1,4 +1,5 @@
 #include "client/capture_output.h"
+#include "client/rules.h"
 
 namespace npud {
 namespace {
@@ -9,6 +10,9 @@ ExitCode RunCancel(const Arguments& arguments) {
   const std::string id = ResolveId(**fleet, arguments.Get("id"));
   const auto replies =
       (*fleet)->AskAll<v1::Capture>([&](DaemonConnection& daemon) { return daemon.Cancel(id); });
+  if (ErrorsOf(replies).size() == replies.size() && arguments.Has("id")) {
+    if (const auto code = CancelRule(arguments, **fleet, id)) return *code;
+  }
   return PrintOutcome(arguments, Merge(id, replies, nullptr), Goal::kStopped);
 }
 
@@ -16,8 +20,8 @@ ExitCode RunCancel(const Arguments& arguments) {
 
 Command CancelCommand() {
   return {"cancel",
-          "End a capture; what it has recorded is kept",
-          {{"id", "ID", "The capture (the newest)"}},
+          "End a capture, keeping what it has recorded; or a rule",
+          {{"id", "ID", "The capture (the newest), or the rule"}},
           "  npuctl cancel 3fa2c81b07",
           RunCancel};
 }

@@ -32,13 +32,14 @@ ExitCode RunCaptures(const Arguments& arguments) {
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
   const auto lists = (*fleet)->AskAll<v1::CaptureList>(&DaemonConnection::List);
   Json json = {{"captures", Json::array()}};
-  std::vector<Row> rows = {{"ID", "ASKED AT", "BY", "STATE", "RANKS"}};
+  std::vector<Row> rows = {{"ID", "ASKED AT", "BY", "STATE", "RANKS", "WHY"}};
   for (const v1::Capture& capture : MergeLists(lists)) {
     json["captures"].push_back(CaptureAsJson(capture));
     rows.push_back({capture.id(),
                     absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),
                                      absl::LocalTimeZone()),
-                    capture.requester(), StateLabel(capture), ProgressLine(capture)});
+                    capture.requester(), StateLabel(capture), ProgressLine(capture),
+                    capture.reason()});
   }
   const ExitCode code = ReportErrors(ErrorsOf(lists), lists.size(), &json);
   if (arguments.json()) {

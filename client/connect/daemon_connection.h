@@ -28,6 +28,12 @@ class DaemonConnection {
   virtual absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) = 0;
   virtual absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) = 0;
   virtual absl::StatusOr<v1::FileList> ListFiles(const std::string& id) = 0;
+  // Status, with each process's step times.
+  virtual absl::StatusOr<v1::HostStatus> StepTimes() = 0;
+  virtual absl::StatusOr<v1::StackList> Stacks(const v1::Selector& selector) = 0;
+  virtual absl::StatusOr<v1::Rule> AddRule(const v1::Rule& rule) = 0;
+  virtual absl::StatusOr<v1::Rule> CancelRule(const std::string& id) = 0;
+  virtual absl::StatusOr<v1::RuleList> ListRules() = 0;
   // Stops at the first error that `sink` returns.
   virtual absl::Status ReadFile(const v1::ReadFileRequest& request, const ChunkSink& sink) = 0;
   // Whether it can arm ranks without letting them start.

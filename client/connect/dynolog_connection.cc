@@ -100,6 +100,15 @@ class DynologConnection : public DaemonConnection {
   absl::Status Watch(const std::string&, const Observer&) override {
     return DynologCannot("confirm the outcome");
   }
+  absl::StatusOr<v1::HostStatus> StepTimes() override { return DynologCannot("time steps"); }
+  absl::StatusOr<v1::StackList> Stacks(const v1::Selector&) override {
+    return DynologCannot("read stacks");
+  }
+  absl::StatusOr<v1::Rule> AddRule(const v1::Rule&) override { return DynologCannot("keep rules"); }
+  absl::StatusOr<v1::Rule> CancelRule(const std::string&) override {
+    return DynologCannot("keep rules");
+  }
+  absl::StatusOr<v1::RuleList> ListRules() override { return DynologCannot("keep rules"); }
   absl::StatusOr<v1::FileList> ListFiles(const std::string&) override {
     return DynologCannot("send files");
   }

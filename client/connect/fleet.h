@@ -36,6 +36,7 @@ class Fleet {
 
   size_t size() const { return members_.size(); }
   const std::string& name(size_t index) const { return members_[index].name; }
+  Endpoint endpoint(size_t index) const { return members_[index].endpoint.value_or(Endpoint()); }
 
   // Connects on first use. Different indexes may be used from different threads.
   absl::StatusOr<DaemonConnection*> Daemon(size_t index);

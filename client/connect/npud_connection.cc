@@ -62,6 +62,23 @@ class NpudConnection : public DaemonConnection {
   absl::StatusOr<v1::FileList> ListFiles(const std::string& id) override {
     return Call(&Stub::ListFiles, Ref(id));
   }
+  absl::StatusOr<v1::HostStatus> StepTimes() override {
+    v1::GetStatusRequest request;
+    request.set_step_times(true);
+    return Call(&Stub::GetStatus, request);
+  }
+  absl::StatusOr<v1::StackList> Stacks(const v1::Selector& selector) override {
+    return Call(&Stub::GetStacks, selector);
+  }
+  absl::StatusOr<v1::Rule> AddRule(const v1::Rule& rule) override {
+    return Call(&Stub::AddRule, rule);
+  }
+  absl::StatusOr<v1::Rule> CancelRule(const std::string& id) override {
+    v1::RuleRef ref;
+    ref.set_id(id);
+    return Call(&Stub::CancelRule, ref);
+  }
+  absl::StatusOr<v1::RuleList> ListRules() override { return Call(&Stub::ListRules, {}); }
   bool CanHold() const override { return true; }
 
   absl::Status ReadFile(const v1::ReadFileRequest& request, const ChunkSink& sink) override {

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "daemon/core/monitors.h"
-#include "daemon/core/selection.h"
 #include "proto/agreement.h"
 #include "proto/capture_state.h"
 #include "proto/status.h"
@@ -16,6 +15,7 @@ namespace {
 
 // A start time from a client whose clock is a little behind still counts as now.
 constexpr int64_t kStartTimeSlackMs = 1000;
+constexpr size_t kMaxReasonBytes = 500;
 
 void End(v1::RankResult& result, v1::State state, const std::string& error) {
   result.set_state(state);
@@ -63,7 +63,7 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
     return;
   const bool finished = IsOver(report.result);
   if (!finished && !report.result.parsing()) {
-    process->capture_id = report.capture_id;
+    process->latest_capture_id = process->capture_id = report.capture_id;
     process->capture_state = report.result.state();
   } else if (process->capture_id == report.capture_id) {
     process->capture_id.clear();
@@ -109,8 +109,8 @@ void Coordinator::DetachParser(const ProcessIdentity& owner, const std::string& 
   on_change_(capture_id);
 }
 
-v1::HostStatus Coordinator::Status(const Caller& caller) const {
-  v1::HostStatus status = processes_.Status(caller);
+v1::HostStatus Coordinator::Status(const Caller& caller, bool step_times) const {
+  v1::HostStatus status = processes_.Status(caller, step_times);
   std::map<std::pair<std::string, int64_t>, int64_t> starts;
   for (const auto& [process, id] : captures_of_process_) {
     const auto capture = captures_.find(id);
@@ -129,6 +129,11 @@ v1::HostStatus Coordinator::Status(const Caller& caller) const {
                           captures_.at(process.capture_id()).header.options().iterations());
   }
   return status;
+}
+
+absl::StatusOr<Selection> Coordinator::Choose(const Caller& caller,
+                                              const v1::Selector& selector) const {
+  return Select(selector, processes_.VisibleTo(caller), caller, host_);
 }
 
 absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
@@ -150,12 +155,15 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
         absl::StrCat("--profile-start-time passed ", late_ms / 1000,
                      " s ago by this host's clock; give milliseconds since the epoch, or 0"));
   }
-  const auto selection = Select(request.selector(), processes_.VisibleTo(caller), caller, host_);
+  const auto selection = Choose(caller, request.selector());
   if (!selection.ok()) return selection.status();
 
   Capture& capture = AddCapture(id);
   *capture.header.mutable_options() = options;
   capture.header.set_requester(caller.name);
+  if (request.has_reason()) {
+    capture.header.set_reason(ValidUtf8(request.reason().substr(0, kMaxReasonBytes)));
+  }
   for (const auto* list : {&*warnings, &selection->warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
@@ -217,6 +225,7 @@ absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std:
   if (!view.ok()) return view.status();
   Capture& capture = captures_.at(view->id());
   if (view->ranks_size() == std::ssize(capture.ranks)) capture.cancelled = true;
+  on_change_(view->id());
   for (const Rank& rank : capture.ranks) {
     const Process* process = processes_.Find(rank.process);
     if (process != nullptr && caller.Sees(rank.uid) && !IsOver(rank.result)) {
@@ -368,7 +377,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
     AwaitAnswer(rank, 0);
     captures_of_process_.emplace(process->id, id);
     if (Process* record = processes_.Find(process->id); record->capture_id.empty()) {
-      record->capture_id = id;
+      record->latest_capture_id = record->capture_id = id;
       record->capture_state = v1::PENDING;
     }
   }
@@ -411,7 +420,15 @@ void Coordinator::EndWithoutReport(Rank& rank) {
 
 void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited) {
   const Process* process = processes_.Find(rank.process);
-  if (process == nullptr || IsOver(rank.result)) return;
+  if (IsOver(rank.result)) return;
+  if (awaited == Awaited::kReturn && process == nullptr) {
+    End(rank.result, rank.result.state(),
+        "npud restarted during the capture, and the process has not reported since");
+    rank.result.set_unconfirmed(true);
+    rank.presumed_dead = true;
+    on_change_(capture_id);
+  }
+  if (awaited == Awaited::kReturn || process == nullptr) return;
   if (awaited == Awaited::kAnswer) {
     if (!rank.awaited_round || host_.Now() < rank.answer_due) return;
     rank.awaited_round.reset();
@@ -431,20 +448,6 @@ void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited 
   // When it wakes, it must not capture what its user was told had ended.
   process->link->Cancel(capture_id);
   on_change_(capture_id);
-}
-
-void Coordinator::ForgetOldCaptures() {
-  for (auto id = capture_order_.begin();
-       id != capture_order_.end() && capture_order_.size() >= kMaxSettledCaptures;) {
-    const std::vector<Rank>& ranks = captures_.at(*id).ranks;
-    if (std::all_of(ranks.begin(), ranks.end(),
-                    [](const Rank& rank) { return IsOver(rank.result); })) {
-      captures_.erase(*id);
-      id = capture_order_.erase(id);
-    } else {
-      ++id;
-    }
-  }
 }
 
 }  // namespace npud

@@ -15,6 +15,8 @@
 
 #include "daemon/core/process.h"
 #include "daemon/core/process_registry.h"
+#include "daemon/core/selection.h"
+#include "npud/daemon.pb.h"
 
 namespace npud {
 
@@ -50,7 +52,9 @@ class Coordinator {
                     const std::optional<v1::RankResult>& verdict);
 
   // From callers, who see only their own jobs' ranks.
-  v1::HostStatus Status(const Caller& caller) const;
+  v1::HostStatus Status(const Caller& caller, bool step_times = false) const;
+  absl::StatusOr<Selection> Choose(const Caller& caller, const v1::Selector& selector) const;
+  const ProcessRegistry& processes() const { return processes_; }
   // Returns the id. Repeating a request that has an id changes nothing.
   absl::StatusOr<std::string> Start(const Caller& caller, v1::StartCaptureRequest request);
   absl::Status Release(const Caller& caller, const v1::ReleaseRequest& request);
@@ -61,6 +65,14 @@ class Coordinator {
   // The user of each rank that Get gives, in the same order.
   std::vector<uid_t> Owners(const Caller& caller, const std::string& id) const;
   absl::StatusOr<v1::Capture> SetMonitor(const Caller& caller, v1::MonitorOptions options);
+
+  // How many captures have ended in each state since the daemon started.
+  std::map<v1::State, int64_t> CountOutcomes();
+
+  // For the state file. The record of a capture that has been forgotten is empty.
+  daemon::StoredCapture Record(const std::string& id) const;
+  // Ranks that were in progress have kSilenceTimeout to report again.
+  void Restore(const daemon::StoredCapture& record);
 
   // Call Expire at NextDeadline, which any other call may change.
   std::optional<Time> NextDeadline() const;
@@ -83,9 +95,12 @@ class Coordinator {
     std::map<std::pair<uid_t, std::string>, size_t> rank_of_instance;
     std::optional<int64_t> ranks_before_restart;
     bool cancelled = false;
+    bool counted = false;
+
+    bool HasEnded() const;
   };
 
-  enum class Awaited { kAnswer, kStop };
+  enum class Awaited { kAnswer, kStop, kReturn };
 
   Capture& AddCapture(const std::string& id);
   Rank& AddRank(Capture& capture, const Process& process);
@@ -99,6 +114,7 @@ class Coordinator {
   void EndWithoutReport(Rank& rank);
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
   void ForgetOldCaptures();
+  void CountOutcome(Capture& capture);
 
   const Host& host_;
   const std::string instance_;
@@ -108,6 +124,7 @@ class Coordinator {
   std::deque<std::string> capture_order_;  // Oldest first.
   std::multimap<ProcessId, std::string> captures_of_process_;
   std::multimap<Time, std::pair<std::string, Awaited>> deadlines_;
+  std::map<v1::State, int64_t> outcomes_;
 };
 
 }  // namespace npud

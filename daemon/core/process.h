@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "npud/v1/npud.pb.h"
 
@@ -59,6 +60,16 @@ class JobLink {
     std::optional<double> step_seconds;  // The median of the latest steps.
   };
 
+  struct History {
+    uint64_t count = 0;           // Of all the steps that were timed.
+    std::vector<double> seconds;  // The latest of them, oldest first.
+  };
+  struct Stacks {
+    Time heard = Time::min();  // When the process last acknowledged a request for them.
+    Time taken = Time::min();
+    std::vector<v1::StackList::Thread> threads;
+  };
+
   virtual ~JobLink() = default;
   // Returns false if the order could not be sent.
   virtual bool Arm(const ArmOrder& order) = 0;
@@ -66,6 +77,11 @@ class JobLink {
   // The process answers with a report that carries `round`.
   virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
   virtual Progress ReadProgress() const = 0;
+
+  // These are for shims.
+  virtual History ReadHistory() const { return {}; }
+  virtual void AskForStacks() {}
+  virtual const Stacks* LatestStacks() const { return nullptr; }
 
   // These are for msMonitor's plugin, which has states of its own and a monitor.
   virtual void Describe(v1::Process&) const {}
@@ -111,6 +127,7 @@ struct Process {
   // The capture that it last reported as in progress; empty when idle.
   std::string capture_id;
   v1::State capture_state = v1::PENDING;
+  std::string latest_capture_id;  // It stays when the capture has ended.
 
   int64_t rank() const { return facts.rank.value_or(0); }
 };

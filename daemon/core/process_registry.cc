@@ -6,6 +6,8 @@
 #include <set>
 #include <tuple>
 
+#include "daemon/core/step_times.h"
+
 namespace npud {
 
 ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
@@ -59,34 +61,41 @@ std::vector<const Process*> ProcessRegistry::Plugins(const Caller& caller) const
   return plugins;
 }
 
-v1::HostStatus ProcessRegistry::Status(const Caller& caller) const {
+v1::Process ProcessRegistry::Describe(const Process& process) const {
+  v1::Process entry;
+  entry.set_host(host_.Name());
+  entry.set_pid(process.identity.pid);
+  entry.set_user(process.identity.user);
+  entry.set_job(process.job);
+  entry.set_rank(process.rank());
+  if (process.facts.world_size) entry.set_world_size(*process.facts.world_size);
+  entry.set_command(process.facts.command);
+  entry.set_backend(process.facts.backend);
+  entry.set_step_source(process.facts.step_source);
+  entry.set_default_target(process.facts.default_target);
+  if (!process.facts.scheduler_job.empty()) entry.set_scheduler_job(process.facts.scheduler_job);
+  if (!process.identity.pod_uid.empty()) entry.set_pod_uid(process.identity.pod_uid);
+  const JobLink::Progress progress = process.link->ReadProgress();
+  entry.set_step(progress.step);
+  if (progress.last_step && *progress.last_step <= host_.Now()) {
+    entry.set_seconds_since_step(
+        std::chrono::duration<double>(host_.Now() - *progress.last_step).count());
+  }
+  if (!process.capture_id.empty()) {
+    entry.set_capture_id(process.capture_id);
+    entry.set_capture_state(process.capture_state);
+  }
+  process.link->Describe(entry);
+  return entry;
+}
+
+v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) const {
   v1::HostStatus status;
   for (const Process* process : VisibleTo(caller)) {
-    v1::Process& entry = *status.add_processes();
-    entry.set_host(host_.Name());
-    entry.set_pid(process->identity.pid);
-    entry.set_user(process->identity.user);
-    entry.set_job(process->job);
-    entry.set_rank(process->rank());
-    if (process->facts.world_size) entry.set_world_size(*process->facts.world_size);
-    entry.set_command(process->facts.command);
-    entry.set_backend(process->facts.backend);
-    entry.set_step_source(process->facts.step_source);
-    entry.set_default_target(process->facts.default_target);
-    if (!process->facts.scheduler_job.empty())
-      entry.set_scheduler_job(process->facts.scheduler_job);
-    if (!process->identity.pod_uid.empty()) entry.set_pod_uid(process->identity.pod_uid);
-    const JobLink::Progress progress = process->link->ReadProgress();
-    entry.set_step(progress.step);
-    if (progress.last_step && *progress.last_step <= host_.Now()) {
-      entry.set_seconds_since_step(
-          std::chrono::duration<double>(host_.Now() - *progress.last_step).count());
-    }
-    if (!process->capture_id.empty()) {
-      entry.set_capture_id(process->capture_id);
-      entry.set_capture_state(process->capture_state);
-    }
-    process->link->Describe(entry);
+    v1::Process& entry = *status.add_processes() = Describe(*process);
+    if (!step_times) continue;
+    auto times = DescribeSteps(process->link->ReadHistory().seconds, entry.seconds_since_step());
+    if (times) *entry.mutable_step_times() = *std::move(times);
   }
   for (const Process* plugin : Plugins(caller)) {
     if (auto monitor = plugin->link->MonitorState()) *status.add_monitors() = *std::move(monitor);

@@ -26,7 +26,8 @@ class ProcessRegistry {
 
   // msMonitor's plugins, those of jobs with a shim too.
   std::vector<const Process*> Plugins(const Caller& caller) const;
-  v1::HostStatus Status(const Caller& caller) const;
+  v1::HostStatus Status(const Caller& caller, bool step_times) const;
+  v1::Process Describe(const Process& process) const;
 
  private:
   std::string JobKey(const Process& process) const;

@@ -3,6 +3,8 @@
 #include <pwd.h>
 #include <spdlog/spdlog.h>
 
+#include "daemon/metrics/counters.h"
+
 namespace npud {
 namespace {
 
@@ -67,6 +69,7 @@ void FabricServer::Handle(FabricSocket& socket, Reach reach,
       return plugin->OnStatus(received.sender.pid, *status);
     }
     plugin->OnRecord();
+    TheCounters().AddRecord(std::get<fabric::Record>(datagram).json);
     if (log_records_) {
       spdlog::info("pid {}: {}", received.sender.pid,
                    Printable(std::get<fabric::Record>(datagram).json));

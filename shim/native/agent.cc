@@ -164,6 +164,16 @@ void Agent::Close(const std::string& reason) {
   Wake();
 }
 
+bool Agent::IsReadingStacks() {
+  const Lock lock(mutex_);
+  return reading_stacks_;
+}
+
+void Agent::AwaitStacks() {
+  Lock lock(mutex_);
+  stacks_read_.wait_for(lock, std::chrono::seconds(1), [this] { return !reading_stacks_; });
+}
+
 void Agent::AfterForkInChild() {
   for (GuardedFd* fd : {&page_fd_, &wake_reader_, &wake_writer_, &socket_}) fd->Reset();
   steps_.UsePage(nullptr);
@@ -255,6 +265,8 @@ void Agent::ReadOrder() {
     socket_.Reset();
   } else if (order.type() == "cancel") {
     tracker_.RequestStop(order.Get("capture"), {"cancelled", "cancelled"}, Clock::now());
+  } else if (order.type() == "stacks") {
+    StartReadingStacks();
   } else if (order.type() == "release") {
     const int64_t step = order.GetInt("start_step", -1);
     tracker_.Release(order.Get("capture"), step >= 0 ? std::optional(step) : std::nullopt,
@@ -324,6 +336,27 @@ bool Agent::Flush() {
   if (facts_unsent_ && !Send(facts_)) return false;
   facts_unsent_ = false;
   return tracker_.Flush([this](const ipc::Message& report) { return Send(report); });
+}
+
+void Agent::StartReadingStacks() {
+  if (closed_ || !options_.read_stacks) return;
+  if (!reading_stacks_) {
+    try {
+      std::thread([this] {
+        const ipc::Message stacks = options_.read_stacks();
+        const Lock lock(mutex_);
+        Send(stacks);
+        reading_stacks_ = false;
+        stacks_read_.notify_all();
+      }).detach();
+    } catch (const std::system_error&) {
+      Send(ipc::Message("stacks"));
+      return;
+    }
+    reading_stacks_ = true;
+  }
+  // Lets the daemon tell a GIL that is held from a process that is stopped.
+  Send(ipc::Message("stacks").Set("waiting", 1));
 }
 
 void Agent::Wake() { send(wake_writer_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }

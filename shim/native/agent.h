@@ -2,6 +2,7 @@
 // While it is connected and no capture is in progress, it does not wake.
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -27,6 +28,8 @@ class Agent {
     // Asks for a call on the main thread, which ends in OnInterrupted. It must not block, and
     // returns false if it could not ask.
     std::function<bool()> interrupt_main_thread;
+    // Gives a "stacks" message. It runs on a thread of its own, and may wait for the GIL for good.
+    std::function<ipc::Message()> read_stacks;
   };
 
   // Throws std::system_error if it cannot get its thread or descriptors.
@@ -55,6 +58,10 @@ class Agent {
   // Fails a capture that has not begun, sends what is owed, and disconnects for good.
   void Close(const std::string& reason);
 
+  // Waits a second at most for read_stacks to return. After Close, it is not called again.
+  bool IsReadingStacks();
+  void AwaitStacks();
+
   // For pthread_atfork. In the child the agent is dead, and must be leaked.
   void BeforeFork() { mutex_.lock(); }
   void AfterForkInParent() { mutex_.unlock(); }
@@ -72,6 +79,7 @@ class Agent {
   // These need the mutex.
   bool Send(const ipc::Message& message, int attachment = -1);
   bool Flush();
+  void StartReadingStacks();
   void Wake();
 
   StepCounter& steps_;
@@ -94,6 +102,8 @@ class Agent {
   bool closed_ = false;
   ipc::Message facts_;
   bool facts_unsent_ = false;
+  bool reading_stacks_ = false;
+  std::condition_variable stacks_read_;
   Time next_interrupt_;  // Time::max() while one is outstanding.
   CaptureTracker tracker_;
 

@@ -24,6 +24,7 @@ bool explicit_steps_count = false;
 PyObject* on_first_explicit_step = nullptr;
 PyObject* on_boundary = nullptr;
 PyObject* on_interrupt = nullptr;
+PyObject* describe_stacks = nullptr;
 
 // Thrown where a Python exception is already set.
 struct PythonError {};
@@ -129,11 +130,45 @@ int RunInterrupt(void*) {
   return result == nullptr ? -1 : 0;
 }
 
+// In Python 3.11, a collection inside sys._current_frames can deadlock the process. No bytecode
+// runs between these calls, so the job never sees the collector off.
+Ref CurrentFrames() {
+  const Ref gc = Checked(PyImport_ImportModule("gc"));
+  const Ref sys = Checked(PyImport_ImportModule("sys"));
+  const Ref read = Checked(PyObject_GetAttrString(sys.get(), "_current_frames"));
+  const bool collects =
+      Checked(PyObject_CallMethod(gc.get(), "isenabled", nullptr)).get() == Py_True;
+  if (collects) Checked(PyObject_CallMethod(gc.get(), "disable", nullptr));
+  Ref frames(PyObject_CallObject(read.get(), nullptr));
+  if (!frames) PyErr_Clear();
+  if (collects) Checked(PyObject_CallMethod(gc.get(), "enable", nullptr));
+  return Checked(frames.release());
+}
+
+// On a thread that Python has not made. A failure gives no stacks, and the job never hears of it.
+ipc::Message ReadStacks() {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  ipc::Message stacks;
+  try {
+    // Not owned by a Ref: shutdown ends this thread by unwinding, without the GIL.
+    PyObject* fields = PyObject_CallFunction(describe_stacks, "Nk", CurrentFrames().release(),
+                                             static_cast<unsigned long>(steps.stepping_thread()));
+    stacks = ToMessage("stacks", Checked(fields).get());
+  } catch (const PythonError&) {
+    PyErr_Clear();
+    stacks = ipc::Message("stacks");
+  } catch (const std::bad_alloc&) {
+    stacks = ipc::Message("stacks");
+  }
+  PyGILState_Release(gil);
+  return stacks;
+}
+
 PyObject* SetHandlers(PyObject* arguments) {
-  PyObject* handlers[3];
-  Parse(arguments, "OOO", &handlers[0], &handlers[1], &handlers[2]);
-  PyObject** slots[] = {&on_first_explicit_step, &on_boundary, &on_interrupt};
-  for (int i = 0; i < 3; ++i) {
+  PyObject* handlers[4];
+  Parse(arguments, "OOOO", &handlers[0], &handlers[1], &handlers[2], &handlers[3]);
+  PyObject** slots[] = {&on_first_explicit_step, &on_boundary, &on_interrupt, &describe_stacks};
+  for (int i = 0; i < 4; ++i) {
     Py_IncRef(handlers[i]);
     Py_DecRef(std::exchange(*slots[i], handlers[i]));
   }
@@ -163,7 +198,8 @@ PyObject* Publish(PyObject* arguments) {
     agent->SetFacts(std::move(facts));
   } else {
     const auto interrupt = [] { return Py_AddPendingCall(RunInterrupt, nullptr) == 0; };
-    agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt}, std::move(facts));
+    agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, ReadStacks},
+                      std::move(facts));
   }
   return None();
 }
@@ -263,7 +299,16 @@ PyObject* SendMessage(PyObject* arguments) {
 PyObject* Close(PyObject* arguments) {
   PyObject* reason = nullptr;
   Parse(arguments, "U", &reason);
-  if (agent != nullptr) agent->Close(ToString(reason));
+  Agent* const current = agent;
+  if (current == nullptr) return None();
+  current->Close(ToString(reason));
+  // No thread of ours may be on its way into the interpreter when that shuts down.
+  if (current->IsReadingStacks()) {
+    WithoutGil([&] {
+      current->AwaitStacks();
+      return true;
+    });
+  }
   return None();
 }
 

@@ -39,6 +39,7 @@ class StepCounter {
   void set_step(int64_t step) { page_->step.store(step); }
   bool has_stepped() const { return page_->last_step_ns.load() != 0; }
   Time last_step() const { return Time(Clock::duration(page_->last_step_ns.load())); }
+  pthread_t stepping_thread() const { return stepping_thread_.load(); }
   bool SteppedLastOn(pthread_t thread) const {
     return pthread_equal(stepping_thread_.load(), thread) != 0;
   }

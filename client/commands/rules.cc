@@ -1,0 +1,13 @@
+#include "client/rules.h"
+
+namespace npud {
+
+Command RulesCommand() {
+  return {"rules",
+          "List the rules that 'nputrace --when-slower' and '--every' have left",
+          {},
+          "  npuctl rules",
+          ListRules};
+}
+
+}  // namespace npud

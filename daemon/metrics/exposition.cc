@@ -1,0 +1,118 @@
+#include "daemon/metrics/exposition.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+
+#include <set>
+
+#include "daemon/metrics/counters.h"
+#include "proto/capture_state.h"
+#include "proto/status.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxExposedRanks = 2048;
+
+std::string Label(const char* name, const std::string& value) {
+  return absl::StrCat(
+      name, "=\"",
+      absl::StrReplaceAll(ValidUtf8(value), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}), "\"");
+}
+
+// Keeps the samples of a metric together, as the format requires.
+class Exposition {
+ public:
+  void Add(const std::string& name, const char* help, const std::string& labels, double value) {
+    std::string& text = families_[name];
+    if (text.empty()) {
+      text = absl::StrCat("# HELP ", name, " ", help, "\n# TYPE ", name,
+                          name.ends_with("_total") ? " counter\n" : " gauge\n");
+    }
+    absl::StrAppend(&text, name, labels.empty() ? "" : "{" + labels + "}", " ", FormatNumber(value),
+                    "\n");
+  }
+
+  std::string Text() const {
+    std::string text;
+    for (const auto& [name, family] : families_) text += family;
+    return text;
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+void ExposeRank(const v1::Process& process, const std::string& labels, Exposition& out) {
+  out.Add("npud_rank_steps_total", "Finished steps.", labels, static_cast<double>(process.step()));
+  if (process.has_seconds_since_step()) {
+    out.Add("npud_rank_since_step_seconds", "Time since the last step.", labels,
+            process.seconds_since_step());
+  }
+  if (!process.has_step_times()) return;
+  const v1::StepTimes& times = process.step_times();
+  for (const auto& [stat, seconds] :
+       {std::pair("last", *times.latest_s().rbegin()), std::pair("median", times.median_s()),
+        std::pair("p99", times.p99_s())}) {
+    out.Add("npud_rank_step_seconds", "Length of the latest 512 steps.",
+            labels + "," + Label("stat", stat), seconds);
+  }
+  out.Add("npud_rank_stalled", "1 after no step for 10 s and 10 median steps.", labels,
+          times.stalled() ? 1 : 0);
+  if (times.has_slowdown()) {
+    out.Add("npud_rank_slowdown_ratio", "The latest 5 steps against those before.", labels,
+            times.slowdown());
+  }
+}
+
+void ExposeRanks(const v1::HostStatus& status, Exposition& out) {
+  std::set<std::string> exposed;
+  double omitted = 0;
+  for (const v1::Process& process : status.processes()) {
+    if (!process.default_target() || !process.has_step()) continue;
+    // Prometheus keeps "job" for itself.
+    const std::string labels =
+        Label("job_key", process.job()) + "," + Label("rank", absl::StrCat(process.rank()));
+    if (exposed.size() < kMaxExposedRanks && exposed.insert(labels).second) {
+      ExposeRank(process, labels, out);
+    } else {
+      ++omitted;
+    }
+  }
+  out.Add("npud_ranks_omitted", "Processes past the limit, or with another's job and rank.", "",
+          omitted);
+}
+
+}  // namespace
+
+std::string RenderMetrics(CoreClient& core, const Expiries& expiries) {
+  Exposition out;
+  Counters& counters = TheCounters();
+  ExposeRanks(core.Status({.sees_all_jobs = true}, true), out);
+  auto [outcomes, records] =
+      core.OnLoop([&] { return std::pair(core.core().CountOutcomes(), counters.records); });
+  for (const auto state : {v1::DONE, v1::PARTIAL, v1::FAILED, v1::REFUSED, v1::CANCELLED}) {
+    out.Add("npud_captures_total", "Captures that have ended on this host.",
+            Label("outcome", StateName(state)), static_cast<double>(outcomes[state]));
+  }
+  for (const auto& [what, count] : {std::pair("request", counters.refused_requests.load()),
+                                    std::pair("connection", counters.refused_connections.load())}) {
+    out.Add("npud_refusals_total", "Requests that armed nothing, and connections that failed TLS.",
+            Label("what", what), static_cast<double>(count));
+  }
+  for (const auto& [series, total] : records) {
+    const std::string labels = Label("kind", series.first) + "," + Label("device", series.second);
+    out.Add("npud_monitor_records_total", "Records from npu-monitor.", labels,
+            static_cast<double>(total.count));
+    out.Add("npud_monitor_duration_total", "The sum of their durations, in the plugin's unit.",
+            labels, total.duration);
+  }
+  for (const auto& [file, seconds] : expiries) {
+    out.Add("npud_certificate_expiry_timestamp_seconds", "When a certificate in use expires.",
+            Label("file", file), static_cast<double>(seconds));
+  }
+  out.Add("npud_build_info", "The daemon's version.", Label("version", NPUD_VERSION), 1);
+  return out.Text();
+}
+
+}  // namespace npud

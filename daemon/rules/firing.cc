@@ -1,0 +1,179 @@
+#include "daemon/rules/firing.h"
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
+
+#include <future>
+
+#include "net/tcp.h"
+#include "proto/agreement.h"
+#include "proto/dyno/frame.h"
+#include "proto/rules.h"
+
+namespace npud {
+namespace {
+
+constexpr std::chrono::seconds kPeerConnectTimeout{2};
+constexpr std::chrono::seconds kPeerAnswerTimeout{6};
+constexpr size_t kMaxNamedHosts = 5;
+
+absl::StatusOr<net::Stream> DialPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
+                                     const std::string& name) {
+  const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerConnectTimeout;
+  auto socket = net::ConnectTcp(host.address(), host.port(), deadline);
+  if (!socket.ok()) return socket.status();
+  net::Stream stream(*std::move(socket));
+  if (tls == nullptr) return stream;
+  const absl::Status status = stream.StartTls(tls->NewSession(name), deadline);
+  if (status.ok()) return stream;
+  if (name != host.address()) return DialPeer(host, tls, host.address());
+  return absl::UnavailableError("TLS failed: " + ErrorText(status));
+}
+
+absl::StatusOr<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
+                                          const daemon::PeerRequest& request) {
+  auto stream = DialPeer(host, tls, host.node().empty() ? host.address() : host.node());
+  if (!stream.ok()) return absl::UnavailableError(ErrorText(stream.status()));
+  const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerAnswerTimeout;
+  const std::string frame = std::string(Firing::kFramePrefix) + request.SerializeAsString();
+  const absl::Status sent = stream->Write(dyno::Frame(frame), deadline);
+  const auto header = sent.ok() ? stream->Read(dyno::kHeaderBytes, deadline) : sent;
+  const auto size = header.ok() ? dyno::BodyBytes(*header) : header.status();
+  const auto body = size.ok() ? stream->Read(*size, deadline) : size.status();
+  if (!body.ok()) return absl::UnavailableError(ErrorText(body.status()));
+  daemon::PeerReply reply;
+  if (!reply.ParseFromString(*body) || !reply.has_code()) {
+    return absl::UnavailableError("what answers there is not an npud that knows rules");
+  }
+  if (reply.code() == 0) return reply;
+  return absl::Status(static_cast<absl::StatusCode>(reply.code()), ValidUtf8(reply.error()));
+}
+
+v1::Capture Combined(const std::vector<absl::StatusOr<daemon::PeerReply>>& answers) {
+  v1::Capture whole;
+  for (const auto& answer : answers) {
+    if (answer.ok()) whole.MergeFrom(answer->capture());
+  }
+  return whole;
+}
+
+std::string DescribeFailures(const v1::Rule& rule,
+                             const std::vector<absl::StatusOr<daemon::PeerReply>>& answers) {
+  std::vector<std::string> failures;
+  for (int i = 0; i < std::ssize(answers); ++i) {
+    if (answers[i].ok()) continue;
+    const std::string host = rule.hosts().empty()
+                                 ? "this host"
+                                 : net::JoinHostPort(rule.hosts(i).address(), rule.hosts(i).port());
+    failures.push_back(host + " (" + ErrorText(answers[i].status()) + ")");
+  }
+  if (const size_t count = failures.size(); count > kMaxNamedHosts) {
+    failures.resize(kMaxNamedHosts);
+    failures.push_back(absl::StrCat(count - kMaxNamedHosts, " more"));
+  }
+  return Join(failures, ", ");
+}
+
+}  // namespace
+
+void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::string& reason) {
+  daemon::PeerRequest request;
+  request.set_rule(rule.id());
+  request.set_job(job);
+  request.set_reason(reason);
+  std::vector<Answer> answers(std::max(rule.hosts_size(), 1), daemon::PeerReply());
+  auto asked_at = std::chrono::steady_clock::now();
+  int first = 0;
+  for (; first < std::ssize(answers); ++first) {
+    asked_at = std::chrono::steady_clock::now();
+    answers[first] = Ask(rule, first, request);
+    if (answers[first].ok()) break;
+    if (absl::IsAborted(answers[first].status())) return;
+    if (absl::IsOutOfRange(answers[first].status())) {
+      // This host has missed the rule's end.
+      return book_.Cancel({"npud", 0, true}, rule.id()).IgnoreError();
+    }
+  }
+  if (first == std::ssize(answers)) {
+    return book_.NoteError(rule.id(), "it could not fire on " + DescribeFailures(rule, answers));
+  }
+  request.set_number(answers[first]->number());
+  const std::string id = RuleCaptureId(rule.id(), request.number());
+  spdlog::info("rule {}: fired capture {}: {}", rule.id(), id, Printable(reason));
+  AskAll(rule, request, first, answers);
+  Agree(Combined(answers), asked_at, [&](const v1::ReleaseRequest& release) {
+    *request.mutable_release() = release;
+    AskAll(rule, request, -1, answers);
+    return Combined(answers);
+  });
+  if (const std::string failures = DescribeFailures(rule, answers); !failures.empty()) {
+    book_.NoteError(rule.id(), "capture " + id + " lacks " + failures);
+  }
+}
+
+std::string Firing::AnswerFrame(const Caller& caller, std::string_view frame) {
+  daemon::PeerRequest request;
+  const Answer answer = request.ParseFromString(std::string(frame.substr(kFramePrefix.size())))
+                            ? Serve(caller, request)
+                            : absl::InvalidArgumentError("the request is damaged");
+  daemon::PeerReply reply = answer.value_or(daemon::PeerReply());
+  reply.set_code(answer.status().raw_code());
+  reply.set_error(ErrorText(answer.status()));
+  return reply.SerializeAsString();
+}
+
+Firing::Answer Firing::Serve(const Caller& caller, const daemon::PeerRequest& request) {
+  const auto stored = book_.Find(caller, request.rule());
+  if (!stored.ok()) return stored.status();
+  const v1::Rule& rule = stored->rule();
+  if (rule.request().selector().has_job() && !request.job().empty() &&
+      request.job() != rule.request().selector().job()) {
+    return absl::PermissionDeniedError("the rule is for another job");
+  }
+  const auto number =
+      request.has_release() ? request.number() : book_.Count(rule.id(), request.number());
+  if (!number.ok()) return number.status();
+  absl::StatusOr<v1::Capture> capture;
+  if (request.has_release()) {
+    v1::ReleaseRequest release = request.release();
+    release.set_id(RuleCaptureId(rule.id(), *number));
+    capture = core_.Release(AuthorOf(*stored), release);
+  } else {
+    v1::StartCaptureRequest start = rule.request();
+    start.set_id(RuleCaptureId(rule.id(), *number));
+    start.set_hold(true);
+    start.set_reason(request.reason());
+    if (!request.job().empty()) start.mutable_selector()->set_job(request.job());
+    capture = core_.Start(AuthorOf(*stored), start);
+  }
+  // The number is spent by now, so the firing has to go on without this host.
+  if (!capture.ok() && !absl::IsNotFound(capture.status())) {
+    book_.NoteError(rule.id(), ErrorText(capture.status()));
+  }
+  daemon::PeerReply reply;
+  reply.set_number(*number);
+  if (capture.ok()) *reply.mutable_capture() = *std::move(capture);
+  return reply;
+}
+
+Firing::Answer Firing::Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request) {
+  if (rule.hosts().empty() || host == rule.own_host()) {
+    return Serve({.sees_all_jobs = true}, request);
+  }
+  return AskPeer(rule.hosts(host), tls_ ? &*tls_ : nullptr, request);
+}
+
+void Firing::AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
+                    std::vector<Answer>& answers) {
+  std::vector<std::future<void>> calls;
+  for (int host = 0; host < std::ssize(answers); ++host) {
+    if (host == except || !answers[host].ok()) continue;
+    if (request.has_release() && !answers[host]->has_capture()) continue;
+    // Deferred only if there is no thread to be had.
+    calls.push_back(std::async(std::launch::async | std::launch::deferred,
+                               [&, host] { answers[host] = Ask(rule, host, request); }));
+  }
+  for (std::future<void>& call : calls) call.get();
+}
+
+}  // namespace npud

@@ -1,0 +1,43 @@
+// Turns a rule that is due into one capture on all of its hosts.
+//
+// Every host has the rule, and any may notice first. The first host of the rule's list that
+// answers allots the capture's number, so firings at the same moment make one capture.
+#pragma once
+
+#include "certs/tls_context.h"
+#include "daemon/core_client.h"
+#include "daemon/rules/rule_book.h"
+
+namespace npud {
+
+// Thread-safe. Its calls block.
+class Firing {
+ public:
+  // A frame on the TCP port that starts with this holds a PeerRequest.
+  static constexpr std::string_view kFramePrefix = "npud-peer\n";
+
+  // `tls` has the peer's role; without it, other daemons are reached on plain ports.
+  Firing(CoreClient& core, RuleBook& book, std::optional<certs::TlsContext> tls)
+      : core_(core), book_(book), tls_(std::move(tls)) {}
+
+  // What goes wrong is noted in the rule.
+  void Fire(const v1::Rule& rule, const std::string& job, const std::string& reason);
+
+  // The reply to a frame from another daemon.
+  std::string AnswerFrame(const Caller& caller, std::string_view frame);
+
+ private:
+  using Answer = absl::StatusOr<daemon::PeerReply>;
+
+  Answer Serve(const Caller& caller, const daemon::PeerRequest& request);
+  Answer Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request);
+  // Asks each host that is still in `answers`, all at once.
+  void AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
+              std::vector<Answer>& answers);
+
+  CoreClient& core_;
+  RuleBook& book_;
+  const std::optional<certs::TlsContext> tls_;
+};
+
+}  // namespace npud

@@ -1,0 +1,81 @@
+#include "daemon/rules/watcher.h"
+
+#include <absl/strings/str_format.h>
+
+#include "proto/rules.h"
+
+namespace npud {
+
+RuleWatcher::RuleWatcher(CoreClient& core, RuleBook& book, Firing& firing)
+    : core_(core), book_(book), firing_(firing) {
+  book_.OnAdd([this] {
+    const std::lock_guard lock(mutex_);
+    rule_added_ = true;
+    wake_.notify_one();
+  });
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+}
+
+void RuleWatcher::Stop() {
+  thread_.request_stop();
+  thread_.join();
+}
+
+void RuleWatcher::Run(const std::stop_token& stop) {
+  std::map<std::string, Watch> watches;
+  while (!stop.stop_requested()) {
+    auto earlier = std::exchange(watches, {});
+    for (const daemon::StoredRule& stored : book_.Active()) {
+      const v1::Rule& rule = stored.rule();
+      Watch& watch = watches[rule.id()] = std::move(earlier[rule.id()]);
+      const auto cause = core_.OnLoop([&] { return Look(stored, watch); });
+      if (!cause || !book_.IsDue(rule) || stop.stop_requested() ||
+          std::chrono::steady_clock::now() < watch.rests_until) {
+        continue;
+      }
+      firing_.Fire(rule, cause->job, cause->reason);
+      watch.rests_until = std::chrono::steady_clock::now() + kRest;
+    }
+    std::unique_lock lock(mutex_);
+    const auto was_added = [&] { return std::exchange(rule_added_, false); };
+    if (watches.empty()) {
+      wake_.wait(lock, stop, was_added);
+    } else {
+      wake_.wait_for(lock, stop, kLookPeriod, was_added);
+    }
+  }
+}
+
+std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& stored,
+                                                    Watch& watch) {
+  const v1::Rule& rule = stored.rule();
+  const auto selection = core_.core().Choose(AuthorOf(stored), rule.request().selector());
+  if (!selection.ok()) return std::nullopt;
+  if (rule.has_every_s()) return Cause{"", "routine, " + DescribeTrigger(rule)};
+
+  auto earlier = std::exchange(watch.subjects, {});
+  std::optional<Cause> cause;
+  for (const Process* process : selection->processes) {
+    const Subject fresh{SlowdownDetector(rule.when_slower()), process->latest_capture_id};
+    const auto known = earlier.find(process->id);
+    Subject& subject =
+        watch.subjects.emplace(process->id, known != earlier.end() ? known->second : fresh)
+            .first->second;
+    const bool has_new_capture = subject.capture_id != process->latest_capture_id;
+    subject.capture_id = process->latest_capture_id;
+    // A job that the rule has captured learns a new baseline, so one slowdown makes one capture.
+    if (has_new_capture && subject.capture_id.starts_with(rule.id() + "-")) subject = fresh;
+    SlowdownDetector& detector = subject.detector;
+    detector.Observe(process->link->ReadHistory(), has_new_capture || !process->capture_id.empty());
+    if (const auto slowdown = detector.slowdown(); slowdown && !cause) {
+      cause = {process->job,
+               absl::StrFormat("%d steps took %.1f ms each, %.1f times the usual %.1f ms",
+                               slowdown->steps, slowdown->mean_seconds * 1000,
+                               slowdown->mean_seconds / slowdown->baseline_seconds,
+                               slowdown->baseline_seconds * 1000)};
+    }
+  }
+  return cause;
+}
+
+}  // namespace npud

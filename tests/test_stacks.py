@@ -1,0 +1,106 @@
+"""npuctl stacks, on jobs that hang, run, stop and exit."""
+
+import os
+import signal
+
+from harness import eventually
+from two_hosts import on_all, start_gloo_ranks, start_two_hosts
+
+PLAIN_PRELUDE = "import os, threading, npushim\nfrom leash import iterations\nnpushim.init()"
+PLAIN_LOOP = """
+    for i in iterations():
+        npushim.step()
+"""
+
+
+def test_stacks_single_out_the_rank_that_blocks_before_an_all_reduce(bare_site):
+    source = """
+        import threading
+        def load_batch():
+            threading.Event().wait()
+        model, optimizer = make_model()
+        for i in iterations():
+            if i == 3 and os.environ["RANK"] == "2":
+                load_batch()
+            torch.distributed.all_reduce(torch.ones(1))
+            optimizer.step()
+    """
+    hosts, cluster = start_two_hosts(bare_site)
+    on_all(start_gloo_ranks(hosts, source), lambda job: job.run_freely())
+
+    def hung():
+        groups = bare_site.json(*cluster, "stacks", code=None)["groups"]
+        steps = [rank["step"] for group in groups for rank in group["ranks"]]
+        return steps == [3] * 4 and len(groups) == 2 and "load_batch" in str(groups) and groups
+
+    odd, others = eventually(hung, "the job to hang")
+    assert [[rank["rank"] for rank in group["ranks"]] for group in (odd, others)] == [
+        [2],
+        [0, 1, 3],
+    ]
+    assert any(frame.startswith("load_batch (") for frame in odd["threads"][0]["frames"])
+    assert others["threads"][0]["frames"][0].startswith("all_reduce (")
+    text = bare_site.ctl(*cluster, "stacks").stdout
+    assert text.startswith("Rank 2 of ") and "\nRanks 0-1,3 of " in text
+
+
+def test_a_held_gil_and_a_stopped_process_are_told_apart(site):
+    job = site.start_job(PLAIN_LOOP, prelude=PLAIN_PRELUDE)
+    job.run(2)
+    os.mkfifo(site.folder / "gate")
+    job.send("eval", "__import__('ctypes').PyDLL(None).open(b'gate', 0)")
+
+    def error():
+        return site.json("stacks", code=None)["groups"][0]["error"] or ""
+
+    eventually(lambda: "held the GIL" in error(), "the call that keeps the GIL")
+    job.signal(signal.SIGSTOP)
+    eventually(lambda: "is it stopped" in error(), "the process to stop")
+    assert "No stack: it does not answer" in site.ctl("stacks", code=1).stdout
+    job.signal(signal.SIGCONT)
+    (site.folder / "gate").write_text("")
+    assert error() == ""
+    job.finish()
+
+
+def test_the_stepping_thread_is_first_and_large_stacks_are_cut(site):
+    source = """
+        def deep(n):
+            return deep(n - 1) if n else (arrived.release(), threading.Event().wait())
+        def train():
+            for i in iterations():
+                npushim.step()
+        arrived = threading.Semaphore(0)
+        for n in range(30):
+            threading.Thread(target=deep, args=(150,), name="\\x1b[2J\\ud800", daemon=True).start()
+            arrived.acquire()
+        threading.Thread(target=train, name="trainer").start()
+    """
+    job = site.start_job(source, prelude=PLAIN_PRELUDE)
+    job.run(2)
+    (group,) = site.json("stacks")["groups"]
+    assert [thread["name"] for thread in group["threads"]] == ["trainer"]
+    threads = site.json("stacks", "--threads")["groups"][0]["threads"]
+    assert [thread["name"] for thread in threads[:2]] == ["trainer", "MainThread"]
+    assert threads[2]["frames"][100:] == ["(and further frames)"]
+    assert threads[-1]["name"] == "(there is more than fits)"
+    assert "\x1b" not in site.ctl("stacks", "--threads").stdout
+    assert job.evaluate("[__import__('gc').isenabled(), threading.active_count()]") == [True, 32]
+    job.finish()
+
+
+def test_a_job_exits_cleanly_while_a_request_waits_for_the_gil(site):
+    source = """
+        import ctypes, sys
+        for i in iterations():
+            npushim.step()
+        sys.setswitchinterval(100)
+        ctypes.PyDLL(None).open(b"gate", 0)
+        sys.exit(7)
+    """
+    os.mkfifo(site.folder / "gate")
+    job = site.start_job(source, prelude=PLAIN_PRELUDE)
+    job.send("quit")
+    eventually(lambda: "held the GIL" in site.ctl("stacks", code=None).stdout, "the GIL's holder")
+    (site.folder / "gate").write_text("")
+    assert (job.wait(), job.output) == (7, "")
