@@ -42,7 +42,6 @@ void CaptureRecorder::Run(const std::stop_token& stop) {
     });
     const absl::Status status = file_.Write(StateFile::Table::kCaptures, changes);
     if (!status.ok()) spdlog::error("a capture's record is not saved: {}", ErrorText(status));
-    if (stop.stop_requested()) return;
     lock.lock();
   }
 }

@@ -3,7 +3,7 @@ add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
-add_library(npushim_native MODULE native/kineto_result.cc native/module.cc)
+add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/python_stacks.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000
                            NPUD_VERSION="${PROJECT_VERSION}")

@@ -40,7 +40,8 @@ def env(site):
         "LD_PRELOAD": " ".join(libraries),
         "FORK": "" if IS_THREAD else "1",
         "ASAN_OPTIONS": "detect_leaks=0",  # Python and PyTorch leak on purpose.
-        "TSAN_OPTIONS": "ignore_noninstrumented_modules=1",
+        # The agent's thread is never joined: it may be inside a hung file system.
+        "TSAN_OPTIONS": "ignore_noninstrumented_modules=1 report_thread_leaks=0",
     }
 
 

@@ -192,3 +192,29 @@ def test_a_daemons_certificate_can_fire_rules_and_nothing_else(bare_site):
     for attempt in ((status, "h2"), (status, "other"), (firing, "npud", "foreign")):
         with pytest.raises((ssl.SSLError, ConnectionError)):
             send(*attempt)
+
+
+def test_a_host_that_was_away_does_not_fire_spent_numbers(bare_site):
+    hosts, cluster = start_two_hosts(bare_site)
+    flags = ["--every", "1s", "--iterations", 2, "--max-captures", 2, "--id", "lag"]
+    bare_site.ctl(*cluster, "nputrace", *flags)
+    hosts[0].daemon.kill()
+    for host in hosts:
+        host.start_job(PACED_LOOP, listed=0).run_freely()
+    eventually(lambda: len(captures(hosts[1])) == 2, "two firings")
+    certs = ["--certs-dir", bare_site.folder / "certs", "--bind", "127.0.0.1"]
+    hosts[0].start_daemon("--state-dir", "state", *certs, "--port", hosts[0].port)
+    eventually(lambda: hosts[0].json("rules")["rules"][0]["state"] == "finished", "catching up")
+    assert captures(hosts[0]) == []
+
+
+def test_a_rule_never_takes_another_capture_for_its_own(site):
+    site.start_job(PACED_LOOP).run_freely()
+    for name in ("x-1", "y"):
+        site.ctl("nputrace", "--iterations", 1, "--id", name, "--wait")
+    site.ctl("nputrace", "--iterations", 1, "--id", "x", "--every", "1s", "--max-captures", 1)
+    assert "another has that id" in eventually(
+        lambda: site.json("rules")["rules"][0]["firing_error"]
+    )
+    site.ctl("nputrace", "--iterations", 1, "--id", "y", "--every", "1h")
+    assert site.json("cancel", "y")["rule"]["state"] == "cancelled"

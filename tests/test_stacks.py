@@ -104,3 +104,23 @@ def test_a_job_exits_cleanly_while_a_request_waits_for_the_gil(site):
     eventually(lambda: "held the GIL" in site.ctl("stacks", code=None).stdout, "the GIL's holder")
     (site.folder / "gate").write_text("")
     assert (job.wait(), job.output) == (7, "")
+
+
+def test_the_jobs_finalizers_stay_on_its_own_thread(site):
+    source = """
+        import gc
+        threads = set()
+        class Garbage:
+            def __del__(self):
+                threads.add(threading.get_ident())
+        gc.set_threshold(1)
+        for i in iterations():
+            cycle = Garbage()
+            cycle.itself = cycle
+            npushim.step()
+    """
+    job = site.start_job(source, prelude=PLAIN_PRELUDE)
+    job.run_freely()
+    for _ in range(40):
+        site.ctl("stacks")
+    assert job.evaluate("[len(threads), gc.isenabled()]") == [1, True]

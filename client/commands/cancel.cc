@@ -10,7 +10,7 @@ ExitCode RunCancel(const Arguments& arguments) {
   const std::string id = ResolveId(**fleet, arguments.Get("id"));
   const auto replies =
       (*fleet)->AskAll<v1::Capture>([&](DaemonConnection& daemon) { return daemon.Cancel(id); });
-  if (ErrorsOf(replies).size() == replies.size() && arguments.Has("id")) {
+  if (arguments.Has("id")) {
     if (const auto code = CancelRule(arguments, **fleet, id)) return *code;
   }
   return PrintOutcome(arguments, Merge(id, replies, nullptr), Goal::kStopped);

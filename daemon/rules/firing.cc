@@ -16,6 +16,8 @@ namespace {
 constexpr std::chrono::seconds kPeerConnectTimeout{2};
 constexpr std::chrono::seconds kPeerAnswerTimeout{6};
 constexpr size_t kMaxNamedHosts = 5;
+// Not all of them: every host may be firing at once.
+constexpr int kComparedHosts = 3;
 
 absl::StatusOr<net::Stream> DialPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
                                      const std::string& name) {
@@ -77,8 +79,10 @@ std::string DescribeFailures(const v1::Rule& rule,
 }  // namespace
 
 void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::string& reason) {
+  if (!CatchUp(rule)) return;
   daemon::PeerRequest request;
   request.set_rule(rule.id());
+  *request.mutable_tally() = book_.TallyOf(rule.id());
   request.set_job(job);
   request.set_reason(reason);
   std::vector<Answer> answers(std::max(rule.hosts_size(), 1), daemon::PeerReply());
@@ -89,10 +93,6 @@ void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::strin
     answers[first] = Ask(rule, first, request);
     if (answers[first].ok()) break;
     if (absl::IsAborted(answers[first].status())) return;
-    if (absl::IsOutOfRange(answers[first].status())) {
-      // This host has missed the rule's end.
-      return book_.Cancel({"npud", 0, true}, rule.id()).IgnoreError();
-    }
   }
   if (first == std::ssize(answers)) {
     return book_.NoteError(rule.id(), "it could not fire on " + DescribeFailures(rule, answers));
@@ -130,30 +130,62 @@ Firing::Answer Firing::Serve(const Caller& caller, const daemon::PeerRequest& re
       request.job() != rule.request().selector().job()) {
     return absl::PermissionDeniedError("the rule is for another job");
   }
+  daemon::PeerReply reply;
+  book_.Adopt(rule.id(), request.tally());
+  *reply.mutable_tally() = book_.TallyOf(rule.id());
+  if (request.only_compare()) return reply;
   const auto number =
       request.has_release() ? request.number() : book_.Count(rule.id(), request.number());
   if (!number.ok()) return number.status();
-  absl::StatusOr<v1::Capture> capture;
-  if (request.has_release()) {
-    v1::ReleaseRequest release = request.release();
-    release.set_id(RuleCaptureId(rule.id(), *number));
-    capture = core_.Release(AuthorOf(*stored), release);
-  } else {
-    v1::StartCaptureRequest start = rule.request();
-    start.set_id(RuleCaptureId(rule.id(), *number));
-    start.set_hold(true);
-    start.set_reason(request.reason());
-    if (!request.job().empty()) start.mutable_selector()->set_job(request.job());
-    capture = core_.Start(AuthorOf(*stored), start);
-  }
-  // The number is spent by now, so the firing has to go on without this host.
-  if (!capture.ok() && !absl::IsNotFound(capture.status())) {
+  reply.set_number(*number);
+  const std::string id = RuleCaptureId(rule.id(), *number);
+  v1::ReleaseRequest release = request.release();
+  release.set_id(id);
+  auto capture =
+      request.has_release() ? core_.Release(AuthorOf(*stored), release) : Arm(*stored, request, id);
+  // The number is spent by now, so a failure here does not stop the firing.
+  if (capture.ok()) {
+    for (const v1::RankResult& rank : capture->ranks()) {
+      if (rank.state() != v1::REFUSED && rank.state() != v1::FAILED) continue;
+      book_.NoteError(
+          rule.id(), absl::StrCat("capture ", id, " lacks rank ", rank.rank(), ": ", rank.error()));
+      break;
+    }
+    *reply.mutable_capture() = *std::move(capture);
+  } else if (!absl::IsNotFound(capture.status())) {
     book_.NoteError(rule.id(), ErrorText(capture.status()));
   }
-  daemon::PeerReply reply;
-  reply.set_number(*number);
-  if (capture.ok()) *reply.mutable_capture() = *std::move(capture);
   return reply;
+}
+
+absl::StatusOr<v1::Capture> Firing::Arm(const daemon::StoredRule& stored,
+                                        const daemon::PeerRequest& request, const std::string& id) {
+  if (core_.OnLoop([&] { return core_.core().Get({.sees_all_jobs = true}, id).ok(); })) {
+    return absl::AlreadyExistsError("capture " + id + " was not taken: another has that id");
+  }
+  v1::StartCaptureRequest start = stored.rule().request();
+  start.set_id(id);
+  start.set_hold(true);
+  start.set_reason(request.reason());
+  if (!request.job().empty()) start.mutable_selector()->set_job(request.job());
+  return core_.Start(AuthorOf(stored), start);
+}
+
+bool Firing::CatchUp(const v1::Rule& rule) {
+  daemon::PeerRequest request;
+  request.set_rule(rule.id());
+  request.set_only_compare(true);
+  std::vector<Answer> answers(std::min(rule.hosts_size(), kComparedHosts), daemon::PeerReply());
+  AskAll(rule, request, rule.own_host(), answers);
+  for (const Answer& answer : answers) {
+    if (!answer.ok()) continue;
+    book_.Adopt(rule.id(), answer->tally());
+    if (answer->tally().cancelled()) {
+      book_.Cancel({"another host", 0, true}, rule.id()).IgnoreError();
+      return false;
+    }
+  }
+  return true;
 }
 
 Firing::Answer Firing::Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request) {

@@ -29,6 +29,10 @@ class Firing {
  private:
   using Answer = absl::StatusOr<daemon::PeerReply>;
 
+  // Returns false if another host knows the rule to be cancelled.
+  bool CatchUp(const v1::Rule& rule);
+  absl::StatusOr<v1::Capture> Arm(const daemon::StoredRule& stored,
+                                  const daemon::PeerRequest& request, const std::string& id);
   Answer Serve(const Caller& caller, const daemon::PeerRequest& request);
   Answer Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request);
   // Asks each host that is still in `answers`, all at once.

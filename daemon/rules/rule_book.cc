@@ -9,6 +9,8 @@
 namespace npud {
 namespace {
 
+constexpr int64_t kLongestFiringMs = 60'000;
+
 bool MayTouch(const Caller& caller, const daemon::StoredRule& stored) {
   return caller.sees_all_jobs || (caller.uid == stored.uid() && !stored.sees_all_jobs());
 }
@@ -117,11 +119,13 @@ absl::StatusOr<int64_t> RuleBook::Count(const std::string& id, int64_t number) {
   if (entry == rules_.end()) return NoSuchRule(id);
   daemon::StoredRule stored = *entry;
   const v1::Rule& rule = stored.rule();
-  if (!IsActive(rule) || number > rule.max_captures()) {
-    return absl::OutOfRangeError("the rule has ended");
-  }
-  if (number == 0 ? !IsDue(rule) : number <= rule.progress().captures()) {
-    return absl::AbortedError("the rule has just fired");
+  if (rule.progress().cancelled()) return absl::AbortedError("the rule is cancelled");
+  // This host may have adopted a number whose firing is still on its way here.
+  const int64_t age_ms = host_.NowUnixMs() - rule.progress().fired_unix_ms();
+  const int64_t least = rule.progress().captures() + (age_ms < kLongestFiringMs ? 0 : 1);
+  if (number == 0 ? !IsActive(rule) || !IsDue(rule)
+                  : number < least || number > rule.max_captures()) {
+    return absl::AbortedError("the rule has fired already");
   }
   if (number == 0) number = rule.progress().captures() + 1;
   v1::Rule::Progress& progress = *stored.mutable_rule()->mutable_progress();
@@ -130,6 +134,29 @@ absl::StatusOr<int64_t> RuleBook::Count(const std::string& id, int64_t number) {
   progress.clear_error();
   if (absl::Status status = Put(stored); !status.ok()) return status;
   return number;
+}
+
+daemon::Tally RuleBook::TallyOf(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  daemon::Tally tally;
+  if (const auto entry = Entry(id); entry != rules_.end()) {
+    const v1::Rule::Progress& progress = entry->rule().progress();
+    tally.set_captures(progress.captures());
+    tally.set_ms_since_firing(host_.NowUnixMs() - progress.fired_unix_ms());
+    tally.set_cancelled(progress.cancelled());
+  }
+  return tally;
+}
+
+void RuleBook::Adopt(const std::string& id, const daemon::Tally& tally) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = Entry(id);
+  if (entry == rules_.end() || tally.captures() <= entry->rule().progress().captures()) return;
+  v1::Rule::Progress& progress = *entry->mutable_rule()->mutable_progress();
+  const int64_t now_ms = host_.NowUnixMs();
+  progress.set_captures(std::min(tally.captures(), entry->rule().max_captures()));
+  progress.set_fired_unix_ms(now_ms - std::clamp<int64_t>(tally.ms_since_firing(), 0, now_ms));
+  Put(daemon::StoredRule(*entry)).IgnoreError();  // The other hosts can say it again.
 }
 
 void RuleBook::NoteError(const std::string& id, const std::string& error) {

@@ -36,8 +36,11 @@ class RuleBook {
   // Whether the cool-down, and a routine rule's period, have passed.
   bool IsDue(const v1::Rule& rule) const;
   // Counts capture `number` of a rule; with 0, the next, if it is due. Returns the number.
-  // ABORTED if another firing came first, OUT_OF_RANGE if the rule has ended.
+  // ABORTED if another firing came first, or the rule has ended.
   absl::StatusOr<int64_t> Count(const std::string& id, int64_t number);
+  daemon::Tally TallyOf(const std::string& id);
+  // Catches up with another host, which may have fired while this one was away.
+  void Adopt(const std::string& id, const daemon::Tally& tally);
   void NoteError(const std::string& id, const std::string& error);
 
  private:

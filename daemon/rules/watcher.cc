@@ -51,7 +51,13 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
   const v1::Rule& rule = stored.rule();
   const auto selection = core_.core().Choose(AuthorOf(stored), rule.request().selector());
   if (!selection.ok()) return std::nullopt;
-  if (rule.has_every_s()) return Cause{"", "routine, " + DescribeTrigger(rule)};
+  if (rule.has_every_s()) {
+    const auto is_idle = [](const Process* process) { return process->capture_id.empty(); };
+    if (!std::all_of(selection->processes.begin(), selection->processes.end(), is_idle)) {
+      return std::nullopt;
+    }
+    return Cause{"", "routine, " + DescribeTrigger(rule)};
+  }
 
   auto earlier = std::exchange(watch.subjects, {});
   std::optional<Cause> cause;
@@ -64,7 +70,8 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
     const bool has_new_capture = subject.capture_id != process->latest_capture_id;
     subject.capture_id = process->latest_capture_id;
     // A job that the rule has captured learns a new baseline, so one slowdown makes one capture.
-    if (has_new_capture && subject.capture_id.starts_with(rule.id() + "-")) subject = fresh;
+    if (has_new_capture && subject.capture_id.substr(0, subject.capture_id.rfind('-')) == rule.id())
+      subject = fresh;
     SlowdownDetector& detector = subject.detector;
     detector.Observe(process->link->ReadHistory(), has_new_capture || !process->capture_id.empty());
     if (const auto slowdown = detector.slowdown(); slowdown && !cause) {

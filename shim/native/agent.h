@@ -58,9 +58,9 @@ class Agent {
   // Fails a capture that has not begun, sends what is owed, and disconnects for good.
   void Close(const std::string& reason);
 
-  // Waits a second at most for read_stacks to return. After Close, it is not called again.
+  // After Close, read_stacks is not called again.
   bool IsReadingStacks();
-  void AwaitStacks();
+  void AwaitStacks();  // For a second at most.
 
   // For pthread_atfork. In the child the agent is dead, and must be leaked.
   void BeforeFork() { mutex_.lock(); }

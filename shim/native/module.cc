@@ -12,6 +12,7 @@
 #include "shim/native/kineto_result.h"
 #include "shim/native/output_folder.h"
 #include "shim/native/own_request.h"
+#include "shim/native/python_stacks.h"
 
 namespace npud::shim {
 namespace {
@@ -24,7 +25,6 @@ bool explicit_steps_count = false;
 PyObject* on_first_explicit_step = nullptr;
 PyObject* on_boundary = nullptr;
 PyObject* on_interrupt = nullptr;
-PyObject* describe_stacks = nullptr;
 
 // Thrown where a Python exception is already set.
 struct PythonError {};
@@ -130,45 +130,11 @@ int RunInterrupt(void*) {
   return result == nullptr ? -1 : 0;
 }
 
-// In Python 3.11, a collection inside sys._current_frames can deadlock the process. No bytecode
-// runs between these calls, so the job never sees the collector off.
-Ref CurrentFrames() {
-  const Ref gc = Checked(PyImport_ImportModule("gc"));
-  const Ref sys = Checked(PyImport_ImportModule("sys"));
-  const Ref read = Checked(PyObject_GetAttrString(sys.get(), "_current_frames"));
-  const bool collects =
-      Checked(PyObject_CallMethod(gc.get(), "isenabled", nullptr)).get() == Py_True;
-  if (collects) Checked(PyObject_CallMethod(gc.get(), "disable", nullptr));
-  Ref frames(PyObject_CallObject(read.get(), nullptr));
-  if (!frames) PyErr_Clear();
-  if (collects) Checked(PyObject_CallMethod(gc.get(), "enable", nullptr));
-  return Checked(frames.release());
-}
-
-// On a thread that Python has not made. A failure gives no stacks, and the job never hears of it.
-ipc::Message ReadStacks() {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  ipc::Message stacks;
-  try {
-    // Not owned by a Ref: shutdown ends this thread by unwinding, without the GIL.
-    PyObject* fields = PyObject_CallFunction(describe_stacks, "Nk", CurrentFrames().release(),
-                                             static_cast<unsigned long>(steps.stepping_thread()));
-    stacks = ToMessage("stacks", Checked(fields).get());
-  } catch (const PythonError&) {
-    PyErr_Clear();
-    stacks = ipc::Message("stacks");
-  } catch (const std::bad_alloc&) {
-    stacks = ipc::Message("stacks");
-  }
-  PyGILState_Release(gil);
-  return stacks;
-}
-
 PyObject* SetHandlers(PyObject* arguments) {
-  PyObject* handlers[4];
-  Parse(arguments, "OOOO", &handlers[0], &handlers[1], &handlers[2], &handlers[3]);
-  PyObject** slots[] = {&on_first_explicit_step, &on_boundary, &on_interrupt, &describe_stacks};
-  for (int i = 0; i < 4; ++i) {
+  PyObject* handlers[3];
+  Parse(arguments, "OOO", &handlers[0], &handlers[1], &handlers[2]);
+  PyObject** slots[] = {&on_first_explicit_step, &on_boundary, &on_interrupt};
+  for (int i = 0; i < 3; ++i) {
     Py_IncRef(handlers[i]);
     Py_DecRef(std::exchange(*slots[i], handlers[i]));
   }
@@ -198,8 +164,9 @@ PyObject* Publish(PyObject* arguments) {
     agent->SetFacts(std::move(facts));
   } else {
     const auto interrupt = [] { return Py_AddPendingCall(RunInterrupt, nullptr) == 0; };
-    agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, ReadStacks},
-                      std::move(facts));
+    const auto stacks = [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); };
+    agent =
+        new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, stacks}, std::move(facts));
   }
   return None();
 }
@@ -438,6 +405,7 @@ PyMODINIT_FUNC PyInit__native() {
   using namespace npud::shim;
   static const int fork_handlers = pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
   if (fork_handlers != 0) return PyErr_NoMemory();
+  if (!PreparePythonStacks()) return nullptr;
   PyObject* module = PyModule_Create(&definition);
   if (module != nullptr) PyModule_AddStringConstant(module, "VERSION", NPUD_VERSION);
   return module;

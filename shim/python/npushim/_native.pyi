@@ -1,7 +1,6 @@
 """The native core. Fields cross as flat lists: key, value, key, value."""
 
 from collections.abc import Callable
-from types import FrameType
 
 VERSION: str
 
@@ -15,7 +14,6 @@ def set_handlers(
     on_first_explicit_step: Callable[[], None],
     on_boundary: Callable[[], None],
     on_interrupt: Callable[[], None],
-    describe_stacks: Callable[[dict[int, FrameType], int], list[str]],
     /,
 ) -> None:
     """on_interrupt runs on the main thread, between any two bytecodes."""

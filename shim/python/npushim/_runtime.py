@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 from _npushim_boot import switch, when_imported
-from npushim import _compiler, _control, _native, _process, _stacks, _steps
+from npushim import _compiler, _control, _native, _process, _steps
 from npushim._hooks import mindspore, named_function, optimizers, pytorch, torch_npu
 from npushim._own import config_watch, run
 from npushim._safety import contained, say
@@ -82,8 +82,8 @@ def _after_fork_in_child() -> None:
 
 
 _native.set_handlers(
-    functools.partial(_compiler.call_outside, count_explicit_step),
-    functools.partial(_compiler.call_outside, _control.on_boundary),
-    functools.partial(_compiler.call_outside, _control.on_interrupt),
-    _stacks.describe,
+    *(
+        functools.partial(_compiler.call_outside, handler)
+        for handler in (count_explicit_step, _control.on_boundary, _control.on_interrupt)
+    )
 )

@@ -1,0 +1,120 @@
+#include "shim/native/python_stacks.h"
+
+#include <Python.h>
+
+#include <algorithm>
+#include <memory>
+
+namespace npud::shim {
+namespace {
+
+// Together these keep the answer within one message.
+constexpr int kMaxFrames = 100;
+constexpr size_t kMaxStackTextBytes = 400;
+constexpr size_t kMaxStacksBytes = 56'000;
+constexpr size_t kBytesPerField = 16;
+
+PyObject* gc_module = nullptr;
+
+// Null stands for any failure, and passes through each of these.
+using Object = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
+
+Object Owning(PyObject* object) {
+  if (object == nullptr) PyErr_Clear();
+  return {object, Py_DecRef};
+}
+
+Object Attribute(PyObject* object, const char* name) {
+  return Owning(object != nullptr ? PyObject_GetAttrString(object, name) : nullptr);
+}
+
+Object ResultOf(PyObject* function) {
+  return Owning(function != nullptr ? PyObject_CallObject(function, nullptr) : nullptr);
+}
+
+std::string TextAttribute(PyObject* object, const char* name) {
+  const Object text = Attribute(object, name);
+  const Object bytes =
+      Owning(text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "replace") : nullptr);
+  return bytes ? std::string(PyBytes_AsString(bytes.get())).substr(0, kMaxStackTextBytes) : "?";
+}
+
+std::string ThreadName(PyObject* id) {
+  const Object threads =
+      Attribute(PyDict_GetItemString(PyImport_GetModuleDict(), "threading"), "_active");
+  PyObject* thread = threads ? PyDict_GetItem(threads.get(), id) : nullptr;
+  return thread != nullptr ? TextAttribute(thread, "_name") : "unnamed";
+}
+
+std::vector<ipc::Message::Field> ThreadFields(PyObject* id, PyObject* innermost) {
+  std::vector<ipc::Message::Field> fields = {{"thread", ThreadName(id)}};
+  Py_IncRef(innermost);
+  for (Object frame = Owning(innermost); frame && frame.get() != Py_None;
+       frame = Attribute(frame.get(), "f_back")) {
+    if (fields.size() > kMaxFrames) {
+      fields.emplace_back("frame", "(and further frames)");
+      break;
+    }
+    const Object code = Attribute(frame.get(), "f_code");
+    const Object line = Attribute(frame.get(), "f_lineno");
+    const bool has_line = line && line.get() != Py_None;
+    fields.emplace_back("frame", TextAttribute(code.get(), "co_name") + " (" +
+                                     TextAttribute(code.get(), "co_filename") + ":" +
+                                     (has_line ? std::to_string(PyLong_AsLong(line.get())) : "?") +
+                                     ")");
+  }
+  return fields;
+}
+
+void AddThreads(pthread_t first_thread, pthread_t main_thread, ipc::Message& stacks) {
+  const Object frames = ResultOf(PySys_GetObject("_current_frames"));
+  std::vector<std::pair<PyObject*, PyObject*>> threads;
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; frames && PyDict_Next(frames.get(), &at, &key, &value) != 0;) {
+    threads.emplace_back(key, value);
+  }
+  const auto order = [&](const auto& thread) {
+    const pthread_t id = PyLong_AsUnsignedLong(thread.first);
+    return std::tuple(id != first_thread, id != main_thread, id);
+  };
+  std::sort(threads.begin(), threads.end(),
+            [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  size_t bytes = 0;
+  for (const auto& [id, frame] : threads) {
+    for (const auto& [name, text] : ThreadFields(id, frame)) {
+      bytes += text.size() + kBytesPerField;
+      if (bytes > kMaxStacksBytes) {
+        stacks.Add("thread", "(there is more than fits)");
+        return;
+      }
+      stacks.Add(name, text);
+    }
+  }
+}
+
+}  // namespace
+
+bool PreparePythonStacks() {
+  gc_module = PyImport_ImportModule("gc");
+  return gc_module != nullptr;
+}
+
+ipc::Message ReadPythonStacks(pthread_t first_thread, pthread_t main_thread) {
+  ipc::Message stacks("stacks");
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  // Besides, in Python 3.11 a collection inside sys._current_frames can deadlock the process.
+  const bool collects = ResultOf(Attribute(gc_module, "isenabled").get()).get() == Py_True;
+  if (collects) ResultOf(Attribute(gc_module, "disable").get());
+  try {
+    AddThreads(first_thread, main_thread, stacks);
+  } catch (const std::bad_alloc&) {
+    stacks = ipc::Message("stacks");
+  }
+  PyErr_Clear();
+  if (collects) ResultOf(Attribute(gc_module, "enable").get());
+  PyGILState_Release(gil);
+  return stacks;
+}
+
+}  // namespace npud::shim
