@@ -1,4 +1,4 @@
-// The shim's one thread. It talks to the daemon and keeps the deadlines, and never needs the GIL.
+// The shim's own thread. It talks to the daemon and keeps the deadlines, and never needs the GIL.
 // While it is connected and no capture is in progress, it does not wake.
 #pragma once
 
