@@ -13,6 +13,9 @@ namespace npud {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
+inline constexpr char kNoJobs[] =
+    "No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.";
+
 void PrintLine(const std::string& text);
 void PrintJson(const Json& json);
 

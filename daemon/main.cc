@@ -1,7 +1,6 @@
 // npud: joins the adapters to the core, and runs until SIGTERM or SIGINT.
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
@@ -38,14 +37,6 @@ UniqueFd CatchStopSignals() {
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return UniqueFd(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
-}
-
-// Each process holds a descriptor, and the usual soft limit is 1,024.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 void ServeLocalCaller(const Config& config, RpcServers& rpc, UniqueFd connection) {
@@ -95,7 +86,7 @@ absl::StatusOr<std::unique_ptr<TcpServer>> OpenPort(const Config& config, EventL
 
 absl::Status RunDaemon(const Config& config) {
   const UniqueFd stop_signals = CatchStopSignals();
-  RaiseDescriptorLimit();
+  net::RaiseDescriptorLimit();
   const auto folder = RuntimeFolder::Claim();
   if (!folder.ok()) return folder.status();
   auto server_tls = LoadTls(config, certs::TlsContext::Role::kServer);

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -107,6 +108,13 @@ absl::StatusOr<UniqueFd> ListenTcp(const std::string& address, int port) {
   const std::string text =
       "cannot listen on " + JoinHostPort(host, port) + ": " + std::strerror(cause);
   return cause == EADDRINUSE ? absl::AlreadyExistsError(text) : absl::UnavailableError(text);
+}
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 void TuneConnection(int socket) {

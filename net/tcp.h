@@ -19,6 +19,9 @@ absl::StatusOr<UniqueFd> ConnectTcp(const std::string& host, int port, Deadline 
 // ALREADY_EXISTS if the port is taken.
 absl::StatusOr<UniqueFd> ListenTcp(const std::string& address, int port);
 
+// Each process or host takes descriptors, and the usual soft limit is 1,024.
+void RaiseDescriptorLimit();
+
 // Small messages leave at once, and a peer that has vanished is noticed within half a minute.
 void TuneConnection(int socket);
 

@@ -129,7 +129,7 @@ ExitCode RunStatus(const Arguments& arguments) {
   if (!listed.empty()) {
     PrintProcesses(listed, replies.size() > 1);
   } else if (code == kSucceeded && notes.empty()) {
-    PrintLine("No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.");
+    PrintLine(kNoJobs);
   }
   for (const std::string& note : notes) PrintLine(note);
   const auto running = std::count_if(monitors.begin(), monitors.end(), [](const Json& monitor) {

@@ -13,7 +13,6 @@ using Statuses = std::vector<HostReply<v1::HostStatus>>;
 
 constexpr std::chrono::seconds kRefreshPeriod{1};
 constexpr std::chrono::milliseconds kRedrawPeriod{200};
-constexpr char kNoJobs[] = "No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.";
 
 std::vector<v1::Process> RanksOf(const Fleet& fleet, const Statuses& replies) {
   std::vector<v1::Process> ranks;

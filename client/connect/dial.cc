@@ -55,10 +55,7 @@ absl::StatusOr<net::Stream> OpenStream(const Endpoint& endpoint, const certs::Tl
 
 absl::StatusOr<std::string> Exchange(net::Stream& stream, const std::string& json,
                                      net::Deadline deadline) {
-  const absl::Status sent = stream.Write(dyno::Frame(json), deadline);
-  const auto header = sent.ok() ? stream.Read(dyno::kHeaderBytes, deadline) : sent;
-  const auto size = header.ok() ? dyno::BodyBytes(*header) : header.status();
-  auto body = size.ok() ? stream.Read(*size, deadline) : size.status();
+  auto body = dyno::ExchangeFrames(stream, json, deadline);
   if (body.ok()) return body;
   const bool may_need_tls = stream.tls() == nullptr && !absl::IsDeadlineExceeded(body.status());
   return absl::UnavailableError(

@@ -1,7 +1,6 @@
 #include "client/connect/fleet.h"
 
 #include <absl/strings/str_join.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -14,13 +13,6 @@
 
 namespace npud {
 namespace {
-
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 absl::Status ForFlag(const char* flag, const absl::Status& status) {
   return absl::InvalidArgumentError(std::string(flag) + ": " + ErrorText(status));
@@ -75,7 +67,7 @@ absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
     if (!tls.ok()) return tls.status();
     fleet->tls_ = *std::move(tls);
   }
-  RaiseDescriptorLimit();
+  net::RaiseDescriptorLimit();
   return fleet.release();
 }
 

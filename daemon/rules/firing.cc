@@ -38,10 +38,7 @@ absl::StatusOr<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const cert
   if (!stream.ok()) return absl::UnavailableError(ErrorText(stream.status()));
   const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerAnswerTimeout;
   const std::string frame = std::string(Firing::kFramePrefix) + request.SerializeAsString();
-  const absl::Status sent = stream->Write(dyno::Frame(frame), deadline);
-  const auto header = sent.ok() ? stream->Read(dyno::kHeaderBytes, deadline) : sent;
-  const auto size = header.ok() ? dyno::BodyBytes(*header) : header.status();
-  const auto body = size.ok() ? stream->Read(*size, deadline) : size.status();
+  const auto body = dyno::ExchangeFrames(*stream, frame, deadline);
   if (!body.ok()) return absl::UnavailableError(ErrorText(body.status()));
   daemon::PeerReply reply;
   if (!reply.ParseFromString(*body) || !reply.has_code()) {
