@@ -30,7 +30,9 @@ if(NPUD_SANITIZE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
-include(cmake/testing.cmake)
+include(cmake/targets.cmake)
+
+add_custom_target(layers ALL ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/layers.cmake)
 
 add_subdirectory(base)
 add_subdirectory(request)

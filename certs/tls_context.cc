@@ -1,11 +1,12 @@
 #include "certs/tls_context.h"
 
 #include <absl/strings/match.h>
-#include <openssl/pem.h>
 #include <openssl/x509v3.h>
-#include <unistd.h>
 
 #include <cstring>
+
+#include "base/text.h"
+#include "certs/policy.h"
 
 namespace npud::certs {
 namespace {
@@ -13,63 +14,54 @@ namespace {
 constexpr unsigned char kHttp2Alpn[] = {2, 'h', '2'};
 constexpr unsigned char kPeerAlpn[] = {4, 'n', 'p', 'u', 'd'};
 
-absl::Status Bad(const std::string& text) { return absl::FailedPreconditionError(text); }
-
-std::string TimeText(const ASN1_TIME* time) {
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  ASN1_TIME_print(text.get(), time);
-  return BioText(text.get());
-}
-
-absl::Status CheckDates(const X509* certificate, const std::string& path) {
-  if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0) {
-    return Bad(path + " expired on " + TimeText(X509_get0_notAfter(certificate)) +
-               "; issue a new certificate");
+absl::StatusOr<Identity> LoadIdentity(const std::string& stem, KeyPassword& password) {
+  const std::string path = stem + ".crt";
+  auto chain = ReadCertificates(path);
+  if (!chain.ok()) return chain.status();
+  if (const std::string why = WhyOutOfDate(chain->front().get()); !why.empty()) {
+    return Unusable(path + " " + why);
   }
-  if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0) {
-    return Bad(path + " is not valid until " + TimeText(X509_get0_notBefore(certificate)) +
-               "; check this host's clock");
+  for (const Owned<X509>& certificate : *chain) {
+    const std::string why = WhyWeak(certificate.get());
+    if (!why.empty()) return Unusable(path + ": " + SubjectOf(certificate.get()) + " " + why);
   }
-  return absl::OkStatus();
-}
-
-absl::Status LoadIdentity(SSL_CTX* context, const std::string& stem) {
-  const std::string certificate = stem + ".crt";
-  const std::string key = stem + ".key";
-  if (SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1) {
-    return Bad(certificate + " is not a usable PEM certificate: " + TakeOpenSslError());
-  }
-  if (auto status = CheckDates(SSL_CTX_get0_certificate(context), certificate); !status.ok()) {
-    return status;
-  }
-  const Owned<BIO> file(BIO_new_file(key.c_str(), "r"));
-  const auto no_password = [](char*, int, int, void*) { return -1; };
-  const Owned<EVP_PKEY> parsed(PEM_read_bio_PrivateKey(file.get(), nullptr, no_password, nullptr));
-  if (!parsed) return Bad(key + " is not an unencrypted PEM key: " + TakeOpenSslError());
-  if (X509_check_private_key(SSL_CTX_get0_certificate(context), parsed.get()) != 1 ||
-      SSL_CTX_use_PrivateKey(context, parsed.get()) != 1) {
+  auto key = ReadKey(stem + ".key", password);
+  if (!key.ok()) return key.status();
+  if (X509_check_private_key(chain->front().get(), key->get()) != 1) {
     TakeOpenSslError();
-    return Bad(key + " is not the key of " + certificate + "; copy both from the same folder");
+    return Unusable(stem + ".key is not the key of " + path + "; copy both from the same folder");
   }
-  return absl::OkStatus();
+  return Identity{*std::move(chain), *std::move(key)};
 }
 
-absl::Status LoadTrust(SSL_CTX* context, const std::string& dir) {
-  const std::string ca = dir + "/ca.crt";
-  if (SSL_CTX_load_verify_file(context, ca.c_str()) != 1) {
-    return Bad(ca + " is not a usable PEM certificate: " + TakeOpenSslError());
+bool UseIdentity(SSL_CTX* context, const Identity& identity) {
+  bool ok = SSL_CTX_use_certificate(context, identity.certificate()) == 1 &&
+            SSL_CTX_use_PrivateKey(context, identity.key.get()) == 1;
+  for (size_t i = 1; ok && i < identity.chain.size(); ++i) {
+    ok = SSL_CTX_add1_chain_cert(context, identity.chain[i].get()) == 1;
   }
-  const std::string crl_path = dir + "/ca.crl";
-  if (access(crl_path.c_str(), F_OK) != 0) return absl::OkStatus();
-  const Owned<BIO> file(BIO_new_file(crl_path.c_str(), "r"));
-  const Owned<X509_CRL> crl(file ? PEM_read_bio_X509_CRL(file.get(), nullptr, nullptr, nullptr)
-                                 : nullptr);
-  X509_STORE* store = SSL_CTX_get_cert_store(context);
-  if (!crl || X509_STORE_add_crl(store, crl.get()) != 1) {
-    return Bad(crl_path + " is not a usable PEM revocation list: " + TakeOpenSslError());
-  }
-  X509_STORE_set_flags(store, X509_V_FLAG_CRL_CHECK);
-  return absl::OkStatus();
+  return ok;
+}
+
+Owned<SSL_CTX> NewContext() {
+  Owned<SSL_CTX> context(SSL_CTX_new(TLS_method()));
+  if (!context) return context;
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  SSL_CTX_set_security_level(context.get(),
+                             std::max(SSL_CTX_get_security_level(context.get()), kSecurityLevel));
+  // Every connection proves its certificate afresh.
+  SSL_CTX_set_options(context.get(),
+                      SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_num_tickets(context.get(), 0);
+  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_NO_AUTO_CHAIN |
+                                      SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  return context;
+}
+
+SSL* SessionOf(X509_STORE_CTX* check) {
+  return static_cast<SSL*>(X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx()));
 }
 
 int SelectProtocol(SSL*, const unsigned char** chosen, unsigned char* chosen_size,
@@ -86,73 +78,81 @@ int SelectProtocol(SSL*, const unsigned char** chosen, unsigned char* chosen_siz
 // Forgives a peer one thing alone: that its certificate is a server's.
 int AdmitPeers(int ok, X509_STORE_CTX* store) {
   if (ok != 0) return ok;
-  const auto* session =
-      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
   return static_cast<int>(
-      IsPeer(session) && X509_STORE_CTX_get_error(store) == X509_V_ERR_INVALID_PURPOSE &&
+      IsPeer(SessionOf(store)) && X509_STORE_CTX_get_error(store) == X509_V_ERR_INVALID_PURPOSE &&
       X509_STORE_CTX_get_error_depth(store) == 0 &&
       X509_check_purpose(X509_STORE_CTX_get0_cert(store), X509_PURPOSE_SSL_SERVER, 0) == 1);
 }
 
-// Where a session keeps the host names of a certificate that it rejected.
-int PeerNamesSlot() {
+// Where a session keeps the certificate that it rejected.
+int RejectedSlot() {
   static const int slot = SSL_get_ex_new_index(
       0, nullptr, nullptr, nullptr,
-      [](void*, void* names, auto...) { delete static_cast<std::string*>(names); });
+      [](void*, void* certificate, auto...) { X509_free(static_cast<X509*>(certificate)); });
   return slot;
 }
 
-int RememberPeerNames(int ok, X509_STORE_CTX* store) {
-  auto* session =
-      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
-  if (ok == 0 && SSL_get_ex_data(session, PeerNamesSlot()) == nullptr) {
-    SSL_set_ex_data(session, PeerNamesSlot(),
-                    new std::string(HostNamesOf(X509_STORE_CTX_get0_cert(store))));
+X509* RejectedBy(const SSL* session) {
+  return static_cast<X509*>(SSL_get_ex_data(session, RejectedSlot()));
+}
+
+int VerifyPeer(X509_STORE_CTX* check, void* trust) {
+  if (static_cast<const Trust*>(trust)->Verify(check)) return 1;
+  X509* culprit = X509_STORE_CTX_get_current_cert(check);
+  if (culprit == nullptr) culprit = X509_STORE_CTX_get0_cert(check);
+  if (RejectedBy(SessionOf(check)) == nullptr && X509_up_ref(culprit) == 1) {
+    SSL_set_ex_data(SessionOf(check), RejectedSlot(), culprit);
   }
-  return ok;
+  return 0;
 }
 
 }  // namespace
 
 bool IsNoCerts(const std::string& dir) { return absl::EqualsIgnoreCase(dir, "NO_CERTS"); }
 
-bool IsPeer(const SSL* session) {
-  const unsigned char* name = nullptr;
-  unsigned size = 0;
-  if (session != nullptr) SSL_get0_alpn_selected(session, &name, &size);
-  return size == kPeerAlpn[0] && std::memcmp(name, kPeerAlpn + 1, size) == 0;
+bool IsPeer(const SSL* session) { return ProtocolOf(session) == "npud"; }
+
+Chain ProvedChain(const SSL* session) {
+  Chain chain;
+  const auto* proved = SSL_get0_verified_chain(session);
+  for (int i = 0; i < sk_X509_num(proved); ++i) {
+    X509_up_ref(chain.emplace_back(sk_X509_value(proved, i)).get());
+  }
+  return chain;
 }
 
-absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role) {
+std::string ExplainRefusal(const SSL* session, const std::string& reason) {
+  X509* certificate = RejectedBy(session);
+  if (certificate == nullptr) return reason;
+  const std::string weakness = WhyWeak(certificate);
+  const char* verdict = X509_verify_cert_error_string(SSL_get_verify_result(session));
+  return SubjectOf(certificate) + (weakness.empty() ? std::string(": ") + verdict : " " + weakness);
+}
+
+absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role,
+                                            KeyPassword& password) {
   const std::string stem = dir + (role == Role::kClient ? "/client" : "/server");
-  for (const std::string& path : {dir + "/ca.crt", stem + ".crt", stem + ".key"}) {
-    if (access(path.c_str(), R_OK) != 0) {
-      return Bad("cannot read " + path + ": " + std::strerror(errno) +
-                 "; --certs-dir takes a folder such as 'npuctl certs init' makes");
-    }
+  const auto identity = LoadIdentity(stem, password);
+  if (!identity.ok()) return identity.status();
+  auto trust = Trust::Load(dir, identity->chain);
+  if (!trust.ok()) return trust.status();
+  TlsContext loaded(dir, *std::move(trust));
+  loaded.context_ = NewContext();
+  SSL_CTX* context = loaded.context_.get();
+  if (context == nullptr || !UseIdentity(context, *identity)) {
+    return Unusable("cannot use " + stem + ".crt: " + TakeOpenSslError());
   }
-  Owned<SSL_CTX> context(SSL_CTX_new(TLS_method()));
-  if (!context) return Bad("cannot set up TLS: " + TakeOpenSslError());
-  SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
-  // Every connection proves its certificate afresh.
-  SSL_CTX_set_options(context.get(),
-                      SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_num_tickets(context.get(), 0);
-  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_NO_AUTO_CHAIN |
-                                      SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-  SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  if (auto status = LoadIdentity(context.get(), stem); !status.ok()) return status;
-  if (auto status = LoadTrust(context.get(), dir); !status.ok()) return status;
+  SSL_CTX_set1_cert_store(context, loaded.trust_->store());
+  SSL_CTX_set_cert_verify_callback(context, VerifyPeer, loaded.trust_.get());
   if (role == Role::kServer) {
-    SSL_CTX_set_alpn_select_cb(context.get(), SelectProtocol, nullptr);
-    SSL_CTX_set_verify(context.get(), SSL_CTX_get_verify_mode(context.get()), AdmitPeers);
+    SSL_CTX_set_alpn_select_cb(context, SelectProtocol, nullptr);
+    SSL_CTX_set_verify(context, SSL_CTX_get_verify_mode(context), AdmitPeers);
   } else if (role == Role::kPeer) {
-    SSL_CTX_set_alpn_protos(context.get(), kPeerAlpn, sizeof kPeerAlpn);
+    SSL_CTX_set_alpn_protos(context, kPeerAlpn, sizeof kPeerAlpn);
   } else {
-    SSL_CTX_set_alpn_protos(context.get(), kHttp2Alpn, sizeof kHttp2Alpn);
+    SSL_CTX_set_alpn_protos(context, kHttp2Alpn, sizeof kHttp2Alpn);
   }
-  return TlsContext(dir, std::move(context));
+  return loaded;
 }
 
 Owned<SSL> TlsContext::NewSession(const std::string& host) const {
@@ -165,25 +165,13 @@ Owned<SSL> TlsContext::NewSession(const std::string& host) const {
   SSL_set_hostflags(session.get(), X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   SSL_set1_host(session.get(), host.c_str());
   if (!IsIpAddress(host)) SSL_set_tlsext_host_name(session.get(), host.c_str());
-  SSL_set_verify(session.get(), SSL_VERIFY_PEER, RememberPeerNames);
   return session;
 }
 
 std::map<std::string, int64_t> TlsContext::Expiries() const {
-  const auto expiry = [](const X509* certificate) -> int64_t {
-    tm time{};
-    ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &time);
-    return timegm(&time);
-  };
-  std::map<std::string, int64_t> expiries = {
-      {"server.crt", expiry(SSL_CTX_get0_certificate(context_.get()))}};
-  const auto* trusted = X509_STORE_get0_objects(SSL_CTX_get_cert_store(context_.get()));
-  for (int i = 0; i < sk_X509_OBJECT_num(trusted); ++i) {
-    if (const X509* ca = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i))) {
-      int64_t& soonest = expiries.try_emplace("ca.crt", INT64_MAX).first->second;
-      soonest = std::min(soonest, expiry(ca));
-    }
-  }
+  std::map<std::string, int64_t> expiries = trust_->Expiries();
+  expiries["server.crt"] =
+      UnixSeconds(X509_get0_notAfter(SSL_CTX_get0_certificate(context_.get())));
   return expiries;
 }
 
@@ -194,10 +182,11 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
     case X509_V_OK:
       break;
     case X509_V_ERR_HOSTNAME_MISMATCH:
-    case X509_V_ERR_IP_ADDRESS_MISMATCH:
-      return "the daemon's server.crt is valid for " +
-             *static_cast<const std::string*>(SSL_get_ex_data(session, PeerNamesSlot())) +
+    case X509_V_ERR_IP_ADDRESS_MISMATCH: {
+      const std::string names = Join(HostNamesOf(RejectedBy(session)), ", ");
+      return "the daemon's server.crt is valid for " + (names.empty() ? "no host at all" : names) +
              ", not for '" + host + "'; give --hostname one of those, or issue it again";
+    }
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
     case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
     case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
@@ -207,7 +196,7 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
              "/ca.crt; use certificates from the daemon's CA";
     default:
       return "the daemon's server.crt fails the check against " + dir_ +
-             "/ca.crt: " + X509_verify_cert_error_string(verdict);
+             "/ca.crt: " + ExplainRefusal(session, reason);
   }
   const std::string refused = "the daemon refused " + dir_ + "/client.crt: ";
   if (absl::StrContains(reason, "unknown ca") || absl::StrContains(reason, "decrypt error")) {

@@ -1,5 +1,6 @@
 // The KEY=VALUE text. Whatever comes in, each line that goes out to a job has one key and one
 // value.
+#include "fuzz/targets.h"
 #include "proto/dyno/config_text.h"
 #include "proto/validate.h"
 
@@ -14,15 +15,14 @@ void CheckLines(const absl::StatusOr<npud::dyno::Config>& config) {
 
 }  // namespace
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+void npud::fuzz::Config(std::string_view bytes) {
   using namespace npud::dyno;
-  auto meaning = ReadCall({.config = std::string(data, size)});
-  if (!meaning.ok()) return 0;
+  auto meaning = ReadCall({.config = std::string(bytes)});
+  if (!meaning.ok()) return;
   if (meaning->monitor) {
     if (npud::Normalize(*meaning->monitor).ok()) CheckLines(ForMonitor(*meaning->monitor));
   } else if (npud::Normalize(meaning->trace).ok()) {
     CheckLines(ForKineto(meaning->trace.options()));
     CheckLines(ForTorchNpu(meaning->trace.options(), meaning->trace.selector()));
   }
-  return 0;
 }

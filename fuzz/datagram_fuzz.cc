@@ -1,14 +1,11 @@
 // What jobs send: dynolog's datagrams, and the shim's messages.
-#include <cstdlib>
-
+#include "fuzz/targets.h"
 #include "ipc/fabric.h"
 #include "ipc/message.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+void npud::fuzz::Datagram(std::string_view bytes) {
   using namespace npud::ipc;
-  const std::string_view bytes(data, size);
-  if (fabric::Decode(bytes) && size < fabric::kHeaderBytes) std::abort();
+  if (fabric::Decode(bytes) && bytes.size() < fabric::kHeaderBytes) std::abort();
   const auto message = Message::Decode(bytes);
   if (message && Message::Decode(message->Encode()) != message) std::abort();
-  return 0;
 }

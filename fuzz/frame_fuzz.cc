@@ -1,14 +1,13 @@
 // dyno's frames. A call that is accepted must survive being sent on.
+#include "fuzz/targets.h"
 #include "proto/dyno/frame.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+void npud::fuzz::Frame(std::string_view bytes) {
   using namespace npud::dyno;
-  const std::string_view bytes(data, size);
   if (BodyBytes(bytes).value_or(0) > kMaxFrameBytes) std::abort();
   ParseAnswer(bytes).IgnoreError();
   const auto call = ParseCall(bytes);
-  if (!call.ok()) return 0;
+  if (!call.ok()) return;
   const auto again = ParseCall(FormatCall(*call));
   if (!again.ok() || again->config != call->config || again->pids != call->pids) std::abort();
-  return 0;
 }

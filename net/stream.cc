@@ -30,13 +30,6 @@ bool WaitFor(int fd, int events, Deadline deadline) {
   }
 }
 
-bool Stream::NegotiatedHttp2() const {
-  const unsigned char* name = nullptr;
-  unsigned size = 0;
-  if (tls_) SSL_get0_alpn_selected(tls_.get(), &name, &size);
-  return size == 2 && std::memcmp(name, "h2", 2) == 0;
-}
-
 absl::Status Stream::StartTls(certs::Owned<SSL> session, Deadline deadline) {
   tls_ = std::move(session);
   SSL_set_fd(tls_.get(), fd());

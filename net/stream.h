@@ -28,7 +28,7 @@ class Stream {
 
   int fd() const { return socket_.get(); }
   const SSL* tls() const { return tls_.get(); }
-  bool NegotiatedHttp2() const;
+  bool NegotiatedHttp2() const { return certs::ProtocolOf(tls()) == "h2"; }
 
   absl::Status StartTls(certs::Owned<SSL> session, Deadline deadline);
 

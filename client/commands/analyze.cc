@@ -1,8 +1,9 @@
 #include <filesystem>
 
 #include "analysis/readers/sources.h"
-#include "client/analysis_output.h"
-#include "client/program.h"
+#include "client/commands/commands.h"
+#include "client/shell/program.h"
+#include "client/views/analysis_output.h"
 
 namespace npud {
 namespace {

@@ -1,5 +1,6 @@
-#include "client/capture_output.h"
-#include "client/rules.h"
+#include "client/capture/capture_output.h"
+#include "client/capture/rules.h"
+#include "client/commands/commands.h"
 
 namespace npud {
 namespace {

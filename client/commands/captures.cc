@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "client/capture_output.h"
+#include "client/capture/capture_output.h"
+#include "client/commands/commands.h"
 
 namespace npud {
 namespace {

@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "client/commands/commands.h"
 #include "client/connect/fleet.h"
 #include "client/doctor/checks.h"
-#include "client/program.h"
+#include "client/shell/program.h"
 
 namespace npud {
 namespace {

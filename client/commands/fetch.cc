@@ -1,8 +1,9 @@
-#include "client/fetch.h"
+#include "client/fetch/fetch.h"
+#include "client/commands/commands.h"
 
 #include <nlohmann/json.hpp>
 
-#include "client/outcome.h"
+#include "client/capture/outcome.h"
 
 namespace npud {
 namespace {

@@ -1,5 +1,6 @@
-#include "client/output.h"
-#include "client/start.h"
+#include "client/capture/start.h"
+#include "client/commands/commands.h"
+#include "client/shell/output.h"
 #include "request/trace.h"
 
 namespace npud {

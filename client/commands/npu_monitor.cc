@@ -1,5 +1,6 @@
-#include "client/capture_output.h"
-#include "client/trace_flags.h"
+#include "client/capture/capture_output.h"
+#include "client/capture/trace_flags.h"
+#include "client/commands/commands.h"
 #include "proto/option_text.h"
 
 namespace npud {

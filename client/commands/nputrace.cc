@@ -1,6 +1,7 @@
-#include "client/rules.h"
-#include "client/start.h"
-#include "client/trace_flags.h"
+#include "client/capture/rules.h"
+#include "client/capture/start.h"
+#include "client/capture/trace_flags.h"
+#include "client/commands/commands.h"
 
 namespace npud {
 

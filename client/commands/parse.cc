@@ -6,9 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "client/output.h"
-#include "client/program.h"
-#include "client/progress.h"
+#include "client/commands/commands.h"
+#include "client/shell/output.h"
+#include "client/shell/program.h"
+#include "client/shell/progress.h"
 
 namespace npud {
 namespace {

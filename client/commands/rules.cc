@@ -1,4 +1,5 @@
-#include "client/rules.h"
+#include "client/capture/rules.h"
+#include "client/commands/commands.h"
 
 namespace npud {
 

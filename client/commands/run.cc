@@ -3,11 +3,12 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "client/capture_output.h"
+#include "client/capture/capture_output.h"
+#include "client/capture/trace_flags.h"
+#include "client/commands/commands.h"
 #include "client/run/job.h"
 #include "client/run/msprof.h"
 #include "client/run/results.h"
-#include "client/trace_flags.h"
 
 namespace npud {
 namespace {

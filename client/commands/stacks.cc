@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "client/capture/trace_flags.h"
+#include "client/commands/commands.h"
 #include "client/connect/fleet.h"
-#include "client/trace_flags.h"
 #include "proto/option_text.h"
 
 namespace npud {

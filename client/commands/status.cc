@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "client/commands/commands.h"
 #include "client/connect/fleet.h"
 #include "proto/capture_state.h"
 #include "proto/status.h"
@@ -116,7 +117,8 @@ ExitCode RunStatus(const Arguments& arguments) {
   });
 
   Row notes;
-  for (const auto& [note, hosts] : hosts_of_note) notes.push_back(FoldHosts(hosts) + ": " + note);
+  for (const auto& [note, hosts] : hosts_of_note)
+    notes.push_back(hosts.front().empty() ? note : FoldHosts(hosts) + ": " + note);
   Json json = {{"processes", AsJson(listed)},
                {"other_processes", AsJson(others)},
                {"monitors", monitors},

@@ -2,9 +2,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "client/commands/commands.h"
 #include "client/connect/fleet.h"
-#include "client/screen.h"
-#include "client/top_view.h"
+#include "client/shell/screen.h"
+#include "client/views/top_view.h"
 
 namespace npud {
 namespace {

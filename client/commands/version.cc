@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "client/commands/commands.h"
 #include "client/connect/fleet.h"
 
 namespace npud {

@@ -1,5 +1,6 @@
-#include "client/follow.h"
-#include "client/outcome.h"
+#include "client/capture/follow.h"
+#include "client/capture/outcome.h"
+#include "client/commands/commands.h"
 #include "proto/status.h"
 
 namespace npud {

@@ -41,10 +41,11 @@ absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
 absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
   auto fleet = std::make_unique<Fleet>();
   bool remote = false;
-  for (const std::string flag : {"--certs-dir", "--hostname", "--hostfile", "--slurm-job",
-                                 "--k8s-selector", "--k8s-namespace", "--port"}) {
+  for (const std::string flag :
+       {"--certs-dir", "--hostname", "--hostfile", "--slurm-job", "--k8s-selector",
+        "--k8s-namespace", "--port", "--key-password-file"}) {
     if (!arguments.Has(flag)) continue;
-    remote = true;
+    remote |= flag != "--key-password-file";
     fleet->command_prefix_ += " " + flag + " " + ShellQuote(arguments.Get(flag));
   }
   if (!remote) {
@@ -63,7 +64,8 @@ absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
         {endpoint.port == *port ? host : net::JoinHostPort(host, endpoint.port), endpoint});
   }
   if (const std::string dir = arguments.Get("--certs-dir", "NO_CERTS"); !certs::IsNoCerts(dir)) {
-    auto tls = certs::TlsContext::Load(dir, certs::TlsContext::Role::kClient);
+    certs::KeyPassword password(arguments.Get("--key-password-file"));
+    auto tls = certs::TlsContext::Load(dir, certs::TlsContext::Role::kClient, password);
     if (!tls.ok()) return tls.status();
     fleet->tls_ = *std::move(tls);
   }

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "certs/tls_context.h"
-#include "client/command.h"
 #include "client/connect/daemon_connection.h"
 #include "client/connect/hosts.h"
-#include "client/output.h"
+#include "client/shell/command.h"
+#include "client/shell/output.h"
 
 namespace npud {
 

@@ -3,27 +3,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "client/program.h"
+#include "client/shell/program.h"
 
 namespace npud {
 namespace {
 
 constexpr std::chrono::seconds kSchedulerLimit{30};
-
-absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words,
-                                         const std::string& flag) {
-  // These would filter what Slurm's commands list.
-  const Environment unfiltered = {{"SQUEUE_USERS", ""},
-                                  {"SQUEUE_STATES", ""},
-                                  {"SQUEUE_PARTITION", ""},
-                                  {"SQUEUE_ACCOUNT", ""},
-                                  {"SINFO_PARTITION", ""}};
-  const auto result = RunProgram(words, kSchedulerLimit, unfiltered);
-  if (!result.ok()) return absl::NotFoundError(flag + ": " + ErrorText(result.status()));
-  if (result->code != 0)
-    return absl::NotFoundError(flag + ": " + words[0] + " says: " + result->LastWords());
-  return result->out;
-}
 
 // Nodes that share an address share a daemon.
 absl::Status AddNodes(const std::map<std::string, std::string>& address_of_node, int port,
@@ -46,14 +31,26 @@ std::string TextAt(const nlohmann::json& object, const char* pointer) {
 
 }  // namespace
 
-absl::StatusOr<Placement> AskSlurm(const std::string& job, int port) {
+absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words) {
+  // These would filter what Slurm's commands list.
+  const Environment unfiltered = {{"SQUEUE_USERS", ""},
+                                  {"SQUEUE_STATES", ""},
+                                  {"SQUEUE_PARTITION", ""},
+                                  {"SQUEUE_ACCOUNT", ""},
+                                  {"SINFO_PARTITION", ""}};
+  const auto result = RunProgram(words, kSchedulerLimit, unfiltered);
+  if (!result.ok()) return result.status();
+  if (result->code != 0) return absl::NotFoundError(words[0] + " says: " + result->LastWords());
+  return result->out;
+}
+
+absl::StatusOr<Placement> AskSlurm(const std::string& job, int port, const Scheduler& ask) {
   const std::string id = Trim(job);
   if (id.empty() || id.find_first_not_of("0123456789_+") != std::string::npos) {
     return InvalidIf(IsNot(id, "a job id, such as 4242 or 4242_7").text, "--slurm-job");
   }
-  const auto listed =
-      AskScheduler({"squeue", "--noheader", "--jobs=" + id, "--format=%A|%T|%N"}, "--slurm-job");
-  if (!listed.ok()) return listed.status();
+  const auto listed = ask({"squeue", "--noheader", "--jobs=" + id, "--format=%A|%T|%N"});
+  if (!listed.ok()) return absl::NotFoundError("--slurm-job: " + ErrorText(listed.status()));
   const std::vector<std::string> lines = SplitList(*listed, '\n');
   if (lines.empty())
     return absl::NotFoundError("Slurm job " + id + " has ended, or never was; see 'squeue'");
@@ -73,7 +70,7 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port) {
   for (const Endpoint& node : *nodes) address_of_node[node.host];
   // Where sinfo is withheld, the nodes' names have to do.
   const auto addresses =
-      AskScheduler({"sinfo", "--noheader", "--Node", "--nodes=" + fields[2], "--format=%N|%o"}, "");
+      ask({"sinfo", "--noheader", "--Node", "--nodes=" + fields[2], "--format=%N|%o"});
   for (const std::string& line : SplitList(addresses.value_or(""), '\n')) {
     const std::vector<std::string> pair = SplitList(Lower(line), '|');
     if (pair.size() == 2 && address_of_node.contains(pair[0])) address_of_node[pair[0]] = pair[1];
@@ -85,14 +82,14 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port) {
 }
 
 absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
-                                        int port) {
+                                        int port, const Scheduler& ask) {
   if (Trim(labels).empty())
     return InvalidIf("give labels, such as job-name=train", "--k8s-selector");
   std::vector<std::string> words = {"kubectl", "get", "pods", "--selector=" + Trim(labels),
                                     "--output=json"};
   if (!name_space.empty()) words.push_back("--namespace=" + Trim(name_space));
-  const auto listed = AskScheduler(words, "--k8s-selector");
-  if (!listed.ok()) return listed.status();
+  const auto listed = ask(words);
+  if (!listed.ok()) return absl::NotFoundError("--k8s-selector: " + ErrorText(listed.status()));
   const auto list = nlohmann::json::parse(*listed, nullptr, false);
   if (!list.contains("items"))
     return absl::NotFoundError("--k8s-selector: kubectl did not print a list of pods");

@@ -11,9 +11,14 @@ struct Placement {
   v1::Selector scope;  // Tells the job's processes from others on those hosts.
 };
 
-absl::StatusOr<Placement> AskSlurm(const std::string& job, int port);
+// Runs one of a scheduler's commands, and returns what it prints.
+absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words);
+using Scheduler = std::function<decltype(AskScheduler)>;
+
+absl::StatusOr<Placement> AskSlurm(const std::string& job, int port,
+                                   const Scheduler& ask = AskScheduler);
 // An empty `name_space` means kubectl's own.
 absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
-                                        int port);
+                                        int port, const Scheduler& ask = AskScheduler);
 
 }  // namespace npud

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "client/command.h"
+#include "client/shell/command.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {

@@ -1,7 +1,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <fcntl.h>
-#include <openssl/pem.h>
 #include <sys/stat.h>
 
 #include <cstring>
@@ -9,11 +8,12 @@
 #include <random>
 
 #include "base/unique_fd.h"
+#include "certs/inspect.h"
 #include "certs/tls_context.h"
 #include "client/doctor/checks.h"
-#include "client/output.h"
 #include "client/run/job.h"
 #include "client/run/msprof.h"
+#include "client/shell/output.h"
 
 namespace npud {
 namespace {
@@ -137,34 +137,19 @@ void CheckEnvironment(Findings& findings) {
 void CheckCertificates(const std::string& dir, Findings& findings) {
   if (dir.empty() || certs::IsNoCerts(dir))
     return findings.push_back({"certificates", Health::kSkipped, "no --certs-dir was given"});
-  const char* remedy = "make new ones with 'npuctl certs init'";
+  const char* remedy = "make new ones with 'npuctl certs issue' or 'npuctl certs init'";
   bool has_role = false;
-  for (const std::string name : {"ca", "server", "client"}) {
-    const std::string path = dir + "/" + name + ".crt";
-    const certs::Owned<BIO> file(BIO_new_file(path.c_str(), "r"));
-    if (!file) continue;
-    has_role |= name != "ca";
-    const certs::Owned<X509> certificate(PEM_read_bio_X509(file.get(), nullptr, nullptr, nullptr));
-    int days = 0;
-    int seconds = 0;
-    if (certificate)
-      ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(certificate.get()));
-    using Role = certs::TlsContext::Role;
-    const absl::Status loaded =
-        name == "ca"
-            ? absl::OkStatus()
-            : certs::TlsContext::Load(dir, name == "server" ? Role::kServer : Role::kClient)
-                  .status();
-    if (!loaded.ok()) {
-      findings.push_back({"certificates", Health::kFailed, ErrorText(loaded), remedy});
-    } else if (!certificate || days < 0 || seconds < 0) {
-      findings.push_back({"certificates", Health::kFailed,
-                          path + (certificate ? " has expired" : " is not a certificate"), remedy});
-    } else {
-      const bool is_soon = days < kExpiryNoticeDays;
-      findings.push_back({"certificates", is_soon ? Health::kWarning : Health::kOk,
-                          path + " expires in " + Counted(days, "day"), is_soon ? remedy : ""});
+  for (const certs::Description& each : certs::Inspect(dir)) {
+    if (!each.in_use) continue;
+    has_role |= !each.path.ends_with("ca.crt");
+    if (!each.problem.empty()) {
+      findings.push_back({"certificates", Health::kFailed, each.problem, remedy});
+      continue;
     }
+    const int64_t days = (each.expires_unix_s - std::time(nullptr)) / 86400;
+    const bool is_soon = days < kExpiryNoticeDays;
+    findings.push_back({"certificates", is_soon ? Health::kWarning : Health::kOk,
+                        each.path + " expires in " + Counted(days, "day"), is_soon ? remedy : ""});
   }
   if (!has_role)
     findings.push_back({"certificates", Health::kFailed,

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "client/doctor/checks.h"
-#include "client/output.h"
+#include "client/shell/output.h"
 #include "ipc/runtime_dir.h"
 
 namespace npud {

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/doctor/checks.h"
-#include "client/output.h"
-#include "client/program.h"
+#include "client/shell/output.h"
+#include "client/shell/program.h"
 
 namespace npud {
 namespace {

@@ -1,8 +1,8 @@
 // Runs the user's job in the foreground, as their shell would have.
 #pragma once
 
-#include "client/command.h"
-#include "client/program.h"
+#include "client/shell/command.h"
+#include "client/shell/program.h"
 
 namespace npud {
 

@@ -1,7 +1,7 @@
 // Profiles a whole run with CANN's msprof.
 #pragma once
 
-#include "client/outcome.h"
+#include "client/capture/outcome.h"
 #include "client/run/settings.h"
 
 namespace npud {

@@ -2,9 +2,9 @@
 // keeps a file that says what it has captured.
 #pragma once
 
-#include "client/outcome.h"
-#include "client/program.h"
+#include "client/capture/outcome.h"
 #include "client/run/settings.h"
+#include "client/shell/program.h"
 
 namespace npud {
 

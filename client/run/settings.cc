@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "client/output.h"
-#include "client/trace_flags.h"
+#include "client/capture/trace_flags.h"
+#include "client/shell/output.h"
 #include "request/schedule.h"
 
 namespace npud {

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "client/command.h"
+#include "client/shell/command.h"
 #include "proto/status.h"
 #include "request/tables.h"
 

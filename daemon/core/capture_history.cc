@@ -71,16 +71,26 @@ void Coordinator::Restore(const daemon::StoredCapture& record) {
 }
 
 void Coordinator::ForgetOldCaptures() {
-  for (auto id = capture_order_.begin();
-       id != capture_order_.end() && capture_order_.size() >= kMaxSettledCaptures;) {
-    if (Capture& capture = captures_.at(*id); capture.HasEnded()) {
-      CountOutcome(capture);
-      captures_.erase(*id);
-      on_change_(*id);
-      id = capture_order_.erase(id);
-    } else {
-      ++id;
+  while (capture_order_.size() >= kMaxSettledCaptures) {
+    std::map<uid_t, size_t> ended;
+    for (const auto& [id, capture] : captures_) {
+      if (capture.counted || capture.HasEnded()) ++ended[capture.owner()];
     }
+    if (ended.empty()) return;
+    const uid_t owner = std::max_element(ended.begin(), ended.end(), [](auto a, auto b) {
+                          return a.second < b.second;
+                        })->first;
+    const auto oldest = std::find_if(capture_order_.begin(), capture_order_.end(), [&](auto& id) {
+      const Capture& capture = captures_.at(id);
+      return capture.owner() == owner && capture.HasEnded();
+    });
+    if (oldest == capture_order_.end()) return;
+    const std::string id = *oldest;
+    CountOutcome(captures_.at(id));
+    captures_.erase(id);
+    capture_order_.erase(oldest);
+    std::erase_if(deadlines_, [&](const auto& deadline) { return deadline.second.first == id; });
+    on_change_(id);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "proto/capture_state.h"
 #include "proto/status.h"
 #include "proto/validate.h"
+#include "request/output_roots.h"
 
 namespace npud {
 namespace {
@@ -35,8 +36,13 @@ void SetPace(const JobLink::Progress& progress, Time now, v1::Pace& pace) {
 
 }  // namespace
 
-Coordinator::Coordinator(const Host& host, std::function<void(const std::string&)> on_change)
-    : host_(host), instance_(NewCaptureId()), processes_(host), on_change_(std::move(on_change)) {}
+Coordinator::Coordinator(const Host& host, std::function<void(const std::string&)> on_change,
+                         Policy policy)
+    : host_(host),
+      policy_(std::move(policy)),
+      instance_(NewCaptureId()),
+      processes_(host, policy_.max_processes_per_user),
+      on_change_(std::move(on_change)) {}
 
 ProcessId Coordinator::AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
   return processes_.Add(std::move(identity), std::move(facts), link);
@@ -167,6 +173,9 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   for (const auto* list : {&*warnings, &selection->warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
+  if (const std::string warning = processes_.LimitWarning(caller); !warning.empty()) {
+    capture.header.add_warnings(warning);
+  }
   ArmRanks(capture, selection->processes, request);
   for (const auto& [pid, reason] : selection->unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
@@ -255,6 +264,10 @@ std::vector<uid_t> Coordinator::Owners(const Caller& caller, const std::string& 
 absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
                                                     v1::MonitorOptions options) {
   if (absl::Status status = Normalize(options); !status.ok()) return status;
+  if (!options.log_file().empty()) {
+    const std::string why = request::WhyOutsideRoots(options.log_file(), policy_.output_roots);
+    if (!why.empty()) return absl::PermissionDeniedError(why);
+  }
   v1::Capture relayed;
   for (const Process* plugin : processes_.Plugins(caller)) {
     v1::RankResult& result = *relayed.add_ranks();
@@ -351,8 +364,14 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   for (const Process* process : processes_.VisibleTo({.sees_all_jobs = true})) {
     if (!process->capture_id.empty()) device_holders[process->facts.device] = process;
   }
+  const std::string outside =
+      request::WhyOutsideRoots(request.options().log_file(), policy_.output_roots);
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
+    if (!outside.empty() && !process->facts.confines_output) {
+      End(rank.result, v1::REFUSED, outside);
+      continue;
+    }
     if (uses_device && IsMonitored(*process, monitors)) {
       End(rank.result, v1::REFUSED,
           "npu-monitor is running in its job; end it with 'npuctl npu-monitor --npu-monitor-stop'");
@@ -369,7 +388,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       }
     }
     if (!process->link->Arm({id, process->identity.pid, std::ssize(processes), hold,
-                             &request.options(), &request.selector()})) {
+                             &request.options(), &request.selector(), policy_.output_roots})) {
       End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
       continue;
     }

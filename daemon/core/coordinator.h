@@ -36,9 +36,11 @@ class Coordinator {
   static constexpr size_t kMaxSettledCaptures = 1000;
 
   // `on_change` gets the id of each capture that changes. It must not call back into the core.
-  Coordinator(const Host& host, std::function<void(const std::string&)> on_change);
+  Coordinator(const Host& host, std::function<void(const std::string&)> on_change,
+              Policy policy = {});
 
   // From jobs.
+  Quota::Ticket Admit(uid_t user) { return processes_.Admit(user); }
   ProcessId AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
   void UpdateProcess(ProcessId id, ProcessFacts facts) { processes_.Update(id, std::move(facts)); }
   void RemoveProcess(ProcessId id);
@@ -98,6 +100,7 @@ class Coordinator {
     bool counted = false;
 
     bool HasEnded() const;
+    uid_t owner() const { return ranks.empty() ? 0 : ranks.front().uid; }
   };
 
   enum class Awaited { kAnswer, kStop, kReturn };
@@ -113,10 +116,12 @@ class Coordinator {
   std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;
   void EndWithoutReport(Rank& rank);
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
+  // From the user who has the most, so that no one can push another's out.
   void ForgetOldCaptures();
   void CountOutcome(Capture& capture);
 
   const Host& host_;
+  const Policy policy_;
   const std::string instance_;
   ProcessRegistry processes_;
   std::function<void(const std::string&)> on_change_;

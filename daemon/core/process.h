@@ -42,6 +42,12 @@ struct Caller {
   bool operator==(const Caller&) const = default;
 };
 
+// What the site allows.
+struct Policy {
+  size_t max_processes_per_user = 8192;
+  std::vector<std::string> output_roots;  // Empty means anywhere.
+};
+
 struct ArmOrder {
   std::string capture_id;
   int64_t pid = 0;
@@ -49,6 +55,7 @@ struct ArmOrder {
   bool hold = false;       // It waits for Release.
   const v1::TraceOptions* options = nullptr;
   const v1::Selector* selector = nullptr;
+  std::vector<std::string> output_roots;
 };
 
 // The way to one process. No call blocks or calls back into the core.
@@ -112,8 +119,9 @@ struct ProcessFacts {
   std::string step_source;
   std::string command;
   std::string scheduler_job;
-  std::string rendezvous;  // Address, port and run id; empty without one.
-  std::string device;      // A device that takes one capture at a time; empty without one.
+  std::string rendezvous;        // Address, port and run id; empty without one.
+  std::string device;            // A device that takes one capture at a time; empty without one.
+  bool confines_output = false;  // It resolves its output folder, and keeps it within the roots.
 };
 
 using ProcessId = uint64_t;  // Never 0 and never reused.

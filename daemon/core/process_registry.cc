@@ -10,6 +10,26 @@
 
 namespace npud {
 
+Quota::Ticket ProcessRegistry::Admit(uid_t user) {
+  Quota::Ticket ticket = quota_.Take(user);
+  if (!ticket) last_turned_away_[user] = host_.Now();
+  return ticket;
+}
+
+bool ProcessRegistry::TurnsAway(uid_t user) const {
+  const auto last = last_turned_away_.find(user);
+  return last != last_turned_away_.end() && host_.Now() < last->second + kRetryTime;
+}
+
+std::string ProcessRegistry::LimitWarning(const Caller& caller) const {
+  for (const auto& [user, time] : last_turned_away_) {
+    if (!caller.Sees(user) || !TurnsAway(user)) continue;
+    return absl::StrCat("some processes of uid ", user,
+                        " are left out, being over npud's limit; raise its --max-processes");
+  }
+  return "";
+}
+
 ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
   const ProcessId id = ++last_id_;
   processes_[id] = {.id = id, .identity = std::move(identity), .link = link};
@@ -100,6 +120,7 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) co
   for (const Process* plugin : Plugins(caller)) {
     if (auto monitor = plugin->link->MonitorState()) *status.add_monitors() = *std::move(monitor);
   }
+  if (const std::string warning = LimitWarning(caller); !warning.empty()) status.set_note(warning);
   return status;
 }
 

@@ -4,13 +4,23 @@
 #include <vector>
 
 #include "daemon/core/process.h"
+#include "daemon/core/quota.h"
 
 namespace npud {
 
 // The processes that are connected now.
 class ProcessRegistry {
  public:
-  explicit ProcessRegistry(const Host& host) : host_(host) {}
+  // A process that is turned away tries again well within this time.
+  static constexpr std::chrono::seconds kRetryTime{6};
+
+  ProcessRegistry(const Host& host, size_t max_per_user) : host_(host), quota_(max_per_user) {}
+
+  // To be held for as long as the process is connected. Null if its user has too many.
+  Quota::Ticket Admit(uid_t user);
+  bool TurnsAway(uid_t user) const;
+  // What the caller has to know of processes that are turned away, or "".
+  std::string LimitWarning(const Caller& caller) const;
 
   // `link` must stay valid until Remove.
   ProcessId Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
@@ -34,6 +44,8 @@ class ProcessRegistry {
 
   const Host& host_;
   std::map<ProcessId, Process> processes_;
+  Quota quota_;
+  std::map<uid_t, Time> last_turned_away_;
   ProcessId last_id_ = 0;
 };
 

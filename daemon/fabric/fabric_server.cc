@@ -3,7 +3,8 @@
 #include <pwd.h>
 #include <spdlog/spdlog.h>
 
-#include "daemon/metrics/counters.h"
+#include "daemon/system/admission.h"
+#include "daemon/system/counters.h"
 
 namespace npud {
 namespace {
@@ -81,9 +82,10 @@ Poller* FabricServer::PollerFor(const ucred& sender, Reach reach, int64_t claime
                                 int64_t job_id) {
   const Key key{reach, sender.uid, sender.pid, sender.pid == 0 ? claimed_pid : 0};
   if (const auto known = pollers_.find(key); known != pollers_.end()) return known->second.get();
-  if (pollers_.size() >= kMaxPollers) return nullptr;
+  const Quota::Ticket ticket = AdmitProcess(services_.core, sender.uid);
+  if (!ticket) return nullptr;
   const auto& poller = pollers_[key] = std::make_shared<Poller>(
-      services_, sender, claimed_pid, reach, [this, key] { pollers_.erase(key); });
+      services_, sender, claimed_pid, reach, [this, key, ticket] { pollers_.erase(key); });
   poller->Join(job_id);
   return poller.get();
 }

@@ -8,8 +8,6 @@ namespace npud {
 
 class FabricServer {
  public:
-  static constexpr size_t kMaxPollers = 8192;
-
   FabricServer(Poller::Services services, bool log_records)
       : services_(services), log_records_(log_records) {}
 

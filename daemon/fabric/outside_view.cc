@@ -11,6 +11,7 @@
 #include <fstream>
 
 #include "base/json_check.h"
+#include "request/output_roots.h"
 
 namespace npud {
 namespace {
@@ -57,6 +58,12 @@ class UserRights {
 
 int64_t ChangedNs(const struct stat& file) {
   return file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
+}
+
+std::string Resolved(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::weakly_canonical(path, error);
+  return error ? path : resolved;
 }
 
 UniqueFd MakeFolders(UniqueFd at, const std::filesystem::path& folder) {
@@ -106,7 +113,8 @@ ProcessFacts ReadFactsFromOutside(pid_t pid) {
 }
 
 absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,
-                                           const std::string& file) {
+                                           const std::string& file,
+                                           std::vector<std::string> output_roots) {
   const UserRights rights(job);
   const std::string proc = "/proc/" + std::to_string(job.pid);
   std::error_code error;
@@ -116,6 +124,11 @@ absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& 
     return absl::FailedPreconditionError(
         "PyTorch without npushim makes no folder, and npud cannot see this job's; give --log-file "
         "the absolute path of one that exists");
+  }
+  if (!output_roots.empty()) {
+    for (std::string& root : output_roots) root = Resolved(root);
+    const std::string why = request::WhyOutsideRoots(Resolved(path), output_roots);
+    if (!why.empty()) return absl::PermissionDeniedError(why);
   }
   TraceSpot spot{job, path, file};
   UniqueFd directory(open((proc + "/root").c_str(), O_PATH | O_CLOEXEC));

@@ -22,9 +22,11 @@ struct TraceSpot {
   int64_t older_file_ns = -1;           // When a file that was already there last changed.
 };
 
-// Makes the folder where it can, since PyTorch does not.
+// Makes the folder where it can, since PyTorch does not. Refuses one that a link leads out of the
+// roots, as far as npud can see.
 absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,
-                                           const std::string& file);
+                                           const std::string& file,
+                                           std::vector<std::string> output_roots);
 // Nothing until the job has written the trace; then its state, size and any error.
 std::optional<v1::RankResult> LookForTrace(const TraceSpot& spot);
 

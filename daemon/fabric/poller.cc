@@ -4,7 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <sys/syscall.h>
 
-#include "daemon/linux_host.h"
+#include "daemon/system/linux_host.h"
 #include "proto/capture_state.h"
 #include "proto/dyno/config_text.h"
 #include "proto/validate.h"
@@ -98,7 +98,7 @@ bool Poller::Arm(const ArmOrder& order) {
                        std::chrono::milliseconds(static_cast<int64_t>(options.timeout_s() * 1000));
   }
   if (identity_.reach == Reach::kKineto) {
-    PrepareForKineto(options);
+    PrepareForKineto(options, order.output_roots);
   } else if (const auto config = dyno::ForTorchNpu(
                  options, *order.selector, Busiest(false).value_or(ipc::fabric::Status()).step);
              config.ok()) {
@@ -166,7 +166,8 @@ void Poller::ForOrder(Work work, Then then) {
   });
 }
 
-void Poller::PrepareForKineto(v1::TraceOptions options) {
+void Poller::PrepareForKineto(v1::TraceOptions options,
+                              const std::vector<std::string>& output_roots) {
   if (!options.has_trace_name()) {
     options.set_trace_name(
         absl::StrCat(services_.host.Name(), "_", order_->report.capture_id, ".pt.trace.json"));
@@ -176,8 +177,8 @@ void Poller::PrepareForKineto(v1::TraceOptions options) {
   }
   // PyTorch names the file by the pid that it sees, which in a container is not the kernel's.
   const std::string file = request::TraceNameFor(options.trace_name(), own_pid_);
-  ForOrder([job = sender_, folder = options.log_file(),
-            file] { return PrepareTraceSpot(job, folder, file); },
+  ForOrder([job = sender_, folder = options.log_file(), file,
+            output_roots] { return PrepareTraceSpot(job, folder, file, output_roots); },
            [this, options](const absl::StatusOr<TraceSpot>& spot) {
              if (!spot.ok()) return End(v1::REFUSED, ErrorText(spot.status()));
              v1::TraceOptions placed = options;

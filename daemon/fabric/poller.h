@@ -6,7 +6,7 @@
 
 #include "daemon/core/coordinator.h"
 #include "daemon/fabric/outside_view.h"
-#include "daemon/workers.h"
+#include "daemon/system/workers.h"
 #include "ipc/fabric.h"
 
 namespace npud {
@@ -58,7 +58,7 @@ class Poller : public JobLink, public std::enable_shared_from_this<Poller> {
   // `work` runs on a worker; `then` on the loop, if that capture is still this poller's.
   template <typename Work, typename Then>
   void ForOrder(Work work, Then then);
-  void PrepareForKineto(v1::TraceOptions options);
+  void PrepareForKineto(v1::TraceOptions options, const std::vector<std::string>& output_roots);
   void Queue(const std::string& config, const std::vector<std::string>& warnings);
   void OnHandedOver();
   void Look();

@@ -3,21 +3,36 @@
 #include <sys/resource.h>
 
 namespace npud {
+namespace {
 
-HeldFiles::HeldFiles(EventLoop& loop, Workers& workers)
-    : loop_(loop), workers_(workers), token_(std::make_shared<bool>()) {
-  rlimit descriptors{};
-  if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-    limit_ = std::min<size_t>(limit_, descriptors.rlim_cur / 2);
-  }
+size_t FileLimit() {
+  rlimit descriptors{RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::min<size_t>(HeldFiles::kMaxFiles, descriptors.rlim_cur / 2);
 }
 
-bool HeldFiles::Add(Files& files, const std::string& name, UniqueFd file) {
+}  // namespace
+
+HeldFiles::HeldFiles(EventLoop& loop, Workers& workers)
+    : loop_(loop),
+      workers_(workers),
+      limit_(FileLimit()),
+      quota_(limit_ / 2),
+      token_(std::make_shared<bool>()) {}
+
+bool HeldFiles::Add(uid_t owner, Files& files, const std::string& name, UniqueFd file) {
+  while (quota_.IsFull(owner)) {
+    const auto own = std::find_if(expiries_.begin(), expiries_.end(),
+                                  [&](const auto& entry) { return entry.second.owner == owner; });
+    if (own == expiries_.end()) break;
+    Drop(own);
+  }
+  const Quota::Ticket ticket = quota_.Take(owner);
   const auto is_full = [&] { return std::cmp_greater(token_.use_count(), limit_); };
-  while (is_full() && !expiries_.empty()) DropOldest();
-  const bool has_room = !is_full() && files.size() < limit_ / 4;
+  while (ticket && is_full() && !expiries_.empty()) Drop(expiries_.begin());
+  const bool has_room = ticket && !is_full() && files.size() < limit_ / 4;
   // Closing can block on the job's file system.
-  const auto close_elsewhere = [&workers = workers_, token = token_](UniqueFd* last) {
+  const auto close_elsewhere = [&workers = workers_, token = token_, ticket](UniqueFd* last) {
     workers.Run([doomed = std::shared_ptr<UniqueFd>(last)] { return nullptr; });
   };
   std::shared_ptr<const UniqueFd> owned(new UniqueFd(std::move(file)), close_elsewhere);
@@ -37,15 +52,16 @@ std::shared_ptr<const HeldFiles::Files> HeldFiles::Find(const Key& key) const {
   return found != held_.end() ? found->second : nullptr;
 }
 
-void HeldFiles::DropOldest() {
-  held_.erase(expiries_.front().second);
-  expiries_.pop_front();
+void HeldFiles::Drop(const Expiries::iterator& entry) {
+  held_.erase(entry->second);
+  expiries_.erase(entry);
   ScheduleDrop();
 }
 
 void HeldFiles::ScheduleDrop() {
-  timer_ =
-      expiries_.empty() ? nullptr : loop_.RunAt(expiries_.front().first, [this] { DropOldest(); });
+  timer_ = expiries_.empty()
+               ? nullptr
+               : loop_.RunAt(expiries_.front().first, [this] { Drop(expiries_.begin()); });
 }
 
 }  // namespace npud

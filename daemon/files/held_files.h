@@ -6,7 +6,8 @@
 #include <map>
 
 #include "base/unique_fd.h"
-#include "daemon/workers.h"
+#include "daemon/core/quota.h"
+#include "daemon/system/workers.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
@@ -16,7 +17,8 @@ class HeldFiles {
  public:
   // A held file keeps its disk space when it is deleted, so the hold has an end.
   static constexpr std::chrono::hours kHoldTime{1};
-  // Or half of the daemon's limit of descriptors. The oldest captures make room.
+  // Or half of the daemon's limit of descriptors. One user can have half of that.
+  // The oldest captures make room.
   static constexpr size_t kMaxFiles = 16384;
 
   using Files = std::map<std::string, std::shared_ptr<const UniqueFd>>;  // By name.
@@ -30,21 +32,24 @@ class HeldFiles {
   HeldFiles(EventLoop& loop, Workers& workers);
 
   // Adds to a set that is still arriving. Returns false if there is no room.
-  bool Add(Files& files, const std::string& name, UniqueFd file);
+  bool Add(uid_t owner, Files& files, const std::string& name, UniqueFd file);
   void Keep(const Key& key, Files files);
   // Null if they are not held.
   std::shared_ptr<const Files> Find(const Key& key) const;
 
  private:
-  void DropOldest();
+  using Expiries = std::deque<std::pair<std::chrono::steady_clock::time_point, Key>>;
+
+  void Drop(const Expiries::iterator& entry);
   void ScheduleDrop();
 
   EventLoop& loop_;
   Workers& workers_;
-  size_t limit_ = kMaxFiles;
+  const size_t limit_;
+  Quota quota_;
   std::shared_ptr<const bool> token_;  // Each open file has a copy, so its count is theirs.
   std::map<Key, std::shared_ptr<const Files>> held_;
-  std::deque<std::pair<std::chrono::steady_clock::time_point, Key>> expiries_;
+  Expiries expiries_;
   EventLoop::Handle timer_;
 };
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "daemon/metrics/counters.h"
+#include "daemon/system/counters.h"
 #include "proto/capture_state.h"
 #include "proto/status.h"
 
@@ -96,8 +96,10 @@ std::string RenderMetrics(CoreClient& core, const Expiries& expiries) {
             Label("outcome", StateName(state)), static_cast<double>(outcomes[state]));
   }
   for (const auto& [what, count] : {std::pair("request", counters.refused_requests.load()),
-                                    std::pair("connection", counters.refused_connections.load())}) {
-    out.Add("npud_refusals_total", "Requests that armed nothing, and connections that failed TLS.",
+                                    std::pair("connection", counters.refused_connections.load()),
+                                    std::pair("limit", counters.refused_over_limit.load())}) {
+    out.Add("npud_refusals_total",
+            "Requests that armed nothing, failed TLS, and what was over a limit.",
             Label("what", what), static_cast<double>(count));
   }
   for (const auto& [series, total] : records) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/core_client.h"
+#include "daemon/calls/core_client.h"
 
 namespace npud {
 

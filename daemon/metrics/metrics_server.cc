@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/text.h"
+#include "net/tcp.h"
 
 namespace npud {
 namespace {
@@ -20,6 +21,19 @@ std::string HttpReply(const char* status, const std::string& body, bool with_bod
 }
 
 }  // namespace
+
+std::string AnswerScrape(const std::string& line, const std::function<std::string()>& render) {
+  const std::vector<std::string> words = SplitList(line, ' ');
+  if (words.size() != 3) {
+    return HttpReply("400 Bad Request", "This port speaks HTTP; get /metrics\n", true);
+  }
+  if (words[0] != "GET" && words[0] != "HEAD")
+    return HttpReply("405 Method Not Allowed", "Use GET\n", true);
+  if (words[1].substr(0, words[1].find('?')) != "/metrics") {
+    return HttpReply("404 Not Found", "The metrics are at /metrics\n", words[0] == "GET");
+  }
+  return HttpReply("200 OK", render(), words[0] == "GET");
+}
 
 MetricsServer::MetricsServer(EventLoop& loop, UniqueFd socket, std::function<std::string()> render)
     : render_(std::move(render)),
@@ -57,18 +71,8 @@ void MetricsServer::Answer(net::Stream& stream) const {
     if (!byte.ok()) break;
     line += *byte;
   }
-  const std::vector<std::string> words = SplitList(line, ' ');
-  std::string reply;
-  if (words.size() != 3) {
-    reply = HttpReply("400 Bad Request", "This port speaks HTTP; get /metrics\n", true);
-  } else if (words[0] != "GET" && words[0] != "HEAD") {
-    reply = HttpReply("405 Method Not Allowed", "Use GET\n", true);
-  } else if (words[1].substr(0, words[1].find('?')) != "/metrics") {
-    reply = HttpReply("404 Not Found", "The metrics are at /metrics\n", words[0] == "GET");
-  } else {
-    reply = HttpReply("200 OK", render_(), words[0] == "GET");
-  }
-  stream.Write(reply, deadline).IgnoreError();
+  spdlog::info("request from {}: {}", net::PeerAddress(stream.fd()), Printable(Trim(line)));
+  stream.Write(AnswerScrape(line, render_), deadline).IgnoreError();
   stream.Finish(deadline);
   shutdown(stream.fd(), SHUT_RDWR);
 }

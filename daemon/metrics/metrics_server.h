@@ -4,10 +4,13 @@
 #include <future>
 #include <list>
 
-#include "daemon/listener.h"
+#include "daemon/system/listener.h"
 #include "net/stream.h"
 
 namespace npud {
+
+// The whole HTTP reply to a request whose first line is `line`.
+std::string AnswerScrape(const std::string& line, const std::function<std::string()>& render);
 
 // Answers GET /metrics. Each connection has a thread, so a slow client delays no one.
 class MetricsServer {

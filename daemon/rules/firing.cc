@@ -108,11 +108,13 @@ void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::strin
   }
 }
 
-std::string Firing::AnswerFrame(const Caller& caller, std::string_view frame) {
+std::string Firing::AnswerFrame(const Caller& caller, std::string_view frame,
+                                const Admission& admit) {
   daemon::PeerRequest request;
-  const Answer answer = request.ParseFromString(std::string(frame.substr(kFramePrefix.size())))
-                            ? Serve(caller, request)
-                            : absl::InvalidArgumentError("the request is damaged");
+  const bool is_whole = request.ParseFromString(std::string(frame.substr(kFramePrefix.size())));
+  absl::Status status = admit("FireRule " + request.ShortDebugString());
+  if (!is_whole) status.Update(absl::InvalidArgumentError("the request is damaged"));
+  const Answer answer = status.ok() ? Serve(caller, request) : status;
   daemon::PeerReply reply = answer.value_or(daemon::PeerReply());
   reply.set_code(answer.status().raw_code());
   reply.set_error(ErrorText(answer.status()));
@@ -189,7 +191,8 @@ Firing::Answer Firing::Ask(const v1::Rule& rule, int host, const daemon::PeerReq
   if (rule.hosts().empty() || host == rule.own_host()) {
     return Serve({.sees_all_jobs = true}, request);
   }
-  return AskPeer(rule.hosts(host), tls_ ? &*tls_ : nullptr, request);
+  const auto tls = credentials_.Current();
+  return AskPeer(rule.hosts(host), tls ? &tls->peer : nullptr, request);
 }
 
 void Firing::AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,

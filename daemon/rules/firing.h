@@ -4,8 +4,9 @@
 // answers allots the capture's number, so firings at the same moment make one capture.
 #pragma once
 
-#include "certs/tls_context.h"
-#include "daemon/core_client.h"
+#include "certs/credentials.h"
+#include "daemon/calls/core_client.h"
+#include "daemon/calls/gate.h"
 #include "daemon/rules/rule_book.h"
 
 namespace npud {
@@ -16,15 +17,15 @@ class Firing {
   // A frame on the TCP port that starts with this holds a PeerRequest.
   static constexpr std::string_view kFramePrefix = "npud-peer\n";
 
-  // `tls` has the peer's role; without it, other daemons are reached on plain ports.
-  Firing(CoreClient& core, RuleBook& book, std::optional<certs::TlsContext> tls)
-      : core_(core), book_(book), tls_(std::move(tls)) {}
+  // Without certificates, other daemons are reached on plain ports.
+  Firing(CoreClient& core, RuleBook& book, const certs::Credentials& credentials)
+      : core_(core), book_(book), credentials_(credentials) {}
 
   // What goes wrong is noted in the rule.
   void Fire(const v1::Rule& rule, const std::string& job, const std::string& reason);
 
   // The reply to a frame from another daemon.
-  std::string AnswerFrame(const Caller& caller, std::string_view frame);
+  std::string AnswerFrame(const Caller& caller, std::string_view frame, const Admission& admit);
 
  private:
   using Answer = absl::StatusOr<daemon::PeerReply>;
@@ -41,7 +42,7 @@ class Firing {
 
   CoreClient& core_;
   RuleBook& book_;
-  const std::optional<certs::TlsContext> tls_;
+  const certs::Credentials& credentials_;
 };
 
 }  // namespace npud

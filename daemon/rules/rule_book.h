@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "daemon/core/process.h"
-#include "daemon/state_file.h"
+#include "daemon/store/state_file.h"
 #include "npud/daemon.pb.h"
 
 namespace npud {

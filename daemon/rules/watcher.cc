@@ -64,9 +64,10 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
   for (const Process* process : selection->processes) {
     const Subject fresh{SlowdownDetector(rule.when_slower()), process->latest_capture_id};
     const auto known = earlier.find(process->id);
-    Subject& subject =
-        watch.subjects.emplace(process->id, known != earlier.end() ? known->second : fresh)
-            .first->second;
+    Subject& subject = watch.subjects
+                           .emplace(process->id, known != earlier.end() ? std::move(known->second)
+                                                                        : Subject(fresh))
+                           .first->second;
     const bool has_new_capture = subject.capture_id != process->latest_capture_id;
     subject.capture_id = process->latest_capture_id;
     // A job that the rule has captured learns a new baseline, so one slowdown makes one capture.

@@ -285,7 +285,8 @@ std::string Agent::Arm(Plan plan, Lock& lock) {
   lock.unlock();
 
   if (refusal.empty()) {
-    const OutputFolder folder = PrepareOutputFolder(plan.output_dir, ascend_names);
+    const OutputFolder folder =
+        PrepareOutputFolder(plan.output_dir, ascend_names, plan.arm.GetAll("output_root"));
     plan.output_dir = folder.path;
     if (!folder.warning.empty()) plan.warnings.push_back(folder.warning);
     refusal = !folder.error.empty()

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "request/output_roots.h"
+
 namespace npud::shim {
 namespace {
 
@@ -99,7 +101,8 @@ OutputFolder Walk(const std::string& absolute, bool create) {
 
 }  // namespace
 
-OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names) {
+OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names,
+                                 std::vector<std::string> roots) {
   std::string absolute = requested;
   if (requested.rfind('/', 0) != 0) {
     char cwd[PATH_MAX];
@@ -109,13 +112,22 @@ OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names
   // A refused request leaves no folders behind.
   OutputFolder folder = Walk(absolute, /*create=*/false);
   if (!folder.error.empty()) return folder;
+  for (std::string& root : roots) {
+    if (OutputFolder resolved = Walk(root, /*create=*/false); resolved.error.empty())
+      root = resolved.path;
+  }
+  if (std::string why = request::WhyOutsideRoots(folder.path, roots); !why.empty())
+    return {.error = why};
   if (ascend_names && !HasAscendName(folder.path)) {
     return Refusal(
         "this profiler takes only letters, digits, Chinese characters, spaces and "
         "._-/~ in a path, which rules out " +
         folder.path);
   }
-  folder = Walk(absolute, /*create=*/true);
+  const std::string checked = folder.path;
+  folder = Walk(checked, /*create=*/true);
+  if (folder.error.empty() && folder.path != checked)
+    return Refusal(checked + " changed as it was made");
   if (folder.error.empty() && access(folder.path.c_str(), W_OK | X_OK) != 0) {
     return Cannot("write to", folder.path);
   }

@@ -35,6 +35,7 @@ def publish() -> None:
     rank, world_size = placement()
     facts: dict[str, Value] = {
         "target": is_target,
+        "confines_output": True,
         "step_source": step_source,
         "rank": rank,
         "world_size": world_size,

@@ -1,0 +1,185 @@
+#include "certs/authority.h"
+
+#include <absl/strings/ascii.h>
+#include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "base/text_file.h"
+#include "base/unique_fd.h"
+#include "certs/policy.h"
+#include "certs/signing.h"
+#include "certs/trust.h"
+
+namespace npud::certs {
+namespace {
+
+constexpr mode_t kPublicMode = 0640;
+constexpr mode_t kSecretMode = 0600;
+
+struct NewFile {
+  std::string path;
+  std::string text;
+  mode_t mode = kPublicMode;
+};
+
+absl::Status CannotWrite(const std::string& path) {
+  return absl::InternalError("cannot write " + path + ": " + std::strerror(errno));
+}
+
+absl::Status MakeFolder(const std::filesystem::path& dir) {
+  std::error_code error;
+  if (std::filesystem::create_directories(dir, error)) {
+    std::filesystem::permissions(dir, std::filesystem::perms::owner_all, error);
+  }
+  if (!error) return absl::OkStatus();
+  return absl::InternalError("cannot make " + dir.string() + ": " + error.message());
+}
+
+absl::Status Create(const NewFile& file) {
+  if (auto status = MakeFolder(std::filesystem::path(file.path).parent_path()); !status.ok()) {
+    return status;
+  }
+  const UniqueFd fd(open(file.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.mode));
+  if (!fd && errno == EEXIST) {
+    return absl::AlreadyExistsError(
+        file.path + " already exists; choose another folder, or move the old certificates away");
+  }
+  if (!fd) return CannotWrite(file.path);
+  errno = ENOSPC;  // A short write sets none.
+  if (write(fd.get(), file.text.data(), file.text.size()) == std::ssize(file.text) &&
+      fsync(fd.get()) == 0) {
+    return absl::OkStatus();
+  }
+  absl::Status status = CannotWrite(file.path);
+  unlink(file.path.c_str());
+  return status;
+}
+
+absl::Status CreateAllOrNone(const std::vector<NewFile>& files) {
+  for (size_t made = 0; made < files.size(); ++made) {
+    if (absl::Status status = Create(files[made]); !status.ok()) {
+      while (made > 0) unlink(files[--made].path.c_str());
+      return status;
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AddFiles(const std::string& stem, const Identity& identity, std::vector<NewFile>& files) {
+  files.push_back({stem + ".crt", AsPem(identity.certificate())});
+  files.push_back({stem + ".key", AsPem(identity.key.get()), kSecretMode});
+}
+
+NewFile RecordOf(const std::string& dir, const Order& order, const Identity& leaf) {
+  std::string name = order.hosts.empty() ? order.user : order.hosts.front().substr(0, 64);
+  for (char& c : name) {
+    if (!absl::ascii_isalnum(c) && absl::ascii_isascii(c)) c = '_';
+  }
+  return {dir + "/issued/" + name + "-" + SerialOf(leaf.certificate()) + ".crt",
+          AsPem(leaf.certificate())};
+}
+
+// Whoever can read `model` can read the new file.
+absl::Status Replace(const std::string& path, const std::string& text, const std::string& model) {
+  const std::string draft = path + ".new";
+  unlink(draft.c_str());
+  if (absl::Status status = Create({draft, text}); !status.ok()) return status;
+  if (struct stat rights{}; stat(model.c_str(), &rights) == 0) {
+    std::ignore = chown(draft.c_str(), rights.st_uid, rights.st_gid);
+    chmod(draft.c_str(), rights.st_mode & 0666);
+  }
+  return rename(draft.c_str(), path.c_str()) == 0 ? absl::OkStatus() : CannotWrite(path);
+}
+
+}  // namespace
+
+absl::Status Authority::Init(const std::string& dir, const Order& server, int ca_days) {
+  const auto root = MakeRoot(server.key_type.value_or(KeyType::kP256), ca_days);
+  if (!root.ok()) return root.status();
+  std::vector<NewFile> files;
+  AddFiles(dir + "/ca", *root, files);
+  for (const Order& order : {server, Order{.user = "npuctl", .days = server.days}}) {
+    const auto leaf = MakeLeaf(order, *root);
+    if (!leaf.ok()) return leaf.status();
+    AddFiles(dir + (order.hosts.empty() ? "/client" : "/server"), *leaf, files);
+  }
+  return CreateAllOrNone(files);
+}
+
+absl::StatusOr<Authority> Authority::Open(const std::string& dir, KeyPassword& password) {
+  auto candidates = ReadCertificates(dir + "/ca.crt");
+  if (!candidates.ok()) return candidates.status();
+  if (access((dir + "/ca.key").c_str(), F_OK) != 0) {
+    return Unusable(dir + " has no ca.key; give --dir the folder in which the CA was made");
+  }
+  auto key = ReadKey(dir + "/ca.key", password);
+  if (!key.ok()) return key.status();
+  for (Owned<X509>& candidate : *candidates) {
+    if (X509_check_private_key(candidate.get(), key->get()) != 1) continue;
+    for (const std::string& why : {WhyWeak(candidate.get()), WhyOutOfDate(candidate.get())}) {
+      if (!why.empty()) return Unusable(dir + "/ca.crt " + why);
+    }
+    Identity identity{.key = *std::move(key)};
+    identity.chain.push_back(std::move(candidate));
+    ERR_clear_error();
+    return Authority(dir, std::move(identity));
+  }
+  return Unusable(dir + "/ca.key is not the key of ca.crt; copy both from the same folder");
+}
+
+absl::StatusOr<Owned<X509>> Authority::Issue(const Order& order, const std::string& out) const {
+  auto leaf = MakeLeaf(order, identity_);
+  if (!leaf.ok()) return leaf.status();
+  std::vector<NewFile> files;
+  AddFiles(out + (order.hosts.empty() ? "/client" : "/server"), *leaf, files);
+  for (const std::string name : {"/ca.crt", "/ca.crl"}) {
+    if (access((dir_ + name).c_str(), F_OK) != 0) continue;
+    const auto ours = ReadTextFile(dir_ + name, SIZE_MAX / 2);
+    if (!ours.ok()) return Unusable(ours.error());
+    const auto theirs = ReadTextFile(out + name, SIZE_MAX / 2);
+    if (!theirs.ok() || *theirs != *ours) files.push_back({out + name, *ours});
+  }
+  files.push_back(RecordOf(dir_, order, *leaf));
+  if (absl::Status status = CreateAllOrNone(files); !status.ok()) return status;
+  return std::move(leaf->chain.front());
+}
+
+absl::StatusOr<bool> Authority::Revoke(X509* certificate, const std::string& path) const {
+  if (X509_cmp(certificate, identity_.certificate()) == 0) {
+    return Unusable(path + " is the CA itself; to withdraw it, take it out of each host's ca.crt");
+  }
+  if (X509_verify(certificate, identity_.key.get()) != 1) {
+    return Unusable(path + " was not issued by " + dir_ + "/ca.crt; give --dir its CA's folder");
+  }
+  // Two revocations at once must not lose one.
+  const UniqueFd lock(open((dir_ + "/ca.key").c_str(), O_RDONLY | O_CLOEXEC));
+  flock(lock.get(), LOCK_EX);
+  const std::string list_path = dir_ + "/ca.crl";
+  const bool has_list = access(list_path.c_str(), F_OK) == 0;
+  const auto lists = has_list ? ReadRevocationLists(list_path) : std::vector<Owned<X509_CRL>>();
+  if (!lists.ok()) return lists.status();
+  X509_CRL* earlier = nullptr;
+  std::string of_other_cas;
+  for (const Owned<X509_CRL>& list : *lists) {
+    if (earlier == nullptr && IsSignedBy(list.get(), identity_.certificate())) {
+      earlier = list.get();
+    } else {
+      of_other_cas += AsPem(list.get());
+    }
+  }
+  if (earlier != nullptr && X509_CRL_get0_by_cert(earlier, nullptr, certificate) == 1) return false;
+  const auto list = MakeRevocationList(earlier, certificate, identity_);
+  if (!list.ok()) return list.status();
+  const absl::Status status = Replace(list_path, AsPem(list->get()) + of_other_cas,
+                                      has_list ? list_path : dir_ + "/ca.crt");
+  if (!status.ok()) return status;
+  return true;
+}
+
+}  // namespace npud::certs

@@ -1,0 +1,220 @@
+#include "client/capture/capture_output.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "proto/capture_state.h"
+#include "proto/status.h"
+
+namespace npud {
+namespace {
+
+using Ranks = std::vector<const v1::RankResult*>;
+
+// With more ranks than this, those with the same outcome share a row.
+constexpr int kMaxUnfoldedRanks = 16;
+constexpr size_t kMaxRows = 24;
+constexpr size_t kMaxWarningLines = 12;
+
+template <typename T>
+Json OrNull(bool present, const T& value) {
+  return present ? Json(value) : Json();
+}
+
+std::string RankNumbers(const Ranks& ranks) {
+  std::vector<int64_t> numbers;
+  for (const v1::RankResult* rank : ranks) {
+    if (rank->has_rank()) numbers.push_back(rank->rank());
+  }
+  return Clipped(FormatRanges(numbers));
+}
+
+std::string Steps(const v1::RankResult& rank, const v1::TraceOptions& options) {
+  const bool planned = rank.state() <= v1::RUNNING && !rank.stuck();
+  if (rank.indirect()) return "";
+  const int64_t count = planned ? options.iterations() : rank.steps_captured();
+  if (planned && !rank.has_start_step()) {
+    return count > 0 ? absl::StrCat("next ", count) : absl::StrCat(options.duration_ms(), " ms");
+  }
+  if (!rank.has_start_step() || count == 0) return "";
+  std::string text = absl::StrCat(rank.start_step());
+  if (count > 1) absl::StrAppend(&text, "-", rank.start_step() + count - 1);
+  if (count < options.iterations()) {
+    absl::StrAppend(&text, " (", count, " of ", options.iterations(), ")");
+  }
+  return text;
+}
+
+std::string Detail(const v1::RankResult& rank, bool folded) {
+  const std::string path =
+      folded && rank.has_path() ? rank.path().substr(0, rank.path().rfind('/') + 1) : rank.path();
+  const std::string reason = rank.parsing() ? "still parsing" : rank.error();
+  return reason.empty() || path.empty() ? reason + path : reason + ": " + path;
+}
+
+std::vector<Ranks> GroupRanks(const v1::Capture& capture) {
+  std::vector<Ranks> groups;
+  std::map<Row, size_t> group_of_outcome;
+  for (const v1::RankResult& rank : capture.ranks()) {
+    size_t group = groups.size();
+    if (capture.ranks_size() > kMaxUnfoldedRanks) {
+      const Row outcome = {rank.job(), StateName(rank.state()), Steps(rank, capture.options()),
+                           Detail(rank, true)};
+      group = group_of_outcome.try_emplace(outcome, group).first->second;
+    }
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(&rank);
+  }
+  return groups;
+}
+
+void PrintRanks(const v1::Capture& capture) {
+  std::set<std::string> all_hosts;
+  std::set<std::string> all_jobs;
+  for (const v1::RankResult& rank : capture.ranks()) {
+    all_hosts.insert(rank.host());
+    all_jobs.insert(rank.job());
+  }
+  std::vector<Row> rows = {
+      {"JOB", "RANK", "HOST", "PID", "STATE", "STEPS", "SIZE", "PAUSE", "PATH OR REASON"}};
+  std::vector<Ranks> groups = GroupRanks(capture);
+  const size_t left_out = groups.size() - std::min(groups.size(), kMaxRows);
+  if (left_out > 0) {
+    // Rows that stand for many ranks come first, then those that have an error.
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group[0]->has_error(); });
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group.size() > 1; });
+    groups.resize(kMaxRows);
+  }
+  for (const Ranks& group : groups) {
+    const v1::RankResult& first = *group.front();
+    std::vector<std::string> hosts;
+    int64_t bytes = 0;
+    double pause_ms = 0;
+    for (const v1::RankResult* rank : group) {
+      hosts.push_back(rank->host());
+      bytes += rank->size_bytes();
+      pause_ms = std::max(pause_ms, rank->pause_ms());
+    }
+    rows.push_back({all_jobs.size() > 1 ? first.job() : "", RankNumbers(group),
+                    all_hosts.size() > 1 ? Clipped(FoldHosts(hosts)) : "",
+                    group.size() == 1 ? absl::StrCat(first.pid()) : "",
+                    first.unconfirmed() ? "unconfirmed" : StateName(first.state()),
+                    Steps(first, capture.options()), bytes > 0 ? FormatBytes(bytes) : "",
+                    pause_ms > 0 ? FormatSeconds(pause_ms / 1000) : "",
+                    Detail(first, group.size() > 1)});
+  }
+  PrintTable(rows);
+  if (left_out > 0)
+    PrintLine("and " + Counted(static_cast<int64_t>(left_out), "more row") +
+              "; --json has every rank");
+}
+
+void PrintWarnings(const v1::Capture& capture) {
+  for (const std::string& warning : capture.warnings()) PrintNotice("warning: " + warning);
+  std::map<std::string, Ranks> ranks_of_warning;
+  for (const v1::RankResult& rank : capture.ranks()) {
+    for (const std::string& warning : rank.warnings()) ranks_of_warning[warning].push_back(&rank);
+  }
+  size_t lines = 0;
+  for (const auto& [warning, ranks] : ranks_of_warning) {
+    if (++lines > kMaxWarningLines)
+      return PrintNotice("there are more warnings; --json has them all");
+    const bool everywhere = std::ssize(ranks) == capture.ranks_size();
+    Row hosts;
+    for (const v1::RankResult* rank : ranks) hosts.push_back(rank->host());
+    const std::string where =
+        ranks[0]->has_rank() ? "rank " + RankNumbers(ranks) : Clipped(FoldHosts(hosts));
+    PrintNotice("warning: " + (everywhere ? "" : where + ": ") + warning);
+  }
+}
+
+}  // namespace
+
+Json CaptureAsJson(const v1::Capture& capture) {
+  Json ranks = Json::array();
+  for (const v1::RankResult& rank : capture.ranks()) {
+    ranks.push_back({{"host", rank.host()},
+                     {"pid", rank.pid()},
+                     {"rank", OrNull(rank.has_rank(), rank.rank())},
+                     {"job", OrNull(rank.has_job(), rank.job())},
+                     {"backend", OrNull(rank.has_backend(), rank.backend())},
+                     {"state", StateName(rank.state())},
+                     {"start_step", OrNull(rank.has_start_step(), rank.start_step())},
+                     {"steps_captured", rank.steps_captured()},
+                     {"path", OrNull(rank.has_path(), rank.path())},
+                     {"size_bytes", OrNull(rank.has_size_bytes(), rank.size_bytes())},
+                     {"pause_ms", rank.pause_ms()},
+                     {"stuck", rank.stuck()},
+                     {"parsing", rank.parsing()},
+                     {"indirect", rank.indirect()},
+                     {"unconfirmed", rank.unconfirmed()},
+                     {"warnings", Row(rank.warnings().begin(), rank.warnings().end())},
+                     {"error", OrNull(!rank.error().empty(), rank.error())}});
+  }
+  return {{"id", capture.id()},
+          {"state", StateName(capture.state())},
+          {"created_unix_ms", OrNull(capture.has_created_unix_ms(), capture.created_unix_ms())},
+          {"requester", OrNull(capture.has_requester(), capture.requester())},
+          {"reason", OrNull(capture.has_reason(), capture.reason())},
+          {"ranks", std::move(ranks)},
+          {"warnings", Row(capture.warnings().begin(), capture.warnings().end())}};
+}
+
+Json OutcomeAsJson(const Outcome& outcome) {
+  Json json = CaptureAsJson(outcome.capture);
+  Json& missing = json["missing_ranks"] = Json::array();
+  for (const auto& [job, ranks] : outcome.missing_ranks)
+    missing.push_back({{"job", job}, {"ranks", ranks}});
+  ReportErrors(outcome.errors, outcome.host_count, &json);
+  return json;
+}
+
+std::string StateLabel(const v1::Capture& capture) {
+  const bool is_over = std::all_of(capture.ranks().begin(), capture.ranks().end(), IsOver);
+  return is_over && !IsFinal(capture.state()) ? "unconfirmed" : StateName(capture.state());
+}
+
+std::string ProgressLine(const v1::Capture& capture) {
+  std::map<v1::State, Ranks> ranks_in_state;
+  for (const v1::RankResult& rank : capture.ranks()) ranks_in_state[rank.state()].push_back(&rank);
+  std::vector<std::string> parts;
+  for (const auto& [state, ranks] : ranks_in_state) {
+    const v1::RankResult& slowest = **std::min_element(
+        ranks.begin(), ranks.end(),
+        [](const auto* a, const auto* b) { return a->steps_captured() < b->steps_captured(); });
+    std::string& part = parts.emplace_back(Counted(std::ssize(ranks), "rank") + " ");
+    part += slowest.parsing()       ? "parsing"
+            : slowest.unconfirmed() ? "unconfirmed"
+                                    : StateName(state);
+    if (state == v1::ARMED && slowest.has_start_step()) {
+      absl::StrAppend(&part, " for step ", slowest.start_step());
+    } else if (state == v1::RUNNING && capture.options().has_iterations()) {
+      absl::StrAppend(&part, ", ", slowest.steps_captured(), " of ",
+                      Counted(capture.options().iterations(), "step"));
+    }
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
+ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal) {
+  const v1::Capture& capture = outcome.capture;
+  if (arguments.json()) {
+    PrintJson(OutcomeAsJson(outcome));
+  } else {
+    if (!capture.ranks().empty()) {
+      if (!capture.id().empty()) PrintLine("Capture " + capture.id() + ": " + StateLabel(capture));
+      if (capture.has_reason()) PrintLine("Why: " + capture.reason());
+      PrintRanks(capture);
+    }
+    PrintWarnings(capture);
+    ReportErrors(outcome.errors, outcome.host_count, nullptr);
+  }
+  return ExitCodeOf(outcome, goal);
+}
+
+}  // namespace npud

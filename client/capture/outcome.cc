@@ -1,0 +1,171 @@
+#include "client/capture/outcome.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "proto/agreement.h"
+#include "proto/capture_state.h"
+#include "proto/status.h"
+
+namespace npud {
+namespace {
+
+bool Narrows(const v1::Selector& selector) {
+  return !selector.pids().empty() || !selector.rank_list().empty() || !selector.job().empty() ||
+         selector.job_id() != 0 || !selector.pod_uids().empty();
+}
+
+void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whole) {
+  whole.set_id(part.id());
+  if (part.has_options()) *whole.mutable_options() = part.options();
+  if (part.has_requester()) whole.set_requester(part.requester());
+  if (part.has_reason()) whole.set_reason(part.reason());
+  whole.set_created_unix_ms(part.created_unix_ms());
+  whole.set_release_round(std::max(whole.release_round(), part.release_round()));
+  whole.set_unreported_ranks(whole.unreported_ranks() + part.unreported_ranks());
+  for (const std::string& warning : part.warnings()) {
+    if (std::count(whole.warnings().begin(), whole.warnings().end(), warning) == 0) {
+      whole.add_warnings(warning);
+    }
+  }
+  for (const v1::RankResult& rank : part.ranks()) {
+    v1::RankResult& added = *whole.add_ranks() = rank;
+    if (!host.empty()) added.set_host(host);
+  }
+}
+
+void WarnOfMissingRanks(const v1::Selector* selector, Outcome& outcome) {
+  v1::Capture& capture = outcome.capture;
+  if (capture.unreported_ranks() > 0) {
+    capture.add_warnings(Counted(capture.unreported_ranks(), "rank") +
+                         " did not report after npud restarted");
+    outcome.incomplete = true;
+  }
+  if (selector == nullptr || selector->has_process_limit()) return;
+  std::set<int64_t> missing(selector->rank_list().begin(), selector->rank_list().end());
+  for (const v1::RankResult& rank : capture.ranks()) {
+    if (rank.indirect() && !rank.has_rank()) return;  // It stands for ranks that it does not name.
+    if (rank.has_rank()) missing.erase(rank.rank());
+  }
+  if (missing.empty()) return;
+  capture.add_warnings("no host has these ranks of --rank-list: " +
+                       FormatRanges({missing.begin(), missing.end()}));
+  outcome.incomplete = true;
+}
+
+void FindPromisedRanks(Outcome& outcome) {
+  std::map<std::string, std::pair<int64_t, std::set<int64_t>>> jobs;  // World size, and ranks seen.
+  for (const v1::RankResult& rank : outcome.capture.ranks()) {
+    auto& [size, seen] = jobs[rank.job()];
+    size = std::clamp<int64_t>(rank.world_size(), size, kMaxListItems);
+    seen.insert(rank.rank());
+  }
+  for (const auto& [job, known] : jobs) {
+    for (int64_t rank = 0; rank < known.first; ++rank) {
+      if (!known.second.contains(rank)) outcome.missing_ranks[job].push_back(rank);
+    }
+    if (!outcome.missing_ranks.contains(job)) continue;
+    outcome.capture.add_warnings(absl::StrCat(
+        job, " has ", known.first,
+        " ranks, and no host reported these: ", Clipped(FormatRanges(outcome.missing_ranks[job])),
+        "; are all of its hosts named, and running npud?"));
+  }
+}
+
+void WarnOfDifferentSteps(v1::Capture& capture) {
+  std::map<std::string, std::vector<int64_t>> starts_of_job;
+  for (const v1::RankResult& rank : capture.ranks()) {
+    if (rank.has_start_step() && rank.has_job())
+      starts_of_job[rank.job()].push_back(rank.start_step());
+  }
+  if (starts_of_job.size() > 1 && NeedsAgreement(capture.options())) {
+    capture.add_warnings(absl::StrCat("these are ", starts_of_job.size(),
+                                      " unrelated jobs, so each starts at its own next step"));
+  }
+  for (const auto& [job, starts] : starts_of_job) {
+    const auto [least, most] = std::minmax_element(starts.begin(), starts.end());
+    if (*least == *most) continue;
+    capture.add_warnings(absl::StrCat(
+        "the ranks of ", job, " do not run in lockstep, so they start at different steps (",
+        Clipped(FormatRanges(starts)),
+        "), each at its own next; if only their counts differ, npushim.set_step() aligns them"));
+  }
+}
+
+}  // namespace
+
+Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
+              const v1::Selector* selector) {
+  Outcome outcome{.errors = ErrorsOf(replies), .host_count = replies.size()};
+  v1::Capture& capture = outcome.capture;
+  capture.set_id(id);
+  std::set<std::string> daemons;  // One may have been reached under two names.
+  for (const auto& [host, reply] : replies) {
+    if (reply.ok() && (!reply->has_daemon() || daemons.insert(reply->daemon()).second))
+      AddHost(host, *reply, capture);
+  }
+  if (capture.ranks().empty()) {
+    const bool unreachable = std::any_of(outcome.errors.begin(), outcome.errors.end(),
+                                         [](auto& error) { return IsUnavailable(error.status); });
+    capture.set_state(unreachable ? v1::FAILED : v1::REFUSED);
+    return outcome;
+  }
+  if (selector == nullptr || Narrows(*selector)) {
+    std::erase_if(outcome.errors, [](const HostError& error) { return IsNotFound(error.status); });
+  }
+  auto& ranks = *capture.mutable_ranks();
+  std::stable_sort(ranks.pointer_begin(), ranks.pointer_end(), [](const auto* a, const auto* b) {
+    return a->job() != b->job() ? a->job() < b->job() : a->rank() < b->rank();
+  });
+  WarnOfMissingRanks(selector, outcome);
+  if (selector != nullptr && selector->pids().empty() && selector->rank_list().empty() &&
+      !selector->has_process_limit()) {
+    FindPromisedRanks(outcome);
+  }
+  WarnOfDifferentSteps(capture);
+  capture.set_state(OverallState(capture));
+  if (capture.state() == v1::DONE && (outcome.incomplete || !outcome.errors.empty())) {
+    capture.set_state(v1::PARTIAL);
+  }
+  return outcome;
+}
+
+ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
+  const auto meets_goal = [&](const v1::RankResult& rank) {
+    if (rank.stuck()) return false;
+    if (goal == Goal::kStopped) return rank.state() >= v1::FINISHING;
+    if (goal == Goal::kArmed)
+      return (rank.state() >= v1::ARMED || rank.indirect()) && rank.state() <= v1::DONE;
+    return rank.state() == v1::DONE || (rank.parsing() && outcome.capture.options().async_mode());
+  };
+  const auto& ranks = outcome.capture.ranks();
+  const auto met = std::count_if(ranks.begin(), ranks.end(), meets_goal);
+  if (met > 0 && met == ranks.size() && outcome.errors.empty() && !outcome.incomplete) {
+    return kSucceeded;
+  }
+  if (met > 0 || std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
+        return rank.state() == v1::PARTIAL || (outcome.IsUnknowable(rank) && goal == Goal::kDone);
+      })) {
+    return kPartial;
+  }
+  const auto unreachable = std::count_if(outcome.errors.begin(), outcome.errors.end(),
+                                         [](auto& error) { return IsUnavailable(error.status); });
+  return std::cmp_equal(unreachable, outcome.host_count) ? kUnreachable : kFailed;
+}
+
+std::string ResolveId(Fleet& fleet, const std::string& id) {
+  if (!id.empty() || fleet.size() == 1) return Trim(id);
+  v1::Capture newest;
+  for (const auto& [host, list] : fleet.AskAll<v1::CaptureList>(&DaemonConnection::List)) {
+    if (list.ok() && !list->captures().empty() &&
+        list->captures().rbegin()->created_unix_ms() > newest.created_unix_ms()) {
+      newest = *list->captures().rbegin();
+    }
+  }
+  return newest.id();
+}
+
+}  // namespace npud

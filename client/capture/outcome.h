@@ -1,0 +1,40 @@
+// One capture as all its hosts describe it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/connect/fleet.h"
+#include "client/shell/command.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+struct Outcome {
+  v1::Capture capture;  // With the ranks of every host, in order of job and rank.
+  std::vector<HostError> errors;
+  size_t host_count = 0;
+  bool incomplete = false;  // Ranks that were asked for are missing; a warning names them.
+  // By job: the ranks that its world size promises, and no host has reported.
+  std::map<std::string, std::vector<int64_t>> missing_ranks;
+
+  // Its daemon says that it cannot tell how the rank ended, as against a daemon that was lost.
+  bool IsUnknowable(const v1::RankResult& rank) const {
+    return rank.unconfirmed() && (rank.indirect() || errors.empty());
+  }
+};
+
+// `selector` is the request's, or null if it is not known. A host where nothing matches is an
+// error only if every process was asked for, or if nothing matches anywhere.
+Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
+              const v1::Selector* selector);
+
+enum class Goal { kArmed, kDone, kStopped };
+
+// How far the capture has met the command's goal.
+ExitCode ExitCodeOf(const Outcome& outcome, Goal goal);
+
+// `id` as given, or else the newest capture on any of the daemons. Empty leaves it to the daemon.
+std::string ResolveId(Fleet& fleet, const std::string& id);
+
+}  // namespace npud

@@ -1,0 +1,157 @@
+#include "client/shell/command_line.h"
+
+#include <absl/strings/ascii.h>
+
+#include <CLI/CLI.hpp>
+#include <set>
+
+#include "client/shell/output.h"
+#include "proto/status.h"
+
+namespace npud {
+namespace {
+
+constexpr char kFooter[] = R"(Examples:
+  npuctl status
+  npuctl nputrace --start-step 10 --iterations 2 --wait
+  npuctl --certs-dir certs --hostname 'node[01-16]' nputrace --iterations 2
+
+Exit codes: 0 all succeeded; 1 refused or failed; 2 usage; 3 only part succeeded;
+4 no daemon reached, or TLS failed.)";
+
+std::vector<Flag> CommonFlags() {
+  const char* group = "Connection and output";
+  return {
+      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
+      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
+       group},
+      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
+      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
+      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
+      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
+      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
+      {"--port", "PORT", "TCP port (1778)", group},
+      {"--json", "", "Print one JSON object", group}};
+}
+
+// Spells flags the one way that the parser knows. It accepts --Log_File, "--with-stack True", and
+// a list that the shell split at a space after a comma.
+std::vector<std::string> Canonical(const std::vector<std::string>& words,
+                                   const std::set<std::string>& switches,
+                                   const std::map<std::string, std::string>& aliases) {
+  std::vector<std::string> result;
+  for (std::string word : words) {
+    if (const auto alias = aliases.find(word.substr(0, word.find('='))); alias != aliases.end()) {
+      word.replace(0, alias->first.size(), alias->second);
+    }
+    if (word.starts_with("--")) {
+      for (size_t i = 0; i < word.size() && word[i] != '='; ++i) {
+        word[i] = word[i] == '_' ? '-' : absl::ascii_tolower(word[i]);
+      }
+      result.push_back(word);
+    } else if (!result.empty() && switches.contains(result.back()) && ParseBool(word).ok()) {
+      result.back() += "=" + word;
+    } else if (!result.empty() && (result.back().ends_with(',') || word.starts_with(','))) {
+      result.back() += word;
+    } else {
+      result.push_back(word);
+    }
+  }
+  return result;
+}
+
+class Parser {
+ public:
+  Parser(const std::vector<Command>& commands, const std::vector<std::string>& typed) {
+    app_.footer(kFooter);
+    app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(34);
+    AddFlags(app_, CommonFlags());
+    for (const Command& command : commands) AddCommand(command, typed);
+  }
+
+  ExitCode Run(const std::vector<std::string>& typed) {
+    const auto dashes = std::find(typed.begin(), typed.end(), "--");
+    if (dashes != typed.end()) arguments_.job.assign(dashes + 1, typed.end());
+    std::vector<std::string> words = Canonical({typed.begin(), dashes}, switches_, aliases_);
+    // Known before parsing, so that a usage error is JSON too.
+    if (std::count(words.begin(), words.end(), "--json") > 0) arguments_.values["--json"] = "true";
+    try {
+      std::reverse(words.begin(), words.end());
+      app_.parse(words);
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return kSucceeded;
+    } catch (const CLI::ParseError& error) {
+      const std::string name = chosen_ != nullptr ? chosen_->name + " " : "";
+      const bool lacks_dashes = chosen_ != nullptr && chosen_->takes_job && dashes == typed.end();
+      const std::string hint = lacks_dashes ? "; the command to run goes after '--'" : "";
+      return Fail(arguments_, kUsage, error.what() + (hint + "; see 'npuctl " + name + "--help'"));
+    }
+    if (chosen_ == nullptr) return Fail(arguments_, kUsage, "name a command; see 'npuctl --help'");
+    if (chosen_->takes_job == arguments_.job.empty()) {
+      return Fail(arguments_, kUsage,
+                  chosen_->takes_job
+                      ? "give the command to run after '--', as in: npuctl run -- python train.py"
+                      : "'npuctl " + chosen_->name + "' takes nothing after '--'");
+    }
+    return chosen_->run(arguments_);
+  }
+
+ private:
+  void AddCommand(const Command& command, const std::vector<std::string>& typed) {
+    CLI::App* parent = &app_;
+    const size_t space = command.name.find(' ');
+    if (space != std::string::npos) parent = Group(command.name.substr(0, space));
+    CLI::App* app = parent->add_subcommand(command.name.substr(space + 1), command.summary);
+    app->footer("Examples:\n" + command.examples);
+    app->preparse_callback([this, &command](size_t) { chosen_ = &command; });
+    // Setting up the flags of every command would take longer than running one.
+    if (std::count(typed.begin(), typed.end(), app->get_name()) == 0) return;
+    AddFlags(*app, command.flags);
+    AddFlags(*app, command.is_local ? std::vector{CommonFlags().back()} : CommonFlags());
+  }
+
+  CLI::App* Group(const std::string& name) {
+    CLI::App*& group = groups_[name];
+    if (group == nullptr) {
+      group = app_.add_subcommand(name, "See 'npuctl " + name + " --help'");
+      group->require_subcommand(1)->footer("");
+    }
+    return group;
+  }
+
+  void AddFlags(CLI::App& app, const std::vector<Flag>& flags) {
+    for (const Flag& flag : flags) {
+      const bool is_switch = flag.value_name.empty();
+      if (is_switch) switches_.insert(flag.name);
+      if (!flag.alias.empty()) aliases_[flag.alias] = flag.name;
+      const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
+      CLI::Option* option = is_switch ? app.add_flag(flag.name, flag.help)
+                                      : app.add_option(flag.name, help)->take_last();
+      option->type_name(flag.value_name)->group(flag.group);
+      option->each([this, is_switch, name = flag.name](const std::string& text) {
+        const auto on = ParseBool(text);
+        if (is_switch && !on.ok()) throw CLI::ValidationError(name + ": " + on.error());
+        arguments_.values[name] = !is_switch ? text : *on ? "true" : "false";
+      });
+    }
+  }
+
+  CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
+  std::map<std::string, CLI::App*> groups_;
+  std::set<std::string> switches_;
+  std::map<std::string, std::string> aliases_;
+  const Command* chosen_ = nullptr;
+  Arguments arguments_;
+};
+
+}  // namespace
+
+ExitCode RunCommandLine(const std::vector<Command>& commands,
+                        const std::vector<std::string>& words) {
+  return Parser(commands, words).Run(words);
+}
+
+}  // namespace npud

@@ -1,0 +1,81 @@
+#include "client/shell/screen.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace npud {
+namespace {
+
+termios saved_terminal{};
+
+// These three are safe in a signal handler.
+void WriteToScreen(std::string_view text) {
+  for (ssize_t sent = 0;
+       !text.empty() && (sent = write(STDOUT_FILENO, text.data(), text.size())) > 0;) {
+    text.remove_prefix(sent);
+  }
+}
+
+void TakeTerminal() {
+  termios keys = saved_terminal;
+  keys.c_lflag &= ~(ICANON | ECHO);
+  tcsetattr(STDIN_FILENO, TCSANOW, &keys);
+  WriteToScreen("\x1b[?1049h\x1b[?25l");  // The second screen, with no cursor.
+}
+
+void GiveTerminalBack() {
+  WriteToScreen("\x1b[?25h\x1b[?1049l");
+  tcsetattr(STDIN_FILENO, TCSANOW, &saved_terminal);
+}
+
+void OnScreenSignal(int number) {
+  GiveTerminalBack();
+  if (number != SIGTSTP) _exit(128 + number);
+  raise(SIGSTOP);
+  TakeTerminal();
+}
+
+}  // namespace
+
+bool Screen::IsAvailable() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+Screen::Screen() {
+  tcgetattr(STDIN_FILENO, &saved_terminal);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP}) {
+    std::signal(number, OnScreenSignal);
+  }
+  TakeTerminal();
+}
+
+Screen::~Screen() { GiveTerminalBack(); }
+
+Screen::Size Screen::size() const {
+  winsize window{};
+  ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+  return window.ws_col > 0 && window.ws_row > 0 ? Size{window.ws_col, window.ws_row} : Size();
+}
+
+void Screen::Draw(const Row& lines) const {
+  // Each line is erased before it is written, since erasing after a full one takes its last letter.
+  WriteToScreen("\x1b[H\x1b[K" + Join(lines, "\r\n\x1b[K") +
+                (lines.size() < size().height ? "\r\n\x1b[J" : ""));
+}
+
+bool Screen::AwaitQuit(std::chrono::milliseconds time) const {
+  pollfd keys{isatty(STDIN_FILENO) != 0 ? STDIN_FILENO : -1, POLLIN, 0};
+  if (poll(&keys, 1, static_cast<int>(time.count())) <= 0) return false;
+  char key = 0;
+  return read(STDIN_FILENO, &key, 1) <= 0 || key == 'q' || key == 'Q';
+}
+
+}  // namespace npud

@@ -1,0 +1,81 @@
+#include "client/views/analysis_output.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <future>
+
+#include "analysis/readers/input.h"
+#include "base/text.h"
+#include "client/shell/progress.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxTerminalCellBytes = 90;
+constexpr int64_t kProgressStepBytes = 256 << 20;
+
+void PrintReportTable(const analysis::Table& table) {
+  const size_t shown = std::min(table.rows.size(), table.terminal_rows);
+  if (shown == 0) return;
+  std::vector<Row> rows = {table.columns};
+  for (size_t i = 0; i < shown; ++i) {
+    Row& row = rows.emplace_back();
+    for (const analysis::Json& cell : table.rows[i]) {
+      const std::string text = analysis::CellText(cell);
+      row.push_back(text.size() > kMaxTerminalCellBytes
+                        ? text.substr(0, kMaxTerminalCellBytes) + "..."
+                        : text);
+    }
+  }
+  PrintLine("");
+  PrintLine(table.title + (shown < table.rows.size()
+                               ? absl::StrCat(" (", shown, " of ", table.rows.size(), " rows)")
+                               : ""));
+  PrintTable(rows);
+}
+
+}  // namespace
+
+std::optional<analysis::Report> RunAnalysis(const std::function<analysis::Report()>& analysis,
+                                            std::string& error) {
+  auto report = std::async(std::launch::async, analysis);
+  ProgressDisplay display(stderr);
+  while (report.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {
+    const int64_t bytes = analysis::BytesRead();
+    display.Show(bytes < kProgressStepBytes
+                     ? "Reading"
+                     : "Reading: over " + FormatBytes(bytes - bytes % kProgressStepBytes),
+                 "; " + FormatBytes(bytes) + " so far");
+  }
+  try {
+    return report.get();
+  } catch (const std::bad_alloc&) {
+    error = "there is not enough memory; analyse fewer ranks or steps at a time";
+  } catch (const analysis::Json::exception& failure) {
+    error = absl::StrCat("a communication or metadata file is not in the profiler's form: ",
+                         failure.what());
+  } catch (const std::exception& failure) {
+    error = failure.what();
+  }
+  return std::nullopt;
+}
+
+void PrintReport(const analysis::Report& report) {
+  for (const std::string& headline : report.headlines) {
+    const char* indent = "";
+    for (const std::string& line : SplitList(headline, '\n'))
+      PrintLine(std::exchange(indent, "   ") + line);
+  }
+  for (const analysis::Table& table : report.tables) PrintReportTable(table);
+  if (!report.notes.empty() || !report.files.empty()) PrintLine("");
+  for (const std::string& note : report.notes) PrintLine("Note: " + note);
+  for (const std::string& file : report.files) PrintLine("Wrote " + file);
+}
+
+Json ReportAsJson(const analysis::Report& report) {
+  Json json = report.json;
+  json.update({{"headlines", report.headlines}, {"notes", report.notes}, {"files", report.files}});
+  return json;
+}
+
+}  // namespace npud

@@ -1,0 +1,164 @@
+#include "client/views/top_view.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/text.h"
+#include "proto/capture_state.h"
+
+namespace npud {
+namespace {
+
+constexpr double kSlowRatio = 1.5;
+constexpr int kSparklineSteps = 16;
+
+enum class Trouble { kStalled, kSlow, kNone };
+
+Trouble TroubleOf(const v1::Process& process) {
+  const v1::StepTimes& times = process.step_times();
+  if (times.stalled()) return Trouble::kStalled;
+  return times.slowdown() >= kSlowRatio ? Trouble::kSlow : Trouble::kNone;
+}
+
+// From zero, and with room for twice the median, so that noise looks flat.
+std::string Sparkline(const v1::StepTimes& times) {
+  constexpr const char* kBars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  const auto end = times.latest_s().end();
+  const auto begin = end - std::min(times.latest_s_size(), kSparklineSteps);
+  double top = std::max(2 * times.median_s(), 1e-6);
+  for (auto step = begin; step != end; ++step) top = std::max(top, *step);
+  std::string line;
+  for (auto step = begin; step != end; ++step) {
+    line += kBars[std::clamp<int64_t>(std::llround(*step / top * 8) - 1, 0, 7)];
+  }
+  return line;
+}
+
+std::string StateCell(const v1::Process& process) {
+  Row words;
+  if (TroubleOf(process) == Trouble::kStalled) words.emplace_back("STALLED");
+  if (TroubleOf(process) == Trouble::kSlow) {
+    words.push_back(absl::StrFormat("SLOW %.1fx", process.step_times().slowdown()));
+  }
+  if (process.has_capture_state()) words.push_back("capture " + StateName(process.capture_state()));
+  return words.empty() ? process.has_step_times() ? "ok" : "not timed" : Join(words, ", ");
+}
+
+Row TopRow(const v1::Process& process, size_t job_number) {
+  const v1::StepTimes& times = process.step_times();
+  const bool is_timed = !times.latest_s().empty();
+  return {absl::StrCat(job_number),
+          absl::StrCat(process.rank()),
+          process.host(),
+          process.has_step() ? absl::StrCat(process.step()) : "",
+          is_timed ? FormatSeconds(*times.latest_s().rbegin()) : "",
+          is_timed ? FormatSeconds(times.median_s()) : "",
+          is_timed ? FormatSeconds(times.p99_s()) : "",
+          Sparkline(times),
+          process.has_seconds_since_step() ? FormatSeconds(process.seconds_since_step()) : "",
+          StateCell(process)};
+}
+
+// Ranks in lockstep share their step times, so the job is named and no rank is.
+std::string JobLine(size_t number, const std::string& job, const std::vector<Trouble>& ranks) {
+  const auto stalled = std::count(ranks.begin(), ranks.end(), Trouble::kStalled);
+  const auto slow = std::count(ranks.begin(), ranks.end(), Trouble::kSlow);
+  return absl::StrCat("Job ", number, ": ", Counted(std::ssize(ranks), "rank"),
+                      stalled > 0 ? absl::StrCat(", ", stalled, " stalled") : "",
+                      slow > 0 ? absl::StrCat(", ", slow, " slow") : "", "; ", job);
+}
+
+Row FittedTable(std::vector<Row> rows, size_t width) {
+  Row lines = FormatTable(rows);
+  const auto is_too_wide = [&](const std::string& line) { return CutToWidth(line, width) != line; };
+  for (const char* name : {"P99", "HOST", "RECENT", "MEDIAN", "JOB"}) {
+    if (std::none_of(lines.begin(), lines.end(), is_too_wide)) break;
+    const auto column = std::find(rows[0].begin(), rows[0].end(), name) - rows[0].begin();
+    for (Row& row : rows) row.erase(row.begin() + column);
+    lines = FormatTable(rows);
+  }
+  return lines;
+}
+
+void KeepLines(Row& lines, size_t most) {
+  if (lines.size() <= most) return;
+  const size_t hidden = lines.size() - most + 1;
+  lines.resize(most);
+  if (most > 0) lines.back() = absl::StrCat("... and ", hidden, " more");
+}
+
+}  // namespace
+
+void SortByTrouble(std::vector<v1::Process>& processes) {
+  const auto order = [](const v1::Process& process) {
+    return std::tuple<Trouble, const std::string&, int64_t>(TroubleOf(process), process.job(),
+                                                            process.rank());
+  };
+  std::stable_sort(processes.begin(), processes.end(),
+                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
+}
+
+Json TopAsJson(const std::vector<v1::Process>& processes) {
+  Json list = Json::array();
+  for (const v1::Process& p : processes) {
+    const v1::StepTimes& times = p.step_times();
+    const std::vector<double> latest(times.latest_s().begin(), times.latest_s().end());
+    list.push_back(
+        {{"job", p.job()},
+         {"rank", p.rank()},
+         {"host", p.host()},
+         {"pid", p.pid()},
+         {"step", p.has_step() ? Json(p.step()) : Json()},
+         {"last_s", latest.empty() ? Json() : Json(latest.back())},
+         {"median_s", latest.empty() ? Json() : Json(times.median_s())},
+         {"p99_s", latest.empty() ? Json() : Json(times.p99_s())},
+         {"latest_s", latest},
+         {"seconds_since_step", p.has_seconds_since_step() ? Json(p.seconds_since_step()) : Json()},
+         {"slowdown", times.has_slowdown() ? Json(times.slowdown()) : Json()},
+         {"slow", times.slowdown() >= kSlowRatio},
+         {"stalled", times.stalled()},
+         {"state", p.has_capture_state() ? StateName(p.capture_state()) : "idle"},
+         {"capture", p.has_capture_id() ? Json(p.capture_id()) : Json()}});
+  }
+  return list;
+}
+
+Row RenderTop(const std::vector<v1::Process>& processes, Row notes, size_t width, size_t height) {
+  std::map<std::string, std::vector<Trouble>> jobs;
+  std::set<Trouble> troubles;
+  for (const v1::Process& process : processes) {
+    troubles.insert(jobs[process.job()].emplace_back(TroubleOf(process)));
+  }
+  if (troubles.contains(Trouble::kStalled)) notes.emplace_back("Stalled where? npuctl stacks");
+  if (troubles.contains(Trouble::kSlow)) {
+    notes.emplace_back("Slowed by which rank? npuctl nputrace --iterations 5 --summary");
+  }
+  Row lines;
+  std::map<std::string, size_t> numbers;
+  for (const auto& [job, ranks] : jobs) {
+    lines.push_back(JobLine(numbers[job] = lines.size() + 1, job, ranks));
+  }
+  KeepLines(lines, height / 4);
+  KeepLines(notes, height / 4);
+  if (!processes.empty()) {
+    std::vector<Row> rows = {
+        {"JOB", "RANK", "HOST", "STEP", "LAST", "MEDIAN", "P99", "RECENT", "SINCE", "STATE"}};
+    for (const v1::Process& process : processes) {
+      rows.push_back(TopRow(process, numbers[process.job()]));
+    }
+    Row table = FittedTable(std::move(rows), width);
+    table.insert(table.begin(), "");
+    KeepLines(table, height - lines.size() - notes.size());
+    lines.insert(lines.end(), table.begin(), table.end());
+  }
+  lines.insert(lines.end(), notes.begin(), notes.end());
+  for (std::string& line : lines) line = CutToWidth(Printable(line), width);
+  return lines;
+}
+
+}  // namespace npud

@@ -1,0 +1,18 @@
+// What 'npuctl top' shows.
+#pragma once
+
+#include "client/shell/output.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+// Stalled ranks first, then slow ones, then by job and rank.
+void SortByTrouble(std::vector<v1::Process>& processes);
+
+Json TopAsJson(const std::vector<v1::Process>& processes);
+
+// Printable lines that fit the screen: columns give way when it is narrow, and rows when it is
+// short. `notes` go under the table.
+Row RenderTop(const std::vector<v1::Process>& processes, Row notes, size_t width, size_t height);
+
+}  // namespace npud

@@ -1,0 +1,28 @@
+if(NPUD_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+# npud_test(NAME SOURCES ... LIBRARIES ...): one GoogleTest program for a folder.
+function(npud_test name)
+  if(NOT NPUD_BUILD_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+# npud_sources(VARIABLE FOLDER...): the sources in those folders, without their tests.
+function(npud_sources variable)
+  set(all "")
+  foreach(folder IN LISTS ARGN)
+    file(GLOB found CONFIGURE_DEPENDS ${folder}/*.cc)
+    list(APPEND all ${found})
+  endforeach()
+  list(FILTER all EXCLUDE REGEX "_test\\.cc$")
+  set(${variable} ${all} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,152 @@
+#include "daemon/calls/core_client.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <spdlog/spdlog.h>
+
+#include "daemon/system/counters.h"
+#include "proto/agreement.h"
+#include "proto/capture_state.h"
+#include "proto/status.h"
+
+namespace npud {
+namespace {
+
+// gRPC's blocking API does not announce that a caller has left.
+constexpr std::chrono::seconds kAbandonCheckPeriod{2};
+
+}  // namespace
+
+CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files,
+                       Policy policy)
+    : loop_(loop),
+      held_files_(held_files),
+      host_name_(host.Name()),
+      core_(
+          host, [this](const std::string& id) { OnChange(id); }, std::move(policy)) {
+  loop_.AfterEvents([this] { ScheduleExpiry(); });
+}
+
+v1::HostStatus CoreClient::Status(const Caller& caller, bool step_times) {
+  return OnLoop([&] { return core_.Status(caller, step_times); });
+}
+
+v1::CaptureList CoreClient::List(const Caller& caller) {
+  v1::CaptureList list = OnLoop([&] { return core_.List(caller); });
+  if (!list.captures().empty()) AwaitSaved(*list.mutable_captures()->rbegin());
+  return list;
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
+                                              const v1::StartCaptureRequest& request) {
+  const auto began = std::chrono::steady_clock::now();
+  const auto id = OnLoop([&] { return core_.Start(caller, request); });
+  if (!id.ok()) {
+    ++TheCounters().refused_requests;
+    spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
+    return id.status();
+  }
+  spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
+  auto capture = Follow(caller, *id, IsAnswered);
+  if (!capture.ok() || request.hold()) return capture;
+  Agree(*capture, began, [&](const v1::ReleaseRequest& release) {
+    capture = Release(caller, release);
+    return capture.ok() ? *capture : v1::Capture();
+  });
+  return capture;
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Release(const Caller& caller,
+                                                const v1::ReleaseRequest& request) {
+  const absl::Status status = OnLoop([&] { return core_.Release(caller, request); });
+  return status.ok() ? Follow(caller, request.id(), IsAnswered) : status;
+}
+
+absl::StatusOr<v1::Capture> CoreClient::SetMonitor(const Caller& caller,
+                                                   const v1::MonitorOptions& options) {
+  return OnLoop([&] { return core_.SetMonitor(caller, options); });
+}
+
+absl::StatusOr<CaptureFiles> CoreClient::Files(const Caller& caller, const std::string& id) {
+  return OnLoop([&]() -> absl::StatusOr<CaptureFiles> {
+    const auto capture = core_.Get(caller, id);
+    if (!capture.ok()) return capture.status();
+    const std::vector<uid_t> owners = core_.Owners(caller, capture->id());
+    CaptureFiles files{capture->id(), capture->daemon()};
+    for (const v1::RankResult& rank : capture->ranks()) {
+      const uid_t owner = owners[files.ranks.size()];
+      files.ranks.push_back({rank, owner, held_files_.Find({capture->id(), owner, rank.path()})});
+    }
+    return files;
+  });
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const std::string& id) {
+  const auto cancelled = OnLoop([&] { return core_.Cancel(caller, id); });
+  if (!cancelled.ok()) return cancelled.status();
+  spdlog::info("capture {}: cancelled by {}", *cancelled, Printable(caller.name));
+  return Follow(caller, *cancelled, HasStopped);
+}
+
+absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, std::string id,
+                                               const Observer& observer,
+                                               const Abandoned& abandoned) {
+  const auto get = [&] { return OnLoop([&] { return core_.Get(caller, id); }); };
+  if (id.empty()) {
+    const auto newest = get();
+    if (!newest.ok()) return newest.status();
+    id = newest->id();
+  }
+  std::unique_lock lock(mutex_);
+  const auto entry = followers_.emplace(std::piecewise_construct, std::tuple(id), std::tuple());
+  const absl::Cleanup leave = [&] { followers_.erase(entry); };
+  Follower& follower = entry->second;
+  while (true) {
+    follower.changed = false;
+    lock.unlock();
+    absl::StatusOr<v1::Capture> view = get();
+    const bool finished = !view.ok() || observer(*view);
+    if (finished && view.ok()) AwaitSaved(*view);
+    lock.lock();
+    if (finished) return view;
+    while (!follower.wake.wait_for(lock, kAbandonCheckPeriod,
+                                   [&] { return follower.changed || closed_; })) {
+      if (abandoned && abandoned()) return absl::CancelledError("the caller left");
+    }
+    if (closed_) return absl::UnavailableError("npud is shutting down");
+  }
+}
+
+void CoreClient::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (auto& [id, follower] : followers_) follower.wake.notify_one();
+  on_close_.notify_all();
+}
+
+void CoreClient::AwaitClose(const Abandoned& abandoned) {
+  std::unique_lock lock(mutex_);
+  while (!closed_ && !abandoned()) on_close_.wait_for(lock, kAbandonCheckPeriod);
+}
+
+void CoreClient::AwaitSaved(v1::Capture& view) {
+  const absl::Status status = recorder_ != nullptr ? recorder_->AwaitSaved() : absl::OkStatus();
+  if (status.ok()) return;
+  view.add_warnings("a restart of npud may lose this record: " + ValidUtf8(ErrorText(status)));
+}
+
+void CoreClient::OnChange(const std::string& id) {
+  if (recorder_ != nullptr) recorder_->OnChange(id);
+  const std::lock_guard lock(mutex_);
+  for (auto [entry, end] = followers_.equal_range(id); entry != end; ++entry) {
+    entry->second.changed = true;
+    entry->second.wake.notify_one();
+  }
+}
+
+void CoreClient::ScheduleExpiry() {
+  if (core_.NextDeadline() == expiry_time_) return;
+  expiry_time_ = core_.NextDeadline();
+  expiry_timer_ = expiry_time_ ? loop_.RunAt(*expiry_time_, [this] { core_.Expire(); }) : nullptr;
+}
+
+}  // namespace npud

@@ -1,0 +1,98 @@
+// The core as the threads that serve callers see it: blocking calls, run on the loop.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "daemon/core/coordinator.h"
+#include "daemon/files/held_files.h"
+#include "daemon/system/event_loop.h"
+
+namespace npud {
+
+// The loop must run for as long as any thread is inside a call.
+class CoreClient {
+ public:
+  // Given each new view of a capture; returns true to stop following it.
+  using Observer = std::function<bool(const v1::Capture&)>;
+  // Tells whether the caller has left.
+  using Abandoned = std::function<bool()>;
+
+  // Keeps captures beyond the daemon's life.
+  class Recorder {
+   public:
+    virtual ~Recorder() = default;
+    // On the loop.
+    virtual void OnChange(const std::string& id) = 0;
+    // Returns once the changes so far would survive a kill, or with the reason why they would not.
+    virtual absl::Status AwaitSaved() = 0;
+  };
+
+  CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files, Policy policy);
+
+  // Loop thread only.
+  Coordinator& core() { return core_; }
+
+  // Runs `function` on the loop, and returns its result. Not for the loop's own thread.
+  template <typename Function>
+  auto OnLoop(Function function) {
+    const auto task = std::make_shared<std::packaged_task<decltype(function())()>>(function);
+    auto result = task->get_future();
+    Post([task] { (*task)(); });
+    return result.get();
+  }
+  void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
+  // While the loop does not run. It may be null.
+  void SetRecorder(Recorder* recorder) { recorder_ = recorder; }
+
+  const std::string& host_name() const { return host_name_; }
+  v1::HostStatus Status(const Caller& caller, bool step_times = false);
+  v1::CaptureList List(const Caller& caller);
+
+  // Returns once every rank has answered and, unless the request holds them, has a start.
+  absl::StatusOr<v1::Capture> Start(const Caller& caller, const v1::StartCaptureRequest& request);
+  // Returns once every rank has answered.
+  absl::StatusOr<v1::Capture> Release(const Caller& caller, const v1::ReleaseRequest& request);
+  absl::StatusOr<v1::Capture> SetMonitor(const Caller& caller, const v1::MonitorOptions& options);
+  absl::StatusOr<CaptureFiles> Files(const Caller& caller, const std::string& id);
+  // Returns once every rank has stopped recording, or is stuck.
+  absl::StatusOr<v1::Capture> Cancel(const Caller& caller, const std::string& id);
+  // Returns the view at which `observer` stopped, once it is saved. Views that it was too slow for
+  // are skipped.
+  absl::StatusOr<v1::Capture> Follow(const Caller& caller, std::string id, const Observer& observer,
+                                     const Abandoned& abandoned = nullptr);
+
+  // Makes every wait, now and later, fail with UNAVAILABLE.
+  void Close();
+  void AwaitClose(const Abandoned& abandoned);
+
+ private:
+  void AwaitSaved(v1::Capture& view);
+  void OnChange(const std::string& id);
+  void ScheduleExpiry();
+
+  EventLoop& loop_;
+  const HeldFiles& held_files_;
+  const std::string host_name_;
+  Coordinator core_;
+  Recorder* recorder_ = nullptr;
+  std::optional<Time> expiry_time_;
+  EventLoop::Handle expiry_timer_;
+
+  struct Follower {
+    std::condition_variable wake;
+    bool changed = false;
+  };
+  std::mutex mutex_;  // Guards the rest.
+  std::multimap<std::string, Follower> followers_;
+  bool closed_ = false;
+  std::condition_variable on_close_;
+};
+
+}  // namespace npud

@@ -1,0 +1,42 @@
+// Every request passes here first, whatever its protocol.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "daemon/core/process.h"
+
+namespace npud {
+
+// Given a description of one caller's request, says whether to serve it.
+using Admission = std::function<absl::Status(const std::string& request)>;
+
+// Logs who asked for what, and holds each caller to a rate of its own. Thread-safe.
+class Gate {
+ public:
+  // A caller that has been quiet may make this many seconds' worth of requests at once.
+  static constexpr int kBurstSeconds = 5;
+
+  Gate(const Host& host, int requests_per_second) : host_(host), rate_(requests_per_second) {}
+
+  // RESOURCE_EXHAUSTED past the rate. Those are logged once a second, with their count.
+  absl::Status Admit(const Caller& caller, const std::string& request);
+  Admission For(const Caller& caller) {
+    return [this, caller](const std::string& request) { return Admit(caller, request); };
+  }
+
+ private:
+  struct Account {
+    Time paid_until;  // Each request moves it on by 1 / rate.
+    Time next_complaint;
+    int64_t refusals = 0;
+  };
+
+  const Host& host_;
+  const int rate_;
+  std::mutex mutex_;
+  std::map<std::string, Account> accounts_;  // By the caller's name.
+};
+
+}  // namespace npud

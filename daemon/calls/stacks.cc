@@ -1,0 +1,65 @@
+#include "daemon/calls/stacks.h"
+
+#include <thread>
+
+namespace npud {
+namespace {
+
+constexpr std::chrono::milliseconds kStacksTimeout{1200};
+constexpr std::chrono::milliseconds kStacksLookPeriod{10};
+
+// Returns false while an answer may still come.
+bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
+  const JobLink::Stacks* stacks = process != nullptr ? process->link->LatestStacks() : nullptr;
+  if (stacks == nullptr) {
+    rank.set_error(process == nullptr ? "it has exited" : "it has no npushim to ask");
+    return true;
+  }
+  if (stacks->taken < asked) {
+    rank.set_error(stacks->heard >= asked
+                       ? "native code has held the GIL for over a second, so Python cannot run"
+                       : "it does not answer; is it stopped, or is its npushim older than npud?");
+    return false;
+  }
+  rank.clear_error();
+  if (stacks->threads.empty()) rank.set_error("it has no Python stack that npushim could read");
+  rank.mutable_threads()->Assign(stacks->threads.begin(), stacks->threads.end());
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::StackList> CollectStacks(CoreClient& core, const Caller& caller,
+                                            const v1::Selector& selector) {
+  const Time asked = std::chrono::steady_clock::now();
+  v1::StackList list;
+  std::map<ProcessId, v1::StackList::Rank*> awaited;
+  const absl::Status status = core.OnLoop([&]() -> absl::Status {
+    const auto selection = core.core().Choose(caller, selector);
+    if (!selection.ok()) return selection.status();
+    for (const Process* process : selection->processes) {
+      v1::StackList::Rank* rank = awaited[process->id] = list.add_ranks();
+      *rank->mutable_process() = core.core().processes().Describe(*process);
+      process->link->AskForStacks();
+    }
+    for (const auto& [pid, reason] : selection->unreachable_pids) {
+      v1::StackList::Rank* rank = list.add_ranks();
+      rank->mutable_process()->set_host(core.host_name());
+      rank->mutable_process()->set_pid(pid);
+      rank->set_error(reason);
+    }
+    return absl::OkStatus();
+  });
+  if (!status.ok()) return status;
+  do {
+    std::this_thread::sleep_for(kStacksLookPeriod);
+    core.OnLoop([&] {
+      std::erase_if(awaited, [&](const auto& each) {
+        return ReadAnswer(core.core().processes().Find(each.first), asked, *each.second);
+      });
+    });
+  } while (!awaited.empty() && std::chrono::steady_clock::now() < asked + kStacksTimeout);
+  return list;
+}
+
+}  // namespace npud

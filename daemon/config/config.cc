@@ -1,0 +1,128 @@
+#include "daemon/config/config.h"
+
+#include <grp.h>
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+#include "certs/tls_context.h"
+#include "daemon/config/gflags_syntax.h"
+#include "net/tcp.h"
+#include "request/output_roots.h"
+
+namespace npud {
+namespace {
+
+constexpr int kMostOfAnyLimit = 1'000'000;
+
+constexpr char kFooter[] = R"(Jobs and local callers reach npud through the folder NPUD_RUNTIME_DIR
+(default /run/npud, else /tmp/npud-<uid>). SIGHUP reloads the certificates.
+
+Examples:
+  npud                                 local callers only
+  npud --certs-dir /etc/npud/certs     and port 1778, under mutual TLS
+  npud --enable-ipc-monitor            in place of dynolog, on loopback)";
+
+const char* ValueNameOf(const std::string& flag) {
+  for (const auto& [ending, name] : {std::pair("dir", "DIR"),
+                                     {"root", "DIR"},
+                                     {"file", "FILE"},
+                                     {"bind", "ADDRESS"},
+                                     {"port", "PORT"},
+                                     {"group", "GROUP"}}) {
+    if (flag.ends_with(ending)) return name;
+  }
+  return "N";
+}
+
+}  // namespace
+
+absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
+  Config config{.port = net::kDefaultPort};
+  std::string admin_group;
+  CLI::App app("Relays profiling requests from npuctl to the jobs on this host.", "npud");
+  app.footer(kFooter);
+  app.get_formatter()->column_width(28);
+  app.option_defaults()->take_last();
+  app.set_version_flag("--version", "npud " NPUD_VERSION);
+  app.add_option("--certs-dir", config.certs_dir,
+                 "Folder with ca.crt, server.crt and server.key; or NO_CERTS for a plain port");
+  app.add_option("--key-password-file", config.key_password_file,
+                 "The password of an encrypted server.key (else it is asked for)");
+  app.add_option("--bind", config.bind, "Address to listen on (all; loopback with NO_CERTS)");
+  app.add_option("--port", config.port, "TCP port (1778); 0 picks a free one")
+      ->check(CLI::Range(0, 65535));
+  app.add_flag("--allow-anonymous", config.allow_anonymous,
+               "Let callers on a plain port reach every user's jobs");
+  app.add_option("--admin-group", admin_group, "Local group that may reach every user's jobs");
+  app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
+               "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
+  app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");
+  app.add_option("--state-dir", config.state_dir,
+                 "Folder in which rules and capture records outlive a restart");
+  app.add_option("--metrics-port", config.metrics_port, "Serve Prometheus metrics on this port")
+      ->check(CLI::Range(0, 65535));
+  app.add_option("--metrics-bind", config.metrics_bind, "Address for them (127.0.0.1)");
+  app.add_option("--output-root", config.policy.output_roots,
+                 "Have jobs write only under this folder; may be repeated")
+      ->take_all();
+  const auto add_limit = [&](const char* flag, auto& limit, const std::string& help) {
+    app.add_option(flag, limit, help + " (" + std::to_string(limit) + ")")
+        ->check(CLI::Range(1, kMostOfAnyLimit));
+  };
+  add_limit("--max-processes", config.policy.max_processes_per_user, "Processes of one user");
+  add_limit("--max-connections", config.max_connections, "Connections of one caller");
+  add_limit("--max-request-rate", config.max_request_rate, "Requests a second from one caller");
+  app.add_flag("--check-config", config.only_check, "Check the flags and certificates, and exit");
+  app.add_option("--flagfile", "File with one flag on each line");
+  app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
+  std::set<std::string> switches;
+  for (CLI::Option* option : app.get_options()) {
+    const std::string& name = option->get_lnames().front();
+    if (option->get_expected_max() == 0) {
+      switches.insert(name);
+    } else {
+      option->option_text(ValueNameOf(name));
+    }
+  }
+  auto plain = ReadGflagsSyntax(typed, switches, config.warnings);
+  if (!plain.ok()) return absl::InvalidArgumentError(plain.error());
+  std::vector<std::string>& arguments = *plain;
+  try {
+    std::reverse(arguments.begin(), arguments.end());
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return Config{.text_to_print = app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return Config{.text_to_print = version.what() + std::string("\n")};
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
+  }
+
+  config.listen_on_tcp = !config.certs_dir.empty() || config.ipc_monitor;
+  if (config.certs_dir.empty() || certs::IsNoCerts(config.certs_dir)) {
+    config.certs_dir.clear();
+    if (config.bind.empty()) config.bind = "127.0.0.1";
+  }
+  if (!config.listen_on_tcp && app.count("--port") + app.count("--bind") > 0) {
+    config.warnings.emplace_back("--port and --bind have no effect without --certs-dir");
+  }
+  if (!config.metrics_port && app.count("--metrics-bind") > 0) {
+    config.warnings.emplace_back("--metrics-bind has no effect without --metrics-port");
+  }
+  for (const std::string& root : config.policy.output_roots) {
+    if (request::WhyOutsideRoots(root, {"/"}).empty()) continue;
+    return absl::InvalidArgumentError("--output-root: " +
+                                      IsNot(root, "an absolute path without '..'").text);
+  }
+  if (!admin_group.empty()) {
+    const group* found = getgrnam(admin_group.c_str());
+    if (found == nullptr) {
+      return absl::InvalidArgumentError("--admin-group: there is no group '" + admin_group + "'");
+    }
+    config.admin_group = found->gr_gid;
+  }
+  return config;
+}
+
+}  // namespace npud

@@ -1,0 +1,20 @@
+// The gRPC services, each bound to one caller.
+#pragma once
+
+#include <grpcpp/impl/codegen/service_type.h>
+
+#include <memory>
+#include <vector>
+
+#include "daemon/calls/core_client.h"
+#include "daemon/calls/gate.h"
+#include "daemon/rules/rule_book.h"
+
+namespace npud {
+
+// npud.v1.Npud and grpc.health.v1.Health.
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, RuleBook& rules,
+                                                         const Caller& caller,
+                                                         const Admission& admit);
+
+}  // namespace npud

@@ -1,0 +1,57 @@
+// Serves gRPC on connections whose caller is already known.
+//
+// Each caller has a gRPC server of its own. gRPC tells a handler only a descriptor number, and a
+// number can pass to another user's connection while a call is still queued.
+#pragma once
+
+#include <future>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/unique_fd.h"
+#include "daemon/calls/core_client.h"
+#include "daemon/calls/gate.h"
+#include "daemon/rules/rule_book.h"
+
+namespace npud {
+
+// Thread-safe.
+class RpcServers {
+ public:
+  static constexpr size_t kMaxCallers = 256;  // That are connected at one time.
+
+  RpcServers(CoreClient& core, RuleBook& rules, Gate& gate, size_t max_connections_per_caller);
+  ~RpcServers();
+
+  // Past a limit, each call on the connection is refused with the reason.
+  void Serve(const Caller& caller, UniqueFd connection);
+
+  size_t max_connections_per_caller() const { return max_connections_; }
+  absl::Status TooManyConnections() const;
+
+  // Ends all calls and serves no more. It blocks, so it must not run on the loop.
+  void Shutdown();
+
+ private:
+  class Server;
+  using Servers = std::list<std::unique_ptr<Server>>;
+
+  void Refuse(const Caller& caller, const absl::Status& reason, UniqueFd connection);
+  // Returns how many servers have connections.
+  size_t RetireIdleServers();
+  void Retire(std::unique_ptr<Server> server);
+
+  CoreClient& core_;
+  RuleBook& rules_;
+  Gate& gate_;
+  const size_t max_connections_;
+  std::mutex mutex_;                                         // Guards the rest.
+  Servers servers_;                                          // The most recently used first.
+  std::map<std::string, std::unique_ptr<Server>> refusers_;  // By reason.
+  std::list<std::future<void>> retiring_;
+  bool shut_down_ = false;
+};
+
+}  // namespace npud

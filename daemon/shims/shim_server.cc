@@ -1,0 +1,217 @@
+#include "daemon/shims/shim_server.h"
+
+#include <spdlog/spdlog.h>
+
+#include <set>
+
+#include "daemon/shims/shim_messages.h"
+#include "daemon/system/admission.h"
+#include "daemon/system/linux_host.h"
+#include "ipc/local_socket.h"
+#include "ipc/status_page.h"
+#include "proto/capture_state.h"
+#include "proto/status.h"
+#include "proto/validate.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxHandoversPerUser = 2048;
+constexpr uint64_t kStepsForPace = 15;
+// A shim remembers fewer captures than this, so more were never asked of it.
+constexpr size_t kMaxUnaskedCaptures = 32;
+
+bool IsPacketSocket(int fd) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+}
+
+}  // namespace
+
+struct ShimServer::Handover {
+  ProcessIdentity owner;
+  std::string capture_id;
+  bool is_parser = false;
+  UniqueFd socket;
+  EventLoop::Handle watch;
+  Quota::Ticket ticket;
+  HeldFiles::Files files;
+};
+
+class ShimServer::Connection : public JobLink {
+ public:
+  Connection(ShimServer& server, UniqueFd socket, const ucred& peer, Quota::Ticket ticket)
+      : server_(server), socket_(std::move(socket)), peer_(peer), ticket_(std::move(ticket)) {
+    watch_ = server_.loop_.WatchReadable(socket_.get(), [this] {
+      if (!ReadOne()) server_.connections_.erase(socket_.get());
+    });
+  }
+
+  ~Connection() override {
+    if (process_ == 0) return;
+    spdlog::debug("pid {} left", identity_.pid);
+    server_.core_.RemoveProcess(process_);
+  }
+
+  bool Arm(const ArmOrder& order) override {
+    const auto message = ToMessage(order);
+    ++captures_asked_;
+    return message && ipc::Send(socket_.get(), *message) == ipc::Transfer::kDone;
+  }
+
+  void Cancel(const std::string& capture_id) override {
+    ipc::Send(socket_.get(), ipc::Message("cancel").Set("capture", capture_id));
+  }
+
+  void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override {
+    ipc::Message message("release");
+    message.Set("capture", capture_id).Set("start_step", step.value_or(-1)).Set("round", round);
+    ipc::Send(socket_.get(), message);
+  }
+
+  Progress ReadProgress() const override {
+    Progress progress{.step = std::clamp<int64_t>(page_->step, 0, int64_t{1} << 60)};
+    if (const int64_t ns = page_->last_step_ns; ns > 0) {
+      progress.last_step = Time(std::chrono::nanoseconds(ns));
+    }
+    if (std::vector<double> times = ipc::StepSecondsUpTo(*page_, page_->timed_steps, kStepsForPace);
+        !times.empty()) {
+      std::sort(times.begin(), times.end());
+      progress.step_seconds = times[(times.size() - 1) / 2];
+    }
+    return progress;
+  }
+
+  History ReadHistory() const override {
+    const uint64_t count = page_->timed_steps;
+    return {count, ipc::StepSecondsUpTo(*page_, count, ipc::StatusPage::kTimedSteps)};
+  }
+
+  void AskForStacks() override { ipc::Send(socket_.get(), ipc::Message("stacks")); }
+  const Stacks* LatestStacks() const override { return &stacks_; }
+
+ private:
+  // Returns false when the connection is over.
+  bool ReadOne() {
+    ipc::Message message;
+    UniqueFd attachment;
+    const ipc::Transfer transfer = ipc::Receive(socket_.get(), &message, &attachment);
+    if (transfer == ipc::Transfer::kMalformed) spdlog::warn("dropped a shim that sent nonsense");
+    if (transfer != ipc::Transfer::kDone) return transfer == ipc::Transfer::kWouldBlock;
+    if (process_ == 0) return message.type() == "hello" && Register(message, attachment);
+    if (message.type() == "facts") server_.core_.UpdateProcess(process_, ToFacts(message));
+    if (message.type() == "report") return Report(message);
+    if (message.type() == "stacks") ReadStacks(message, stacks_);
+    if (message.type() == "parser" || message.type() == "files") {
+      server_.AddHandover(identity_, message, std::move(attachment));
+    }
+    return true;
+  }
+
+  bool Register(const ipc::Message& hello, const UniqueFd& page) {
+    page_ = ipc::MapStatusPage(page.get());
+    if (!page_) return false;
+    // The kernel gives pid 0 for a process outside the daemon's pid namespace.
+    identity_ = {peer_.pid != 0 ? peer_.pid : hello.GetInt("pid"), peer_.uid, UserName(peer_.uid),
+                 NameIn(hello, "instance")};
+    identity_.pod_uid = PodOf(peer_.pid);
+    process_ = server_.core_.AddProcess(identity_, ToFacts(hello), this);
+    spdlog::debug("pid {} of {} joined", identity_.pid, identity_.user);
+    return ipc::Send(socket_.get(), ipc::Message("welcome").Set("version", NPUD_VERSION)) ==
+           ipc::Transfer::kDone;
+  }
+
+  bool Report(const ipc::Message& message) {
+    auto report = ToReport(message);
+    if (!report) return true;
+    if (report->own) {
+      server_.core_.OnReport(process_, *std::move(report));
+      return true;
+    }
+    const std::string& id = report->capture_id;
+    const v1::RankResult& result = report->result;
+    open_captures_.insert(id);
+    if (open_captures_.size() + captures_ended_ > captures_asked_ + kMaxUnaskedCaptures) {
+      return false;
+    }
+    if (IsFinal(result.state())) {
+      open_captures_.erase(id);
+      ++captures_ended_;
+      spdlog::info("capture {}: pid {} is {} {}", Printable(id), identity_.pid,
+                   StateName(result.state()),
+                   result.error().empty() ? "" : "(" + Printable(result.error()) + ")");
+    }
+    server_.core_.OnReport(process_, *std::move(report));
+    return true;
+  }
+
+  ShimServer& server_;
+  UniqueFd socket_;
+  const ucred peer_;
+  const Quota::Ticket ticket_;
+  EventLoop::Handle watch_;
+  ipc::PageView page_;
+  ProcessIdentity identity_;
+  ProcessId process_ = 0;
+  Stacks stacks_;
+  std::set<std::string> open_captures_;
+  size_t captures_ended_ = 0;
+  size_t captures_asked_ = 0;
+};
+
+ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket)
+    : loop_(loop),
+      core_(core),
+      held_files_(held_files),
+      handover_quota_(kMaxHandoversPerUser),
+      listener_(loop, std::move(socket), [this](UniqueFd fd) { Accept(std::move(fd)); }) {}
+
+ShimServer::~ShimServer() = default;
+
+void ShimServer::Accept(UniqueFd socket) {
+  const int fd = socket.get();
+  const auto peer = ipc::PeerCredentials(fd);
+  if (!peer) return;
+  if (Quota::Ticket ticket = AdmitProcess(core_, peer->uid)) {
+    connections_[fd] = std::make_unique<Connection>(*this, std::move(socket), *peer, ticket);
+  }
+}
+
+void ShimServer::AddHandover(const ProcessIdentity& owner, const ipc::Message& message,
+                             UniqueFd socket) {
+  const int fd = socket.get();
+  const Quota::Ticket ticket = handover_quota_.Take(owner.uid);
+  if (!IsPacketSocket(fd) || !ticket) return;
+  const auto& handover = handovers_[fd] = std::make_unique<Handover>(
+      Handover{owner, NameIn(message, "capture"), message.type() == "parser", std::move(socket),
+               loop_.WatchReadable(fd, [this, fd] { ReadHandover(fd); }), ticket});
+  if (handover->is_parser) core_.AttachParser(owner, handover->capture_id);
+}
+
+void ShimServer::ReadHandover(int fd) {
+  ipc::Message message;
+  UniqueFd attachment;
+  if (ipc::Receive(fd, &message, &attachment) == ipc::Transfer::kWouldBlock) return;
+  Handover& handover = *handovers_.at(fd);
+  if (message.type() == "file") {
+    const std::string name = message.Get("name");
+    const bool taken =
+        attachment && IsContainedPath(name) && name == ValidUtf8(name) &&
+        held_files_.Add(handover.owner.uid, handover.files, name, std::move(attachment));
+    ipc::Send(fd, ipc::Message(taken ? "taken" : "full"));
+  } else if (message.type() == "end") {
+    held_files_.Keep({handover.capture_id, handover.owner.uid, TextIn(message, "path")},
+                     std::exchange(handover.files, {}));
+    ipc::Send(fd, ipc::Message("taken"));
+  } else {
+    if (handover.is_parser) {
+      const auto verdict = ToReport(message);
+      core_.DetachParser(handover.owner, handover.capture_id,
+                         verdict ? std::optional(verdict->result) : std::nullopt);
+    }
+    handovers_.erase(fd);
+  }
+}
+
+}  // namespace npud

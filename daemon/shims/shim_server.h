@@ -1,0 +1,38 @@
+// Connects shims to the core.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "daemon/core/coordinator.h"
+#include "daemon/files/held_files.h"
+#include "daemon/system/event_loop.h"
+#include "daemon/system/listener.h"
+#include "ipc/message.h"
+
+namespace npud {
+
+class ShimServer {
+ public:
+  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket);
+  ~ShimServer();
+
+ private:
+  class Connection;
+  // A socket on which a job hands over a capture's files, or its parser those and its verdict.
+  struct Handover;
+
+  void Accept(UniqueFd socket);
+  void AddHandover(const ProcessIdentity& owner, const ipc::Message& message, UniqueFd socket);
+  void ReadHandover(int fd);
+
+  EventLoop& loop_;
+  Coordinator& core_;
+  HeldFiles& held_files_;
+  Quota handover_quota_;
+  std::map<int, std::unique_ptr<Connection>> connections_;  // By descriptor.
+  std::map<int, std::unique_ptr<Handover>> handovers_;
+  Listener listener_;
+};
+
+}  // namespace npud

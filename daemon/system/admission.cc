@@ -1,0 +1,20 @@
+#include "daemon/system/admission.h"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/system/counters.h"
+#include "daemon/system/linux_host.h"
+
+namespace npud {
+
+Quota::Ticket AdmitProcess(Coordinator& core, uid_t user) {
+  // Those that are turned away keep trying, so only the first is logged.
+  const bool was_said = core.processes().TurnsAway(user);
+  Quota::Ticket ticket = core.Admit(user);
+  if (ticket) return ticket;
+  ++TheCounters().refused_over_limit;
+  if (!was_said) spdlog::warn("refused a process of {}: over --max-processes", UserName(user));
+  return nullptr;
+}
+
+}  // namespace npud
