@@ -6,7 +6,7 @@ import statistics
 import sys
 from typing import Any, Iterator, Sequence
 
-from figures import JOBS, TEST_JOBS, Figure, new_site, time_and_memory
+from figures import TEST_JOBS, Figure, new_site, time_and_memory
 from harness import BIN
 
 RUNS = 5
@@ -26,7 +26,7 @@ def measure() -> Iterator[Figure]:
         hosts = [f"127.0.0.1:{each.start_tcp_daemon(site.folder / 'certs')}" for each in daemons]
         shims = [
             sys.executable,
-            JOBS / "obedient_shims.py",
+            TEST_JOBS / "obedient_shims.py",
             *(each.runtime_dir for each in daemons),
         ]
         site.spawn(shims, TEST_JOBS).expect("connected")

@@ -78,7 +78,8 @@ int main(int argc, char** argv) {
     std::fputs(config->text_to_print.c_str(), stdout);
   } else if (config.ok()) {
     status = npud::Run(*config);
-    npud::FlushLog();
+    // An orderly exit would wait for stderr, which the log's thread holds.
+    if (!npud::FlushLog()) std::_Exit(status.ok() ? 0 : 1);
   }
   if (status.ok()) return 0;
   std::fprintf(stderr, "npud: %s\n", npud::ErrorText(status).c_str());

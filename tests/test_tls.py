@@ -109,7 +109,8 @@ def test_the_daemon_itself_refuses(bare_site, certs, port, kind, version):
         bare_site.daemon.expect(f"refused 127.0.0.1:.*{reason}")
 
 
-def test_silent_connections_keep_no_one_out(bare_site, certs, port):
+def test_silent_connections_keep_no_one_out(bare_site, certs):
+    port = bare_site.start_tcp_daemon(certs, "--max-connections", 100)
     silent = [socket.create_connection(("127.0.0.1", port)) for _ in range(600)]
     bare_site.ctl("status", "--certs-dir", certs, "--port", port)
     for connection in silent:

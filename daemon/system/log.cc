@@ -26,9 +26,11 @@ class QueuedSink : public spdlog::sinks::sink {
     changed_.notify_all();
   }
 
-  void flush() override {
+  void flush() override { AwaitWritten(); }
+
+  bool AwaitWritten() {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, std::chrono::seconds(1), [this] { return lines_.empty(); });
+    return changed_.wait_for(lock, std::chrono::seconds(1), [this] { return lines_.empty(); });
   }
 
   void set_pattern(const std::string& pattern) override { stderr_.set_pattern(pattern); }
@@ -63,10 +65,15 @@ class QueuedSink : public spdlog::sinks::sink {
   size_t dropped_ = 0;
 };
 
+const std::shared_ptr<QueuedSink>& TheSink() {
+  static const auto sink = std::make_shared<QueuedSink>();
+  return sink;
+}
+
 }  // namespace
 
 void StartLog(bool verbose) {
-  const auto sink = std::make_shared<QueuedSink>();
+  const auto sink = TheSink();
   spdlog::set_default_logger(std::make_shared<spdlog::logger>("npud", sink));
   // The journal stamps each line itself.
   const bool stamps = std::getenv("JOURNAL_STREAM") == nullptr || isatty(STDERR_FILENO) != 0;
@@ -75,6 +82,6 @@ void StartLog(bool verbose) {
   std::thread([sink] { sink->WriteForEver(); }).detach();
 }
 
-void FlushLog() { spdlog::default_logger()->flush(); }
+bool FlushLog() { return TheSink()->AwaitWritten(); }
 
 }  // namespace npud

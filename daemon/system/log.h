@@ -5,7 +5,7 @@ namespace npud {
 
 // Points spdlog's default logger to stderr. Past 16,384 waiting lines, it counts what it drops.
 void StartLog(bool verbose);
-// Waits, for a second at most, until all has been written.
-void FlushLog();
+// Waits, for a second at most, until all has been written. Returns whether it has.
+bool FlushLog();
 
 }  // namespace npud

@@ -12,7 +12,7 @@ for rank, folder in enumerate(sys.argv[1:]):
 print("connected", flush=True)
 while True:
     for key, _ in selector.select():
-        order = decode(key.data.recv(65536))
+        order = decode(key.data.recv(65536) or sys.exit())
         state = "cancelled" if order["type"] == "cancel" else "armed"
         fields = ["state", state, "held", order.get("hold", 0), "round", order.get("round", 0)]
         key.data.send(encode("report", "capture", order["capture"], *fields))
