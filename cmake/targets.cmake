@@ -1,6 +1,7 @@
 if(NPUD_BUILD_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()
+  add_custom_target(unit_tests)
 endif()
 
 # npud_test(NAME SOURCES ... LIBRARIES ...): one GoogleTest program for a folder.
@@ -13,6 +14,7 @@ function(npud_test name)
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(unit_tests ${name})
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -10,6 +9,19 @@
 
 #include <algorithm>
 #include <new>
+
+// glibc has these only from 2.27, and the wheel is built for older ones.
+#ifndef F_ADD_SEALS
+#define F_ADD_SEALS 1033
+#define F_GET_SEALS 1034
+#define F_SEAL_SEAL 1
+#define F_SEAL_SHRINK 2
+#define F_SEAL_GROW 4
+#endif
+#ifndef MFD_CLOEXEC
+#define MFD_CLOEXEC 1
+#define MFD_ALLOW_SEALING 2
+#endif
 
 namespace npud::ipc {
 namespace {
@@ -33,7 +45,6 @@ std::vector<double> StepSecondsUpTo(const StatusPage& page, uint64_t end, uint64
 }
 
 OwnedPage CreateStatusPage() {
-  // glibc has a wrapper only from 2.27.
   UniqueFd fd(
       static_cast<int>(syscall(SYS_memfd_create, "npushim", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
   if (!fd || ftruncate(fd.get(), kPageBytes) != 0 ||

@@ -18,11 +18,10 @@ has_module() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util.
 
 install_system_packages() {
   local packages=(
-    ca-certificates ccache cmake g++ ninja-build pkg-config python3-dev python3-venv
-    libabsl-dev libasio-dev libc-ares-dev libcli11-dev libgrpc++-dev libprotobuf-dev libre2-dev
-    libsimdjson-dev libspdlog-dev libsqlite3-dev libssl-dev libxlsxwriter-dev libzstd-dev
-    nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+    ca-certificates ccache cmake dpkg-dev file g++ ninja-build pkg-config protobuf-compiler
+    protobuf-compiler-grpc python3-dev python3-venv
   )
+  mapfile -t -O "${#packages[@]}" packages <packaging/libraries.txt
   if $dev; then
     packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps time)
   fi

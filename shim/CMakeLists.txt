@@ -2,6 +2,14 @@ add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
             native/output_folder.cc native/own_request.cc native/plan.cc native/resources.cc)
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
+npud_test(shim_test SOURCES native/agent_test.cc native/capture_tracker_test.cc
+          native/files_test.cc LIBRARIES npushim_core)
+
+# pip builds the extension for users. Here it is built only to be linted and sanitized.
+if(NOT NPUD_SHIM_ONLY AND (CMAKE_CROSSCOMPILING OR NOT NPUD_BUILD_TESTS))
+  return()
+endif()
+
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/python_stacks.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
@@ -20,6 +28,3 @@ if(SKBUILD)
   install(TARGETS npushim_native DESTINATION npushim)
   install(FILES python/npushim.pth python/_npushim_boot.py DESTINATION .)
 endif()
-
-npud_test(shim_test SOURCES native/agent_test.cc native/capture_tracker_test.cc
-          native/files_test.cc LIBRARIES npushim_core)

@@ -8,6 +8,8 @@ import pytest
 
 from harness import Site
 
+pytest.register_assert_rewrite("chaos", "main_job", "traces")
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked full")

@@ -164,6 +164,7 @@ class Site:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(inherited)}
         self.env.update(NPUD_RUNTIME_DIR=str(self.runtime_dir), OMP_NUM_THREADS="1")
         self.prefix = []  # Runs each command, as in a namespace.
+        self.bin = BIN
         self.daemon = None
         self._children = []
         self._neighbours = []
@@ -189,7 +190,7 @@ class Site:
         return child
 
     def start_daemon(self, *flags, **options):
-        self.daemon = self.spawn([BIN / "npud", *flags], **options)
+        self.daemon = self.spawn([self.bin / "npud", *flags], **options)
         self.daemon.expect("is ready")
         return self.daemon
 
@@ -200,7 +201,7 @@ class Site:
 
     def ctl(self, *words, code=0, **options):
         result = subprocess.run(
-            [*self.prefix, BIN / "npuctl", *map(str, words)],
+            [*self.prefix, self.bin / "npuctl", *map(str, words)],
             env=self.env,
             cwd=self.folder,
             capture_output=True,

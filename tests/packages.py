@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -10,26 +12,32 @@ import zipfile
 from harness import ROOT
 
 CACHE = ROOT / ".cache"
+CONDA = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
 
 
 @contextlib.contextmanager
-def _once(name):
+def _once(name, version=""):
     """Yields the folder to fill, or None if it is already filled. Test workers take turns."""
     CACHE.mkdir(exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         folder = CACHE / name
-        if (folder / "ready").exists():
+        if (folder / "ready").exists() and (folder / "ready").read_text() == version:
             yield None
             return
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         yield folder
-        (folder / "ready").touch()
+        (folder / "ready").write_text(version)
 
 
 def _pip(*words):
     subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, words)], check=True)
+
+
+def _conda_create(prefix, *packages):
+    command = [CONDA, "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge"]
+    subprocess.run([*command, *packages], check=True, capture_output=True)
 
 
 def torch_npu_source(version):
@@ -65,15 +73,26 @@ def python_with(name, *requirements):
 def conda_program(name, package=None):
     """A program from conda-forge, or None where it is absent and nothing can install it."""
     package = package or name
-    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if shutil.which(name) or installer is None:
+    if shutil.which(name) or not CONDA:
         return shutil.which(name)
     with _once(package) as folder:
         if folder:
-            channel = ["--override-channels", "-c", "conda-forge"]
-            command = [installer, "create", "-qy", "-p", folder / "env", *channel, package]
-            subprocess.run(command, check=True, capture_output=True)
+            _conda_create(folder / "env", package)
     return CACHE / package / "env" / "bin" / name
+
+
+def other_python(version):
+    """That Python with PyTorch and without npushim, or None where nothing can install it."""
+    python = CACHE / f"python-{version}" / "env" / "bin" / "python"
+    if not CONDA:
+        return None
+    with _once(f"python-{version}") as folder:
+        if folder and version == "3.8":
+            _conda_create(folder / "env", f"python={version}", "pytorch-cpu", "numpy")
+        elif folder:  # conda-forge's PyTorch lags behind the newest Python.
+            _conda_create(folder / "env", f"python={version}", "pip")
+            subprocess.run([python, "-m", "pip", "-q", "install", "torch", "numpy"], check=True)
+    return python
 
 
 def debian_programs(programs, packages):
@@ -84,3 +103,27 @@ def debian_programs(programs, packages):
             install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
             subprocess.run(["env", "DEBIAN_FRONTEND=noninteractive", *install], check=True)
     return all(map(shutil.which, programs))
+
+
+def debian_root(release, *packages):
+    """A minimal Debian system, or None where it cannot be made."""
+    if not debian_programs(["mmdebstrap"], ["mmdebstrap"]):
+        return None
+    with _once(f"debian-{release}", " ".join(packages)) as folder:
+        if folder:
+            options = ["--quiet", "--variant=apt", *(f"--include={name}" for name in packages)]
+            subprocess.run(["mmdebstrap", *options, release, folder / "root"], check=True)
+            (folder / "root/etc/hosts").write_text("127.0.0.1 localhost\n")
+            (folder / "root/etc/resolv.conf").write_text("")
+    return CACHE / f"debian-{release}" / "root"
+
+
+def release_file(script, pattern):
+    """What one of the scripts leaves in dist/. It is built anew for each run of the tests."""
+    run = os.environ.get("PYTEST_XDIST_TESTRUNUID", str(os.getpid()))
+    with _once(f"built-{script}", run) as folder:
+        if folder:
+            subprocess.run([ROOT / "scripts" / script], check=True)
+    version = (ROOT / "VERSION").read_text().strip()
+    (path,) = (ROOT / "dist").glob(pattern.format(version=version, machine=platform.machine()))
+    return path

@@ -17,7 +17,8 @@ def spans(path):
     """(start, end, name) of each span on the thread that steps, outer ones first."""
     trace = load(path)
     events = trace["traceEvents"] if isinstance(trace, dict) else trace
-    events = [e for e in events if e["ph"] == "X" and e.get("cat") in ("cpu_op", "user_annotation")]
+    kinds = ("cpu_op", "user_annotation", None)  # A PyTorch built without Kineto names none.
+    events = [e for e in events if e["ph"] == "X" and e.get("cat") in kinds]
     thread = next((e["tid"] for e in events if e["name"].startswith("ProfilerStep#")), None)
     found = [
         (Decimal(e["ts"]), Decimal(e["ts"]) + Decimal(e["dur"]), e["name"])

@@ -66,7 +66,7 @@ class Parser {
     app_.footer(kFooter);
     app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
     app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(34);
+    app_.get_formatter()->column_width(35);
     AddFlags(app_, CommonFlags());
     for (const Command& command : commands) AddCommand(command, typed);
   }
@@ -116,7 +116,9 @@ class Parser {
   CLI::App* Group(const std::string& name) {
     CLI::App*& group = groups_[name];
     if (group == nullptr) {
-      group = app_.add_subcommand(name, "See 'npuctl " + name + " --help'");
+      group =
+          app_.add_subcommand(name, name == "certs" ? "Issue, revoke and inspect certificates"
+                                                    : "Find out from captures why a job is slow");
       group->require_subcommand(1)->footer("");
     }
     return group;

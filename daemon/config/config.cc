@@ -19,9 +19,9 @@ constexpr char kFooter[] = R"(Jobs and local callers reach npud through the fold
 (default /run/npud, else /tmp/npud-<uid>). SIGHUP reloads the certificates.
 
 Examples:
-  npud                                 local callers only
-  npud --certs-dir /etc/npud/certs     and port 1778, under mutual TLS
-  npud --enable-ipc-monitor            in place of dynolog, on loopback)";
+  npud                                 # local callers only
+  npud --certs-dir /etc/npud/certs     # and port 1778, under mutual TLS
+  npud --enable-ipc-monitor            # in place of dynolog, on loopback)";
 
 const char* ValueNameOf(const std::string& flag) {
   for (const auto& [ending, name] : {std::pair("dir", "DIR"),

@@ -50,7 +50,9 @@ class UserRights {
     setfsuid(0);
     setfsgid(getegid());
   }
-  static bool AreThoseOf(const ucred& user) { return static_cast<uid_t>(setfsuid(-1)) == user.uid; }
+  bool AreThoseOf(const ucred& user) const {
+    return (changed_ ? static_cast<uid_t>(setfsuid(-1)) : geteuid()) == user.uid;
+  }
 
  private:
   bool changed_;
@@ -132,7 +134,7 @@ absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& 
   }
   TraceSpot spot{job, path, file};
   UniqueFd directory(open((proc + "/root").c_str(), O_PATH | O_CLOEXEC));
-  if (directory && UserRights::AreThoseOf(job)) {
+  if (directory && rights.AreThoseOf(job)) {
     directory = MakeFolders(std::move(directory), path);
     if (!directory) {
       return absl::FailedPreconditionError("cannot make " + spot.folder + ": " +

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Builds for aarch64 on Debian 12, tests that build under qemu-user, and leaves its tarball in dist/.
+# Needs root.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scripts/setup.sh --dev
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+  g++-aarch64-linux-gnu mmdebstrap qemu-user >/dev/null
+
+export NPUD_SYSROOT=$PWD/.cache/sysroot-arm64 CCACHE_BASEDIR=$PWD
+if [[ ! -e $NPUD_SYSROOT/ready ]]; then
+  rm -rf "$NPUD_SYSROOT" && mkdir -p .cache
+  mmdebstrap --quiet --variant=extract --architectures=arm64 bookworm "$NPUD_SYSROOT" \
+    --include="libgmock-dev,libgtest-dev,libstdc++-12-dev,$(paste -sd, packaging/libraries.txt)"
+  # An absolute link would lead out of the sysroot.
+  find "$NPUD_SYSROOT" -lname '/*' -exec sh -c 'ln -sfnr "$1$(readlink "$2")" "$2"' - "$NPUD_SYSROOT" {} \;
+  touch "$NPUD_SYSROOT/ready"
+fi
+
+build=build-aarch64
+cmake -S . -B $build -G Ninja --log-level=WARNING --toolchain cmake/aarch64.cmake \
+  -DNPUD_BUILD_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
+cmake --build $build -j "$(nproc)" --target all tarball >$build/build.log || { cat $build/build.log; exit 1; }
+ctest --test-dir $build --output-on-failure
+
+# The programs that are tested are the tarball's. The jobs that they profile are this machine's.
+mkdir -p $build/emulated dist
+private=$(echo "$PWD"/$build/tarball/*/lib/npud)
+for program in npud npuctl; do
+  printf '#!/bin/sh\nexec qemu-aarch64 "%s" --library-path "%s" "%s" "$@"\n' \
+    "$private/loader/$program" "$private" "$private/$program" >$build/emulated/$program
+  chmod +x $build/emulated/$program
+done
+NPUD_TEST_BIN=$PWD/$build/emulated .venv/bin/python -m pytest -q -n 2 \
+  tests/test_{main_job,tls,certificates,dyno,analyze}.py
+cp $build/npud-*.tar.gz dist/
