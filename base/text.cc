@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <sstream>
+#include <utility>
 
 namespace npud {
 namespace {
@@ -191,12 +192,15 @@ std::string FormatRanges(std::vector<int64_t> numbers) {
 
 std::string ValidUtf8(std::string_view text) {
   std::string result;
-  while (!text.empty()) {
-    const size_t length = SequenceLength(text);
-    result += length == 0 ? "\uFFFD" : text.substr(0, length);
-    text.remove_prefix(std::max<size_t>(length, 1));
+  size_t valid = 0;
+  while (valid < text.size()) {
+    const size_t length = SequenceLength(text.substr(valid));
+    valid += length;
+    if (length > 0) continue;
+    result.append(text.substr(0, valid)).append("\uFFFD");
+    text.remove_prefix(std::exchange(valid, 0) + 1);
   }
-  return result;
+  return result.append(text);
 }
 
 std::string Printable(std::string_view text) {

@@ -1,4 +1,4 @@
-"""compare beside msprof-analyze, on the two large GPU pairs in ../shared/profiles."""
+"""compare beside msprof-analyze, on two pairs of large public GPU traces."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ def measure() -> Iterator[Figure]:
             f"`analyze compare`, {name}",
             f"{seconds:.2f} s, {megabytes:.0f} MB: {their_s / seconds:.0f} times faster",
             f"msprof-analyze: {their_s:.0f} s, {their_mb:.0f} MB",
-            "100 times faster, in a third of the memory",
-            their_s / seconds >= 100 and megabytes <= their_mb / 3,
+            "200 times faster, in a third of the memory",
+            their_s / seconds >= 200 and megabytes <= their_mb / 3,
         )

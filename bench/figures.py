@@ -8,12 +8,12 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from harness import ROOT, Site
 
 JOBS = Path(__file__).resolve().parent / "jobs"
-TEST_JOBS = {"PYTHONPATH": str(ROOT / "tests" / "jobs")}
+TEST_JOBS = ROOT / "tests" / "jobs"
 
 
 class Figure(NamedTuple):
@@ -34,9 +34,18 @@ def new_site() -> Iterator[Any]:
             site.close()
 
 
-def milliseconds(action: Callable[[], object]) -> float:
+def npuctl_ms(site: Any, *words: object) -> float:
+    """From its start to its exit. Not through site.ctl, whose time limit makes Python poll for that."""
+    command = [site.bin / "npuctl", *map(str, words)]
     began = time.perf_counter()
-    action()
+    subprocess.run(
+        command,
+        cwd=site.folder,
+        env=site.env,
+        check=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     return (time.perf_counter() - began) * 1000
 
 

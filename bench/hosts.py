@@ -29,19 +29,17 @@ def measure() -> Iterator[Figure]:
             TEST_JOBS / "obedient_shims.py",
             *(each.runtime_dir for each in daemons),
         ]
-        site.spawn(shims, TEST_JOBS).expect("connected")
-        for count in (16, 64, 256):
-            some = hosts[:count]
-            together, in_turn = [], []
-            for _ in range(RUNS):
-                together.append(arm(site, some))
-                in_turn.append(sum(arm(site, [host])[0] for host in some))
-            ours, memory = map(statistics.median, zip(*together))
-            theirs = statistics.median(in_turn)
-            yield Figure(
-                f"{count} hosts armed on one step, mutual TLS, P-256",
-                f"{ours:.0f} ms, {memory:.0f} MB: {theirs / ours:.1f} times faster",
-                f"one npuctl after another: {theirs:.0f} ms",
-                "3 times faster",
-                theirs / ours >= 3,
-            )
+        site.spawn(shims).expect("connected")
+        together, in_turn = [], []
+        for _ in range(RUNS):
+            together.append(arm(site, hosts))
+            in_turn.append(sum(arm(site, [host])[0] for host in hosts))
+    ours, memory = map(statistics.median, zip(*together))
+    theirs = statistics.median(in_turn)
+    yield Figure(
+        f"{len(hosts)} hosts armed under mutual TLS",
+        f"{ours:.0f} ms, in {memory:.0f} MB: {theirs / ours:.1f} times faster",
+        f"one npuctl after another: {theirs:.0f} ms",
+        "5 times faster",
+        theirs / ours >= 5,
+    )

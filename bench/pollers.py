@@ -6,6 +6,7 @@ import statistics
 import sys
 from typing import Iterator
 
+import peers
 from figures import JOBS, TEST_JOBS, Figure, new_site
 from namespaces import isolate
 
@@ -13,11 +14,15 @@ COUNT = 1024
 
 
 def measure() -> Iterator[Figure]:
+    if not peers.can_run():
+        yield Figure(f"Reply to each of {COUNT:,} pollers", "not run: it needs root")
+        return
     for way, spread_s in (("spread over their 2 s period", 2), ("all at the same moment", 0)):
         with new_site() as site:
             isolate(site).start_daemon("--enable-ipc-monitor")
             pollers = site.spawn(
-                [sys.executable, JOBS / "poller_swarm.py", COUNT, spread_s], TEST_JOBS
+                [sys.executable, JOBS / "poller_swarm.py", COUNT, spread_s],
+                {"PYTHONPATH": str(TEST_JOBS)},
             )
             pollers.wait()
         times = [float(word) for word in pollers.output.split()]
@@ -25,7 +30,7 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             f"Reply to each of {COUNT:,} pollers, {way}",
             f"{statistics.median(times):.2f} ms (slowest {max(times):.1f}; {late} of {len(times):,} late)",
-            "dynolog: under 100 a second (stated, not run)",
+            "stated: dynolog under 100 a second",
             "40 ms for each",
             late == 0 and len(times) == COUNT * 5,
         )

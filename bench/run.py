@@ -4,15 +4,37 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
+import shutil
 import sys
 
-BENCHMARKS = ("idle_step", "command", "pause", "pollers", "hosts", "compare", "large_timeline")
+import peers
+
+BENCHMARKS = (
+    "steps",
+    "start_up",
+    "command",
+    "processes",
+    "hosts",
+    "idle",
+    "compare",
+    "pause",
+    "pollers",
+    "large_timeline",
+)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench.sh", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or BENCHMARKS
+    parser.add_argument("--dynolog", metavar="PATH", help="also measure this dynolog; needs root")
+    arguments = parser.parse_args()
+    names = arguments.names or BENCHMARKS
+    if arguments.dynolog:
+        peers.dynolog = shutil.which(arguments.dynolog)
+        if not peers.dynolog or not peers.can_run():
+            parser.error("--dynolog takes the path of a program, and needs root")
+        peers.dynolog = os.path.abspath(peers.dynolog)
     if not set(names) <= set(BENCHMARKS):
         parser.error(f"the benchmarks are {', '.join(BENCHMARKS)}")
 

@@ -137,6 +137,7 @@ absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role,
   auto trust = Trust::Load(dir, identity->chain);
   if (!trust.ok()) return trust.status();
   TlsContext loaded(dir, *std::move(trust));
+  loaded.certificate_path_ = stem + ".crt";
   loaded.context_ = NewContext();
   SSL_CTX* context = loaded.context_.get();
   if (context == nullptr || !UseIdentity(context, *identity)) {
@@ -198,7 +199,7 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
       return "the daemon's server.crt fails the check against " + dir_ +
              "/ca.crt: " + ExplainRefusal(session, reason);
   }
-  const std::string refused = "the daemon refused " + dir_ + "/client.crt: ";
+  const std::string refused = "the daemon refused " + certificate_path_ + ": ";
   if (absl::StrContains(reason, "unknown ca") || absl::StrContains(reason, "decrypt error")) {
     return refused + "its ca.crt did not issue it; use certificates from the daemon's CA";
   }

@@ -48,6 +48,7 @@ class TlsContext {
       : dir_(std::move(dir)), trust_(std::make_unique<Trust>(std::move(trust))) {}
 
   std::string dir_;
+  std::string certificate_path_;
   std::unique_ptr<Trust> trust_;  // context_ points to it.
   Owned<SSL_CTX> context_;
 };

@@ -1,3 +1,5 @@
+#include <absl/synchronization/mutex.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -8,6 +10,8 @@
 int main(int argc, char** argv) {
   using namespace npud;
   std::signal(SIGPIPE, SIG_IGN);
+  // Debian builds Abseil with this on, which takes a global lock for each lock of gRPC's.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   std::vector<Command> commands = {NputraceCommand(), StatusCommand(),     TopCommand(),
                                    StacksCommand(),   WaitCommand(),       CancelCommand(),
                                    CapturesCommand(), RulesCommand(),      FetchCommand(),

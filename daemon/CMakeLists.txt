@@ -5,10 +5,14 @@ target_link_libraries(npud_core PUBLIC npud_proto)
 
 npud_sources(sources calls config fabric files metrics rpc rules shims store system)
 add_library(npud_daemon STATIC daemon.cc ${sources})
-target_link_libraries(npud_daemon PUBLIC npud_core npud_ipc npud_net spdlog::spdlog)
+target_link_libraries(npud_daemon PUBLIC npud_core npud_ipc npud_net spdlog::spdlog_header_only
+                      fmt::fmt-header-only)
 set_target_properties(npud_daemon PROPERTIES UNITY_BUILD_BATCH_SIZE 18)
 
 add_executable(npud main.cc)
 target_link_libraries(npud PRIVATE npud_daemon)
+if(NPUD_STATIC_GRPC AND NOT NPUD_SANITIZE)
+  target_link_options(npud PRIVATE -static-libstdc++)  # It saves a tenth of the idle memory.
+endif()
 
 npud_test(daemon_test SOURCES core/core_test.cc core/step_times_test.cc LIBRARIES npud_daemon)

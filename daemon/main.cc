@@ -1,4 +1,5 @@
 // npud: reads its flags, and runs the daemon until SIGTERM or SIGINT.
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
@@ -72,6 +73,8 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   // Threads come and go with callers, and each further arena would keep memory for good.
   mallopt(M_ARENA_MAX, 1);
+  // Debian builds Abseil with this on, which takes a global lock for each lock of gRPC's.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const auto config = npud::ParseConfig({argv + 1, argv + argc});
   absl::Status status = config.status();
   if (config.ok() && !config->text_to_print.empty()) {

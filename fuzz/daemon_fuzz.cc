@@ -22,7 +22,10 @@ struct StillHost : Host {
 };
 
 struct DeafJob : JobLink {
-  bool Arm(const ArmOrder& order) override { return ToMessage(order).has_value(); }
+  bool Arm(const ArmOrder& order) override {
+    Require(!order.options_for_shim.empty());
+    return ToMessage(order).Has("capture");
+  }
   void Cancel(const std::string&) override {}
   void Release(const std::string&, std::optional<int64_t>, int) override {}
   Progress ReadProgress() const override { return {}; }

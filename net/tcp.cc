@@ -71,8 +71,6 @@ std::string AddressOf(int socket, decltype(getsockname) query) {
   return JoinHostPort(host, std::stoi(port));
 }
 
-}  // namespace
-
 absl::StatusOr<UniqueFd> ConnectTcp(const std::string& host, int port, Deadline deadline) {
   const auto addresses = ResolveBy(host, port, deadline);
   if (!addresses.ok()) return addresses.status();
@@ -89,6 +87,28 @@ absl::StatusOr<UniqueFd> ConnectTcp(const std::string& host, int port, Deadline 
     }
   }
   return absl::UnavailableError(std::string("cannot connect: ") + std::strerror(error));
+}
+
+}  // namespace
+
+absl::StatusOr<Stream> Dial(const std::string& host, int port, const std::string& other_name,
+                            const certs::TlsContext* tls, Deadline deadline) {
+  auto socket = ConnectTcp(host, port, deadline);
+  if (!socket.ok()) return socket.status();
+  Stream stream(*std::move(socket));
+  if (tls == nullptr) return stream;
+  // Certificates more often have names than addresses.
+  const std::string& name = other_name.empty() ? host : other_name;
+  absl::Status status = stream.StartTls(tls->NewSession(name), deadline);
+  // Under TLS 1.3 the daemon's verdict on our certificate comes after the handshake.
+  if (status.ok() && stream.NegotiatedHttp2()) status = stream.Peek(1, deadline).status();
+  if (status.ok()) return stream;
+  const auto verdict = SSL_get_verify_result(stream.tls());
+  const bool misnamed =
+      verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;
+  if (misnamed && name != host) return Dial(host, port, "", tls, deadline);
+  return absl::UnauthenticatedError(
+      tls->ExplainFailure(stream.tls(), name, std::string(status.message())));
 }
 
 absl::StatusOr<UniqueFd> ListenTcp(const std::string& address, int port) {

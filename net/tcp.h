@@ -6,14 +6,17 @@
 #include <string>
 
 #include "base/unique_fd.h"
+#include "certs/tls_context.h"
 #include "net/stream.h"
 
 namespace npud::net {
 
 inline constexpr int kDefaultPort = 1778;
 
-// Tries all of the host's addresses. The deadline covers the name look-up too.
-absl::StatusOr<UniqueFd> ConnectTcp(const std::string& host, int port, Deadline deadline);
+// Tries all of the host's addresses; the deadline covers the look-up too. With `tls`, the daemon's
+// certificate may be for `host` or for `other_name`, and a failed handshake is UNAUTHENTICATED.
+absl::StatusOr<Stream> Dial(const std::string& host, int port, const std::string& other_name,
+                            const certs::TlsContext* tls, Deadline deadline);
 
 // An empty `address` means every interface, IPv4 and IPv6. Port 0 picks a free one.
 // ALREADY_EXISTS if the port is taken.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gzip
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -153,9 +154,7 @@ complete -o default -F _{program} {program}
 
 def zsh_completion(pages: Sequence[Page]) -> str:
     def described(options: Sequence[Option]) -> str:
-        return " ".join(
-            "'%s'" % f"{name}:{text}".replace("'", "'\\''") for name, _, text in options
-        )
+        return " ".join(shlex.quote(f"{name}:{text}") for name, _, text in options)
 
     cases = [
         f"  '{page.command}') commands=({described(page.subcommands)}) flags=({described(page.flags())}) ;;"

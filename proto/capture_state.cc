@@ -36,11 +36,6 @@ v1::State OverallState(const v1::Capture& capture) {
   return least->state() <= v1::PARTIAL ? v1::PARTIAL : v1::FAILED;
 }
 
-bool IsAnswered(const v1::Capture& capture) {
-  return AllRanks(capture,
-                  [](const auto& rank) { return rank.state() != v1::PENDING || rank.indirect(); });
-}
-
 bool HasStopped(const v1::Capture& capture) {
   return AllRanks(capture, [](const auto& rank) {
     return rank.state() >= v1::FINISHING || rank.stuck() || IsOver(rank);

@@ -20,9 +20,6 @@ bool IsOver(const v1::RankResult& rank);
 // share; else PARTIAL if any has data; else FAILED.
 v1::State OverallState(const v1::Capture& capture);
 
-// Every rank has answered the request, or has no shim to answer with.
-bool IsAnswered(const v1::Capture& capture);
-
 // No rank is armed or running.
 bool HasStopped(const v1::Capture& capture);
 

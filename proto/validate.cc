@@ -1,12 +1,14 @@
 #include "proto/validate.h"
 
 #include <google/protobuf/unknown_field_set.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <random>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "proto/option_text.h"
 
@@ -14,6 +16,7 @@ namespace npud {
 namespace {
 
 constexpr size_t kMaxIdBytes = 64;
+constexpr size_t kNewIdBytes = 5;
 constexpr size_t kMaxRelativePathBytes = 1024;
 
 absl::Status CheckKnown(const google::protobuf::Message& message) {
@@ -71,8 +74,13 @@ bool IsValidCaptureId(std::string_view id) {
 }
 
 std::string NewCaptureId() {
-  std::random_device random;
-  return absl::StrFormat("%08x%02x", random(), random() % 256);
+  std::string bytes(kNewIdBytes, '\0');
+  // std::random_device asks the processor what it can do, which a hypervisor answers slowly.
+  if (getentropy(bytes.data(), bytes.size()) != 0) {
+    std::random_device random;
+    std::generate(bytes.begin(), bytes.end(), std::ref(random));
+  }
+  return absl::BytesToHexString(bytes);
 }
 
 bool WantsAccelerator(const v1::TraceOptions& options) {

@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh --dev
-PYTHONPATH=tests exec .venv/bin/python bench/run.py "$@"
+PYTHONPATH=tests:tests/jobs exec .venv/bin/python bench/run.py "$@"

@@ -11,7 +11,8 @@ if(NOT NPUD_SHIM_ONLY AND (CMAKE_CROSSCOMPILING OR NOT NPUD_BUILD_TESTS))
 endif()
 
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
-add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/python_stacks.cc)
+add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/optimizer_call.cc
+            native/python_stacks.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000
                            NPUD_VERSION="${PROJECT_VERSION}")

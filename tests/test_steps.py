@@ -378,3 +378,27 @@ def test_ranks_that_resume_with_other_counts_are_reported_until_set_step_aligns_
     for rank in site.capture(job, "--start-step", 10, "--iterations", 1, run=4):
         traces.assert_iterations(rank["path"], [10])
     job.finish()
+
+
+def test_the_count_stays_right_when_a_long_steady_loop_changes(site):
+    job = site.start_job("""
+        import npushim
+        (model, optimizer), (other, second) = make_model(), make_model()
+        for i in iterations():
+            backward(model, i)
+            if i == 200:
+                optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            optimizer.step()
+            if 300 <= i < 400:
+                second.step()
+            if i >= 500:
+                npushim.step()
+    """)
+    for first in (100, 280, 350, 490):
+        job.run_until(first)
+        assert site.processes(1)[0]["step"] == first
+        (rank,) = site.capture(job, "--start-step", first + 2, "--iterations", 2, run=5)
+        traces.assert_iterations(rank["path"], [first + 2, first + 3])
+    job.run_until(590)
+    assert site.processes(1)[0]["step"] == 90, "a new source brings its own count"
+    job.finish()

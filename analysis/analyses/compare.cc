@@ -64,13 +64,14 @@ std::vector<std::pair<const Call*, const Call*>> PairCalls(const std::vector<Cal
       return std::pair<std::string_view, std::string_view>(
           call.name, by_shape ? std::string_view(call.shape) : "");
     };
-    std::map<std::pair<std::string_view, std::string_view>, std::vector<size_t>> waiting;
+    absl::flat_hash_map<std::pair<std::string_view, std::string_view>, std::vector<size_t>> waiting;
     for (size_t i = other.size(); i-- > 0;) {
       if (!is_taken[i]) waiting[key(other[i])].push_back(i);
     }
     for (auto& [was, is] : pairs) {
+      if (is != nullptr) continue;
       std::vector<size_t>& candidates = waiting[key(*was)];
-      if (is != nullptr || candidates.empty()) continue;
+      if (candidates.empty()) continue;
       is = &other[candidates.back()];
       is_taken[candidates.back()] = true;
       candidates.pop_back();

@@ -30,8 +30,8 @@ void Profile::Finish() {
   const auto outer_first = [](const auto& a, const auto& b) {
     return a.start != b.start ? a.start < b.start : a.end > b.end;
   };
-  std::sort(on_host.begin(), on_host.end(), outer_first);
-  std::sort(on_device.begin(), on_device.end(), outer_first);
+  PutInOrder(on_host, outer_first);
+  PutInOrder(on_device, outer_first);
   std::sort(steps.begin(), steps.end(), outer_first);
   std::sort(core_mhz.begin(), core_mhz.end());
   for (Span& span : on_device) {

@@ -1,6 +1,9 @@
 // One rank's capture, whatever wrote it.
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -8,7 +11,6 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 namespace npud::analysis {
@@ -35,7 +37,7 @@ class Names {
 
  private:
   std::deque<std::string> texts_;
-  std::unordered_map<std::string_view, Name> ids_;
+  absl::flat_hash_map<std::string_view, Name> ids_;
 };
 
 enum class Platform { kCpu, kGpu, kNpu };
@@ -62,7 +64,12 @@ struct Detail {
   Name group = 0;  // Of a collective or a link task.
   int64_t bytes = 0;
   bool uses_cube = false;
-  auto operator<=>(const Detail&) const = default;
+
+  bool operator==(const Detail&) const = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Detail& each) {
+    return Hash::combine(std::move(hash), each.shape, each.type, each.unit, each.group, each.bytes);
+  }
 };
 
 inline constexpr int32_t kNoStep = -1;
@@ -151,7 +158,7 @@ struct Profile : RankFacts {
 
   Names names;
   std::vector<Detail> details{1};
-  std::map<Detail, uint32_t> detail_ids{{{}, 0}};
+  absl::flat_hash_map<Detail, uint32_t> detail_ids{{Detail{}, 0}};
   std::deque<Span> on_host;
   std::deque<Span> on_device;
   std::vector<StepRange> steps;
@@ -160,6 +167,13 @@ struct Profile : RankFacts {
   std::optional<uint16_t> backward_track;
   Ns epoch = 0;  // Add it to a time to get one since 1970.
 };
+
+// Profilers write most events in order, and then this takes one pass.
+template <typename Items, typename Less = std::less<>>
+void PutInOrder(Items& items, Less less = {}) {
+  if (!std::is_sorted(items.begin(), items.end(), less))
+    std::sort(items.begin(), items.end(), less);
+}
 
 const char* PlatformName(Platform platform);
 

@@ -266,8 +266,8 @@ class TimelineReader {
 
   // A flow ends at the very start of what it launched.
   void JoinFlows() {
-    std::sort(flow_starts_.begin(), flow_starts_.end());
-    std::sort(flow_ends_.begin(), flow_ends_.end());
+    PutInOrder(flow_starts_);
+    PutInOrder(flow_ends_);
     // The end's time and track, and the start's time.
     std::deque<std::tuple<Ns, uint16_t, Ns>> launches;
     for (; !flow_ends_.empty(); flow_ends_.pop_front()) {
@@ -276,7 +276,7 @@ class TimelineReader {
       if (!flow_starts_.empty() && flow_starts_.front().id == end.id)
         launches.emplace_back(end.time, end.track, flow_starts_.front().time);
     }
-    std::sort(launches.begin(), launches.end());
+    PutInOrder(launches);
     // A table's kernels have no track, and their times are rounded otherwise.
     const Ns rounding = has_kernels_ ? 2 : 0;
     for (Span& span : profile_.on_device) {

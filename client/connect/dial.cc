@@ -29,28 +29,15 @@ absl::StatusOr<std::unique_ptr<DaemonConnection>> SpeakGrpc(net::Stream stream) 
 
 net::Deadline InTime() { return std::chrono::steady_clock::now() + kConnectTimeout; }
 
-// Tries the scheduler's name for the host first, since certificates more often have names.
 absl::StatusOr<net::Stream> OpenStream(const Endpoint& endpoint, const certs::TlsContext* tls,
                                        net::Deadline deadline) {
-  auto socket = net::ConnectTcp(endpoint.host, endpoint.port, deadline);
-  if (absl::IsUnavailable(socket.status())) {
-    return absl::UnavailableError(ErrorText(socket.status()) +
-                                  "; npud opens its port only when it is given --certs-dir, and a "
-                                  "plain one only on loopback unless it is given --bind");
-  }
-  if (!socket.ok()) return absl::UnavailableError(ErrorText(socket.status()));
-  net::Stream stream(*std::move(socket));
-  if (tls == nullptr) return stream;
-  const std::string& name = endpoint.node.empty() ? endpoint.host : endpoint.node;
-  absl::Status status = stream.StartTls(tls->NewSession(name), deadline);
-  // Under TLS 1.3 the daemon's verdict on our certificate comes after the handshake.
-  if (status.ok() && stream.NegotiatedHttp2()) status = stream.Peek(1, deadline).status();
-  if (status.ok()) return stream;
-  if (name != endpoint.host &&
-      SSL_get_verify_result(stream.tls()) == X509_V_ERR_HOSTNAME_MISMATCH) {
-    return OpenStream({endpoint.host, endpoint.port}, tls, deadline);
-  }
-  return absl::UnavailableError(tls->ExplainFailure(stream.tls(), name, ErrorText(status)));
+  auto stream = net::Dial(endpoint.host, endpoint.port, endpoint.node, tls, deadline);
+  if (stream.ok()) return stream;
+  const char* hint = absl::IsUnavailable(stream.status())
+                         ? "; npud opens its port only when it is given --certs-dir, and a plain "
+                           "one only on loopback unless it is given --bind"
+                         : "";
+  return absl::UnavailableError(ErrorText(stream.status()) + hint);
 }
 
 absl::StatusOr<std::string> Exchange(net::Stream& stream, const std::string& json,

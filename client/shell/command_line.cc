@@ -63,6 +63,8 @@ std::vector<std::string> Canonical(const std::vector<std::string>& words,
 class Parser {
  public:
   Parser(const std::vector<Command>& commands, const std::vector<std::string>& typed) {
+    for (const std::string& word : typed)
+      mentioned_.insert(FoldWord(word.substr(0, word.find('='))));
     app_.footer(kFooter);
     app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
     app_.require_subcommand(0, 1);
@@ -124,11 +126,19 @@ class Parser {
     return group;
   }
 
+  // CLI11 compares each new flag with all the others, which shows in a command of milliseconds.
+  bool IsNeeded(const Flag& flag) const {
+    return !flag.name.starts_with('-') || mentioned_.contains("help") || mentioned_.contains("h") ||
+           mentioned_.contains(FoldWord(flag.name)) ||
+           (!flag.alias.empty() && mentioned_.contains(FoldWord(flag.alias)));
+  }
+
   void AddFlags(CLI::App& app, const std::vector<Flag>& flags) {
     for (const Flag& flag : flags) {
       const bool is_switch = flag.value_name.empty();
       if (is_switch) switches_.insert(flag.name);
       if (!flag.alias.empty()) aliases_[flag.alias] = flag.name;
+      if (!IsNeeded(flag)) continue;
       const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
       CLI::Option* option = is_switch ? app.add_flag(flag.name, flag.help)
                                       : app.add_option(flag.name, help)->take_last();
@@ -143,6 +153,7 @@ class Parser {
 
   CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
   std::map<std::string, CLI::App*> groups_;
+  std::set<std::string> mentioned_;  // The typed words, folded.
   std::set<std::string> switches_;
   std::map<std::string, std::string> aliases_;
   const Command* chosen_ = nullptr;

@@ -14,6 +14,8 @@ namespace {
 // gRPC's blocking API does not announce that a caller has left.
 constexpr std::chrono::seconds kAbandonCheckPeriod{2};
 
+absl::Status ShuttingDown() { return absl::UnavailableError("npud is shutting down"); }
+
 }  // namespace
 
 CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files,
@@ -23,7 +25,10 @@ CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_
       host_name_(host.Name()),
       core_(
           host, [this](const std::string& id) { OnChange(id); }, std::move(policy)) {
-  loop_.AfterEvents([this] { ScheduleExpiry(); });
+  loop_.AfterEvents([this] {
+    WakeAskers();
+    ScheduleExpiry();
+  });
 }
 
 v1::HostStatus CoreClient::Status(const Caller& caller, bool step_times) {
@@ -39,14 +44,16 @@ v1::CaptureList CoreClient::List(const Caller& caller) {
 absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
                                               const v1::StartCaptureRequest& request) {
   const auto began = std::chrono::steady_clock::now();
-  const auto id = OnLoop([&] { return core_.Start(caller, request); });
-  if (!id.ok()) {
-    ++TheCounters().refused_requests;
-    spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
-    return id.status();
-  }
-  spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
-  auto capture = Follow(caller, *id, IsAnswered);
+  auto capture = AskRanks(caller, [&] {
+    auto id = core_.Start(caller, request);
+    if (id.ok()) {
+      spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
+    } else {
+      ++TheCounters().refused_requests;
+      spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
+    }
+    return id;
+  });
   if (!capture.ok() || request.hold()) return capture;
   Agree(*capture, began, [&](const v1::ReleaseRequest& release) {
     capture = Release(caller, release);
@@ -57,8 +64,7 @@ absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
 
 absl::StatusOr<v1::Capture> CoreClient::Release(const Caller& caller,
                                                 const v1::ReleaseRequest& request) {
-  const absl::Status status = OnLoop([&] { return core_.Release(caller, request); });
-  return status.ok() ? Follow(caller, request.id(), IsAnswered) : status;
+  return AskRanks(caller, [&] { return core_.Release(caller, request); });
 }
 
 absl::StatusOr<v1::Capture> CoreClient::SetMonitor(const Caller& caller,
@@ -112,7 +118,7 @@ absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, std::string
                                    [&] { return follower.changed || closed_; })) {
       if (abandoned && abandoned()) return absl::CancelledError("the caller left");
     }
-    if (closed_) return absl::UnavailableError("npud is shutting down");
+    if (closed_) return ShuttingDown();
   }
 }
 
@@ -121,11 +127,40 @@ void CoreClient::Close() {
   closed_ = true;
   for (auto& [id, follower] : followers_) follower.wake.notify_one();
   on_close_.notify_all();
+  Post([] {});  // Any event wakes the askers.
 }
 
 void CoreClient::AwaitClose(const Abandoned& abandoned) {
   std::unique_lock lock(mutex_);
   while (!closed_ && !abandoned()) on_close_.wait_for(lock, kAbandonCheckPeriod);
+}
+
+absl::StatusOr<v1::Capture> CoreClient::AskRanks(
+    const Caller& caller, const std::function<absl::StatusOr<std::string>()>& ask) {
+  Asker asker{caller, ""};
+  auto answer = asker.answer.get_future();
+  Post([&] {
+    asker.id = ask();
+    askers_.push_back(std::move(asker));
+  });
+  absl::StatusOr<v1::Capture> view = answer.get();
+  if (view.ok()) AwaitSaved(*view);
+  return view;
+}
+
+void CoreClient::WakeAskers() {
+  askers_.remove_if([&](Asker& asker) {
+    if (!asker.id.ok()) {
+      asker.answer.set_value(asker.id.status());
+    } else if (core_.IsAnswered(*asker.id)) {
+      asker.answer.set_value(core_.Get(asker.caller, *asker.id));
+    } else if (closed_) {
+      asker.answer.set_value(ShuttingDown());
+    } else {
+      return false;
+    }
+    return true;
+  });
 }
 
 void CoreClient::AwaitSaved(v1::Capture& view) {

@@ -3,9 +3,11 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <future>
+#include <list>
 #include <map>
 #include <mutex>
 #include <string>
@@ -73,6 +75,10 @@ class CoreClient {
   void AwaitClose(const Abandoned& abandoned);
 
  private:
+  // Runs `ask` on the loop, and returns the capture that it names once every rank has answered.
+  absl::StatusOr<v1::Capture> AskRanks(const Caller& caller,
+                                       const std::function<absl::StatusOr<std::string>()>& ask);
+  void WakeAskers();
   void AwaitSaved(v1::Capture& view);
   void OnChange(const std::string& id);
   void ScheduleExpiry();
@@ -85,13 +91,20 @@ class CoreClient {
   std::optional<Time> expiry_time_;
   EventLoop::Handle expiry_timer_;
 
+  struct Asker {
+    Caller caller;
+    absl::StatusOr<std::string> id;
+    std::promise<absl::StatusOr<v1::Capture>> answer;
+  };
+  std::list<Asker> askers_;  // Loop thread only.
+
   struct Follower {
     std::condition_variable wake;
     bool changed = false;
   };
   std::mutex mutex_;  // Guards the rest.
   std::multimap<std::string, Follower> followers_;
-  bool closed_ = false;
+  std::atomic<bool> closed_ = false;  // Also read without the mutex.
   std::condition_variable on_close_;
 };
 

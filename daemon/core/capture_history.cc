@@ -50,7 +50,7 @@ daemon::StoredCapture Coordinator::Record(const std::string& id) const {
 void Coordinator::Restore(const daemon::StoredCapture& record) {
   const v1::Capture& stored = record.capture();
   if (captures_.contains(stored.id()) || stored.ranks_size() != record.owners_size()) return;
-  Capture& capture = AddCapture(stored.id());
+  Capture& capture = AddCapture(stored.id(), record.owners().empty() ? 0 : record.owners(0).uid());
   capture.header = stored;
   capture.header.clear_ranks();
   capture.header.clear_unreported_ranks();
@@ -65,33 +65,25 @@ void Coordinator::Restore(const daemon::StoredCapture& record) {
         {.result = stored.ranks(i), .uid = owner.uid(), .presumed_dead = owner.presumed_dead()});
   }
   capture.counted = capture.HasEnded();
-  if (!capture.counted) {
-    deadlines_.emplace(host_.Now() + kSilenceTimeout, std::pair(stored.id(), Awaited::kReturn));
-  }
+  if (!capture.counted) AddDeadline(capture, Awaited::kReturn, kSilenceTimeout);
 }
 
-void Coordinator::ForgetOldCaptures() {
-  while (capture_order_.size() >= kMaxSettledCaptures) {
-    std::map<uid_t, size_t> ended;
-    for (const auto& [id, capture] : captures_) {
-      if (capture.counted || capture.HasEnded()) ++ended[capture.owner()];
-    }
-    if (ended.empty()) return;
-    const uid_t owner = std::max_element(ended.begin(), ended.end(), [](auto a, auto b) {
-                          return a.second < b.second;
-                        })->first;
-    const auto oldest = std::find_if(capture_order_.begin(), capture_order_.end(), [&](auto& id) {
-      const Capture& capture = captures_.at(id);
-      return capture.owner() == owner && capture.HasEnded();
-    });
-    if (oldest == capture_order_.end()) return;
-    const std::string id = *oldest;
-    CountOutcome(captures_.at(id));
-    captures_.erase(id);
-    capture_order_.erase(oldest);
-    std::erase_if(deadlines_, [&](const auto& deadline) { return deadline.second.first == id; });
-    on_change_(id);
+bool Coordinator::ForgetAnOldCapture() {
+  std::multimap<size_t, std::deque<std::string>*, std::greater<>> longest_first;
+  for (auto& [owner, order] : capture_order_of_owner_) longest_first.emplace(order.size(), &order);
+  for (const auto& [size, order] : longest_first) {
+    const auto oldest = std::find_if(order->begin(), order->end(),
+                                     [&](const auto& id) { return captures_.at(id).HasEnded(); });
+    if (oldest == order->end()) continue;
+    auto forgotten = captures_.extract(*oldest);
+    order->erase(oldest);
+    capture_order_.erase(std::find(capture_order_.begin(), capture_order_.end(), forgotten.key()));
+    for (const Deadline& deadline : forgotten.mapped().deadlines) deadlines_.erase(deadline);
+    CountOutcome(forgotten.mapped());
+    on_change_(forgotten.key());
+    return true;
   }
+  return false;
 }
 
 }  // namespace npud

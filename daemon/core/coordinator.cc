@@ -7,9 +7,11 @@
 #include "daemon/core/monitors.h"
 #include "proto/agreement.h"
 #include "proto/capture_state.h"
+#include "proto/option_text.h"
 #include "proto/status.h"
 #include "proto/validate.h"
 #include "request/output_roots.h"
+#include "request/trace.h"
 
 namespace npud {
 namespace {
@@ -164,7 +166,8 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   const auto selection = Choose(caller, request.selector());
   if (!selection.ok()) return selection.status();
 
-  Capture& capture = AddCapture(id);
+  const std::vector<const Process*>& chosen = selection->processes;
+  Capture& capture = AddCapture(id, chosen.empty() ? caller.uid : chosen.front()->identity.uid);
   *capture.header.mutable_options() = options;
   capture.header.set_requester(caller.name);
   if (request.has_reason()) {
@@ -176,26 +179,27 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   if (const std::string warning = processes_.LimitWarning(caller); !warning.empty()) {
     capture.header.add_warnings(warning);
   }
-  ArmRanks(capture, selection->processes, request);
+  ArmRanks(capture, chosen, request);
   for (const auto& [pid, reason] : selection->unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
     rank.result.set_host(host_.Name());
     rank.result.set_pid(pid);
     End(rank.result, v1::REFUSED, reason);
   }
-  deadlines_.emplace(host_.Now() + kAnswerTimeout, std::pair(id, Awaited::kAnswer));
+  AddDeadline(capture, Awaited::kAnswer, kAnswerTimeout);
   if (options.has_timeout_s()) {
     const std::chrono::milliseconds timeout(static_cast<int64_t>(options.timeout_s() * 1000));
-    deadlines_.emplace(host_.Now() + timeout + kSilenceTimeout, std::pair(id, Awaited::kStop));
+    AddDeadline(capture, Awaited::kStop, timeout + kSilenceTimeout);
   }
   on_change_(id);
   return id;
 }
 
-absl::Status Coordinator::Release(const Caller& caller, const v1::ReleaseRequest& request) {
+absl::StatusOr<std::string> Coordinator::Release(const Caller& caller,
+                                                 const v1::ReleaseRequest& request) {
   const auto view = Get(caller, request.id());
   if (!view.ok()) return view.status();
-  if (request.round() <= view->release_round()) return absl::OkStatus();
+  if (request.round() <= view->release_round()) return view->id();
   Capture& capture = captures_.at(view->id());
   if (view->ranks_size() != std::ssize(capture.ranks)) {
     return absl::PermissionDeniedError("the capture also has other users' ranks");
@@ -212,8 +216,21 @@ absl::Status Coordinator::Release(const Caller& caller, const v1::ReleaseRequest
     process->link->Release(view->id(), step->second, request.round());
     AwaitAnswer(rank, request.round());
   }
-  deadlines_.emplace(host_.Now() + kAnswerTimeout, std::pair(view->id(), Awaited::kAnswer));
-  return absl::OkStatus();
+  AddDeadline(capture, Awaited::kAnswer, kAnswerTimeout);
+  return view->id();
+}
+
+bool Coordinator::IsAnswered(const std::string& id) const {
+  const auto found = captures_.find(id);
+  if (found == captures_.end()) return true;
+  const std::vector<Rank>& ranks = found->second.ranks;
+  // Those that were asked last answer last.
+  return std::none_of(ranks.rbegin(), ranks.rend(), [](const Rank& rank) {
+    const v1::RankResult& result = rank.result;
+    if (IsOver(result) || result.state() > v1::RUNNING) return false;
+    return (rank.awaited_round && rank.process != 0) ||
+           (result.state() == v1::PENDING && !result.indirect());
+  });
 }
 
 absl::StatusOr<v1::Capture> Coordinator::Get(const Caller& caller, const std::string& id) const {
@@ -241,7 +258,7 @@ absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std:
       process->link->Cancel(view->id());
     }
   }
-  deadlines_.emplace(host_.Now() + kSilenceTimeout, std::pair(view->id(), Awaited::kStop));
+  AddDeadline(capture, Awaited::kStop, kSilenceTimeout);
   return view->id();
 }
 
@@ -287,21 +304,30 @@ absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
 }
 
 std::optional<Time> Coordinator::NextDeadline() const {
-  return deadlines_.empty() ? std::nullopt : std::optional(deadlines_.begin()->first);
+  return deadlines_.empty() ? std::nullopt : std::optional(std::get<Time>(*deadlines_.begin()));
 }
 
 void Coordinator::Expire() {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= host_.Now()) {
-    const auto [id, awaited] = deadlines_.extract(deadlines_.begin()).mapped();
-    const auto found = captures_.find(id);
-    if (found == captures_.end()) continue;
-    for (Rank& rank : found->second.ranks) ExpireRank(id, rank, awaited);
+  while (!deadlines_.empty() && NextDeadline() <= host_.Now()) {
+    const Deadline deadline = deadlines_.extract(deadlines_.begin()).value();
+    const auto& [time, id, awaited] = deadline;
+    Capture& capture = captures_.at(id);
+    capture.deadlines.erase(deadline);
+    for (Rank& rank : capture.ranks) ExpireRank(id, rank, awaited);
   }
 }
 
-Coordinator::Capture& Coordinator::AddCapture(const std::string& id) {
-  ForgetOldCaptures();
+void Coordinator::AddDeadline(Capture& capture, Awaited awaited, Time::duration from_now) {
+  const Deadline deadline(host_.Now() + from_now, capture.header.id(), awaited);
+  deadlines_.insert(deadline);
+  capture.deadlines.insert(deadline);
+}
+
+Coordinator::Capture& Coordinator::AddCapture(const std::string& id, uid_t owner) {
+  while (captures_.size() >= kMaxSettledCaptures && ForgetAnOldCapture()) {
+  }
   capture_order_.push_back(id);
+  capture_order_of_owner_[owner].push_back(id);
   Capture& capture = captures_[id];
   capture.header.set_id(id);
   capture.header.set_daemon(instance_);
@@ -345,7 +371,7 @@ Coordinator::Rank* Coordinator::FindRank(const ProcessIdentity& owner,
 Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankReport& report) {
   if (!IsValidCaptureId(report.capture_id)) return nullptr;
   if (!captures_.contains(report.capture_id)) {
-    Capture& rebuilt = AddCapture(report.capture_id);
+    Capture& rebuilt = AddCapture(report.capture_id, process.identity.uid);
     rebuilt.ranks_before_restart = std::max<int64_t>(report.rank_count, 1);
     rebuilt.header.add_warnings("npud restarted; this is what the ranks have reported since");
   }
@@ -366,6 +392,15 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   }
   const std::string outside =
       request::WhyOutsideRoots(request.options().log_file(), policy_.output_roots);
+  ArmOrder order{.capture_id = id,
+                 .rank_count = std::ssize(processes),
+                 .hold = hold,
+                 .options = &request.options(),
+                 .selector = &request.selector(),
+                 .output_roots = policy_.output_roots};
+  if (const auto options = ToOptionSet(request.options(), request::TraceTable()); options.ok()) {
+    order.options_for_shim = request::ForJob(*options);
+  }
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
     if (!outside.empty() && !process->facts.confines_output) {
@@ -387,8 +422,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
         continue;
       }
     }
-    if (!process->link->Arm({id, process->identity.pid, std::ssize(processes), hold,
-                             &request.options(), &request.selector(), policy_.output_roots})) {
+    order.pid = process->identity.pid;
+    if (!process->link->Arm(order)) {
       End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
       continue;
     }

@@ -10,7 +10,9 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "daemon/core/process.h"
@@ -57,9 +59,11 @@ class Coordinator {
   v1::HostStatus Status(const Caller& caller, bool step_times = false) const;
   absl::StatusOr<Selection> Choose(const Caller& caller, const v1::Selector& selector) const;
   const ProcessRegistry& processes() const { return processes_; }
-  // Returns the id. Repeating a request that has an id changes nothing.
+  // These two return the id. Repeating a request that has an id changes nothing.
   absl::StatusOr<std::string> Start(const Caller& caller, v1::StartCaptureRequest request);
-  absl::Status Release(const Caller& caller, const v1::ReleaseRequest& request);
+  absl::StatusOr<std::string> Release(const Caller& caller, const v1::ReleaseRequest& request);
+  // No rank owes an answer to the request or to the latest release. A job without a shim owes none.
+  bool IsAnswered(const std::string& id) const;
   // An empty id means the newest. NOT_FOUND for an unknown one.
   absl::StatusOr<v1::Capture> Get(const Caller& caller, const std::string& id) const;
   absl::StatusOr<std::string> Cancel(const Caller& caller, const std::string& id);
@@ -91,21 +95,23 @@ class Coordinator {
     bool presumed_dead = false;  // The final state is the core's inference, which a report undoes.
   };
 
+  enum class Awaited { kAnswer, kStop, kReturn };
+  using Deadline = std::tuple<Time, std::string, Awaited>;  // With the capture's id.
+
   struct Capture {
     v1::Capture header;  // Without state and ranks.
     std::vector<Rank> ranks;
     std::map<std::pair<uid_t, std::string>, size_t> rank_of_instance;
     std::optional<int64_t> ranks_before_restart;
+    std::set<Deadline> deadlines;  // Its part of deadlines_.
     bool cancelled = false;
     bool counted = false;
 
     bool HasEnded() const;
-    uid_t owner() const { return ranks.empty() ? 0 : ranks.front().uid; }
   };
 
-  enum class Awaited { kAnswer, kStop, kReturn };
-
-  Capture& AddCapture(const std::string& id);
+  Capture& AddCapture(const std::string& id, uid_t owner);
+  void AddDeadline(Capture& capture, Awaited awaited, Time::duration from_now);
   Rank& AddRank(Capture& capture, const Process& process);
   Rank* FindRank(const ProcessIdentity& owner, const std::string& capture_id);
   Rank* AdoptRank(const Process& process, const RankReport& report);
@@ -116,8 +122,8 @@ class Coordinator {
   std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;
   void EndWithoutReport(Rank& rank);
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
-  // From the user who has the most, so that no one can push another's out.
-  void ForgetOldCaptures();
+  // From the user who has the most, so that no one can push another's out. False if none has ended.
+  bool ForgetAnOldCapture();
   void CountOutcome(Capture& capture);
 
   const Host& host_;
@@ -127,8 +133,9 @@ class Coordinator {
   std::function<void(const std::string&)> on_change_;
   std::map<std::string, Capture> captures_;
   std::deque<std::string> capture_order_;  // Oldest first.
+  std::map<uid_t, std::deque<std::string>> capture_order_of_owner_;
   std::multimap<ProcessId, std::string> captures_of_process_;
-  std::multimap<Time, std::pair<std::string, Awaited>> deadlines_;
+  std::set<Deadline> deadlines_;
   std::map<v1::State, int64_t> outcomes_;
 };
 

@@ -105,8 +105,9 @@ TEST_F(CoreTest, ARankIsArmedOnlyOnceItSaysSo) {
   const FakeJob& b = Connect(11, Trainer(1));
   ASSERT_TRUE(Start("c").ok());
   Report(a, "c", v1::ARMED);
-  EXPECT_FALSE(IsAnswered(Get("c")));
+  EXPECT_FALSE(core_.IsAnswered("c"));
   Report(b, "c", v1::ARMED);
+  EXPECT_TRUE(core_.IsAnswered("c"));
   EXPECT_EQ(Get("c").state(), v1::ARMED);
   Report(a, "c", v1::DONE);
   Report(b, "c", v1::FAILED);
@@ -186,7 +187,7 @@ TEST_F(CoreTest, AReleaseIsAnsweredOnlyByAReportOfItsRound) {
   for (int repeat = 0; repeat < 2; ++repeat) ASSERT_TRUE(core_.Release(caller_, release).ok());
   Advance(1ms);
   Report(job, "c", v1::ARMED);
-  EXPECT_FALSE(IsAnswered(Get("c")));
+  EXPECT_FALSE(core_.IsAnswered("c"));
   RankReport answer{.capture_id = "c", .round = 1};
   answer.result.set_state(v1::ARMED);
   core_.OnReport(job.id, answer);
@@ -270,6 +271,22 @@ TEST_F(CoreTest, ForgetsOldCapturesButNotOneInProgress) {
   EXPECT_EQ(core_.List(caller_).captures_size(), Coordinator::kMaxSettledCaptures);
   EXPECT_TRUE(core_.Get(caller_, "0").ok());
   EXPECT_FALSE(core_.Get(caller_, "1").ok());
+}
+
+TEST_F(CoreTest, AUserPushesOutOnlyItsOwnCapturesAndTheirDeadlines) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  Report(job, Start("quiet").value(), v1::DONE);
+  Advance(Coordinator::kAnswerTimeout);
+  const Caller quiet = std::exchange(caller_, {"user2", 2});
+  const FakeJob& busy = Connect(11, Trainer(0), 2);
+  Report(busy, Start("first", "timeout_s", "1h").value(), v1::DONE);
+  for (size_t i = 0; i < Coordinator::kMaxSettledCaptures; ++i) {
+    Report(busy, Start(std::to_string(i)).value(), v1::DONE);
+  }
+  EXPECT_TRUE(core_.Get(quiet, "quiet").ok());
+  EXPECT_FALSE(core_.Get(caller_, "first").ok());
+  Advance(Coordinator::kAnswerTimeout);
+  EXPECT_EQ(core_.NextDeadline(), std::nullopt);
 }
 
 TEST_F(CoreTest, InAnyOrderOfEventsNoRankIsFalselyDoneOrLeftOpen) {

@@ -55,6 +55,7 @@ struct ArmOrder {
   bool hold = false;       // It waits for Release.
   const v1::TraceOptions* options = nullptr;
   const v1::Selector* selector = nullptr;
+  std::vector<std::pair<std::string, std::string>> options_for_shim;  // As in request::ForJob.
   std::vector<std::string> output_roots;
 };
 

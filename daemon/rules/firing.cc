@@ -19,22 +19,10 @@ constexpr size_t kMaxNamedHosts = 5;
 // Not all of them: every host may be firing at once.
 constexpr int kComparedHosts = 3;
 
-absl::StatusOr<net::Stream> DialPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
-                                     const std::string& name) {
-  const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerConnectTimeout;
-  auto socket = net::ConnectTcp(host.address(), host.port(), deadline);
-  if (!socket.ok()) return socket.status();
-  net::Stream stream(*std::move(socket));
-  if (tls == nullptr) return stream;
-  const absl::Status status = stream.StartTls(tls->NewSession(name), deadline);
-  if (status.ok()) return stream;
-  if (name != host.address()) return DialPeer(host, tls, host.address());
-  return absl::UnavailableError("TLS failed: " + ErrorText(status));
-}
-
 absl::StatusOr<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
                                           const daemon::PeerRequest& request) {
-  auto stream = DialPeer(host, tls, host.node().empty() ? host.address() : host.node());
+  auto stream = net::Dial(host.address(), host.port(), host.node(), tls,
+                          std::chrono::steady_clock::now() + kPeerConnectTimeout);
   if (!stream.ok()) return absl::UnavailableError(ErrorText(stream.status()));
   const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerAnswerTimeout;
   const std::string frame = std::string(Firing::kFramePrefix) + request.SerializeAsString();

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "proto/capture_state.h"
-#include "proto/option_text.h"
+#include "proto/validate.h"
 
 namespace npud {
 namespace {
@@ -87,15 +87,13 @@ void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks) {
   }
 }
 
-std::optional<ipc::Message> ToMessage(const ArmOrder& order) {
-  const auto options = ToOptionSet(*order.options, request::TraceTable());
-  if (!options.ok()) return std::nullopt;
+ipc::Message ToMessage(const ArmOrder& order) {
   ipc::Message message("arm");
   message.Set("capture", order.capture_id).Set("pid", order.pid);
   message.Set("rank_count", order.rank_count);
   if (order.hold) message.Set("hold", 1);
   for (const std::string& root : order.output_roots) message.Add("output_root", root);
-  for (const auto& [name, text] : request::ForJob(*options)) {
+  for (const auto& [name, text] : order.options_for_shim) {
     message.Add(std::string(ipc::kOptionPrefix) + name, text);
   }
   return message;

@@ -15,7 +15,6 @@ ProcessFacts ToFacts(const ipc::Message& message);
 std::optional<RankReport> ToReport(const ipc::Message& message);
 void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks);
 
-// Nothing if the options cannot be expressed.
-std::optional<ipc::Message> ToMessage(const ArmOrder& order);
+ipc::Message ToMessage(const ArmOrder& order);
 
 }  // namespace npud

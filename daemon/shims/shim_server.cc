@@ -55,9 +55,8 @@ class ShimServer::Connection : public JobLink {
   }
 
   bool Arm(const ArmOrder& order) override {
-    const auto message = ToMessage(order);
     ++captures_asked_;
-    return message && ipc::Send(socket_.get(), *message) == ipc::Transfer::kDone;
+    return ipc::Send(socket_.get(), ToMessage(order)) == ipc::Transfer::kDone;
   }
 
   void Cancel(const std::string& capture_id) override {

@@ -73,7 +73,7 @@ const std::shared_ptr<QueuedSink>& TheSink() {
 }  // namespace
 
 void StartLog(bool verbose) {
-  const auto sink = TheSink();
+  const auto& sink = TheSink();
   spdlog::set_default_logger(std::make_shared<spdlog::logger>("npud", sink));
   // The journal stamps each line itself.
   const bool stamps = std::getenv("JOURNAL_STREAM") == nullptr || isatty(STDERR_FILENO) != 0;

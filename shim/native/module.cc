@@ -10,6 +10,7 @@
 #include "request/config_file.h"
 #include "shim/native/agent.h"
 #include "shim/native/kineto_result.h"
+#include "shim/native/optimizer_call.h"
 #include "shim/native/output_folder.h"
 #include "shim/native/own_request.h"
 #include "shim/native/python_stacks.h"
@@ -145,6 +146,20 @@ PyObject* CountExplicitSteps(PyObject*) {
   explicit_steps_count = true;
   return None();
 }
+
+PyObject* OptimizerCall(PyObject* arguments) {
+  PyObject* inner = nullptr;
+  PyObject* after = nullptr;
+  Parse(arguments, "OO", &inner, &after);
+  return NewOptimizerCall(inner, after, Tick);
+}
+
+PyObject* SetSteady(PyObject*, PyObject* optimizer) {
+  SetSteadyOptimizer(optimizer != Py_None ? optimizer : nullptr);
+  return None();
+}
+
+PyObject* OptimizerDepth(PyObject*) { return PyLong_FromLong(OptimizerCallDepth()); }
 
 PyObject* CurrentStep(PyObject*) { return PyLong_FromLongLong(steps.step()); }
 
@@ -353,6 +368,9 @@ PyMethodDef methods[] = {
     {"tick", Tick, METH_NOARGS, nullptr},
     {"set_handlers", Bound<SetHandlers>, METH_VARARGS, nullptr},
     {"count_explicit_steps", Bound<CountExplicitSteps>, METH_NOARGS, nullptr},
+    {"optimizer_call", Bound<OptimizerCall>, METH_VARARGS, nullptr},
+    {"set_steady", SetSteady, METH_O, nullptr},
+    {"optimizer_depth", Bound<OptimizerDepth>, METH_NOARGS, nullptr},
     {"current_step", Bound<CurrentStep>, METH_NOARGS, nullptr},
     {"store_step", Bound<StoreStep>, METH_VARARGS, nullptr},
     {"publish", Bound<Publish>, METH_VARARGS, nullptr},
@@ -395,6 +413,7 @@ void AfterForkInChild() {
   if (forking_agent != nullptr) forking_agent->AfterForkInChild();
   agent = nullptr;
   explicit_steps_count = false;
+  SetSteadyOptimizer(nullptr);
   steps.SetAlarm(StepCounter::kNever);
 }
 

@@ -46,11 +46,20 @@ struct CgroupLayout {
   const char* stat_prefix;
 };
 
-int64_t CgroupFreeBytes(const std::string& membership, const CgroupLayout& layout) {
+constexpr CgroupLayout kCgroupV1 = {":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes",
+                                    "memory.usage_in_bytes", "total_"};
+constexpr CgroupLayout kCgroupV2 = {"\n0::/", "/sys/fs/cgroup", "memory.max", "memory.current", ""};
+
+int64_t CgroupFreeBytes() {
+  const std::string membership = "\n" + ReadSmallFile("/proc/self/cgroup");
+  // Where both versions are mounted, a controller belongs to only one.
+  const CgroupLayout& layout =
+      membership.find(kCgroupV1.line) != std::string::npos ? kCgroupV1 : kCgroupV2;
   const size_t at = membership.find(layout.line);
   if (at == std::string::npos) return INT64_MAX;
   const size_t start = membership.find('/', at);
   std::string group = membership.substr(start, membership.find('\n', start) - start);
+  if (group == "/") group.clear();
   int64_t least = INT64_MAX;
   while (true) {
     const std::string folder = layout.root + group + "/";
@@ -99,13 +108,7 @@ int64_t FreeDiskBytes(const std::string& path) {
 
 int64_t FreeMemoryBytes() {
   const int64_t kilobytes = NumberAfter(ReadSmallFile("/proc/meminfo"), "MemAvailable:", -1);
-  const std::string membership = "\n" + ReadSmallFile("/proc/self/cgroup");
-  return std::min(
-      {kilobytes < 0 ? INT64_MAX : kilobytes * 1024,
-       CgroupFreeBytes(membership,
-                       {"\n0::/", "/sys/fs/cgroup", "memory.max", "memory.current", ""}),
-       CgroupFreeBytes(membership, {":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes",
-                                    "memory.usage_in_bytes", "total_"})});
+  return std::min(kilobytes < 0 ? INT64_MAX : kilobytes * 1024, CgroupFreeBytes());
 }
 
 int64_t ResidentBytes() {

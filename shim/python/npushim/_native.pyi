@@ -1,6 +1,7 @@
 """The native core. Fields cross as flat lists: key, value, key, value."""
 
 from collections.abc import Callable
+from typing import Any
 
 VERSION: str
 
@@ -21,6 +22,13 @@ def set_handlers(
 def count_explicit_steps() -> None:
     """Makes step() the same as tick(), until a fork."""
 
+def optimizer_call(
+    inner: Callable[..., Any], after: Callable[[tuple[Any, ...], dict[str, Any], int], None]
+) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """See optimizer_call.h, also for the next two."""
+
+def set_steady(optimizer: object) -> None: ...
+def optimizer_depth() -> int: ...
 def current_step() -> int: ...
 def store_step(step: int, /) -> None: ...
 def publish(facts: list[str], main_thread: int, /) -> None:

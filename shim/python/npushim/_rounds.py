@@ -34,6 +34,11 @@ class Rounds:
         self._counted = True
         return owed + 1
 
+    def has_only(self, key: Hashable) -> bool:
+        """Whether a further step of `key` would return 1, and change nothing."""
+        is_settled = self._counted and self._newcomer is None
+        return is_settled and self._members == [key] and self._closer == self._previous_last == key
+
     def in_use(self) -> list[Hashable]:
         return list(self._members)
 

@@ -10,8 +10,7 @@ from typing import Any
 
 from _npushim_boot import switch, when_imported
 from npushim import _compiler, _control, _native, _process, _steps
-from npushim._hooks import mindspore, named_function, optimizers, pytorch, torch_npu
-from npushim._own import config_watch, run
+from npushim._hooks import named_function, optimizers, pytorch, torch_npu
 from npushim._safety import contained, say
 
 _started = False
@@ -28,12 +27,23 @@ def start() -> None:
     os.register_at_fork(after_in_child=_after_fork_in_child)
     when_imported("torch", pytorch.install)
     when_imported("torch_npu.profiler", torch_npu.install)
-    when_imported("mindspore", mindspore.install)
+    when_imported("mindspore", _install_mindspore)
     named_function.install_step_boundary(os.environ.get("NPUD_STEP_FN", ""))
     _process.publish()
-    run.install(os.environ.get("NPUD_RUN", ""))
-    config_watch.install(os.environ.get("NPUD_CONFIG_DIR", ""))
-    _process.publish()
+    # Most jobs need neither, and should not pay for their import.
+    if os.environ.get("NPUD_RUN") or os.environ.get("NPUD_CONFIG_DIR"):
+        from npushim._own import config_watch, run
+
+        run.install(os.environ.get("NPUD_RUN", ""))
+        config_watch.install(os.environ.get("NPUD_CONFIG_DIR", ""))
+        _process.publish()
+
+
+@contained
+def _install_mindspore(module: Any) -> None:
+    from npushim._hooks import mindspore
+
+    mindspore.install(module)
 
 
 @contained

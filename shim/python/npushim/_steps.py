@@ -31,6 +31,7 @@ def announce(priority: Priority, name: str) -> None:
     """Names the source that will count, and silences lower ones from now on."""
     global _owner
     if not outranked(priority):
+        _native.set_steady(None)
         _owner = priority
         _process.step_source = name
         _process.publish()
@@ -63,6 +64,7 @@ def after_fork_in_child() -> None:
 def _take_over(priority: Priority, name: str) -> bool:
     """Returns whether this step is still to be counted."""
     global _owner, _counting
+    _native.set_steady(None)
     from_another = _counting not in (0, priority)
     _owner = _counting = priority
     _process.step_source = name

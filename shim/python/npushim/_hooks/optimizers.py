@@ -29,7 +29,6 @@ _MARK = "_npushim_counts"
 
 
 class _ThreadState(threading.local):
-    depth = 0  # Of step() calls.
     inner: Any = None  # The optimizer that last stepped inside the outermost one.
 
 
@@ -93,8 +92,13 @@ def _adopt(optimizer: Any) -> None:
 
 def _remember(optimizer: Any) -> _Known:
     known = _known[id(optimizer)] = _Known(optimizer)
-    weakref.finalize(optimizer, _known.pop, id(optimizer), None).atexit = False
+    weakref.finalize(optimizer, _forget, id(optimizer)).atexit = False
     return known
+
+
+def _forget(address: int) -> None:
+    _known.pop(address, None)
+    _native.set_steady(None)  # Another object may get that address.
 
 
 def _wrap_class(owner: Any, is_scaler: bool = False) -> None:
@@ -107,6 +111,16 @@ def _counting(
 ) -> Callable[..., Any]:
     trigger = _compiler.Trigger(lambda: _on_compiled_step(inner))
 
+    @_compiler.run_as_is
+    def after(args: tuple[Any, ...], kwargs: dict[str, Any], depth: int) -> None:
+        if is_scaler:  # An update that the scaler skips is still an iteration.
+            stepped = args[1] if len(args) > 1 else kwargs.get("optimizer")
+        else:
+            stepped = args[0] if bound is None else bound()
+        _compiler.call_outside(_on_step, stepped, depth)
+
+    call = _native.optimizer_call(inner, after)
+
     @functools.wraps(inner)
     @_compiler.run_as_is
     def step(*args: Any, **kwargs: Any) -> Any:
@@ -114,26 +128,15 @@ def _counting(
             result = inner(*args, **kwargs)
             trigger.token = None
             return result
-        thread = _thread
-        depth = thread.depth
-        thread.depth = depth + 1
-        try:
-            result = inner(*args, **kwargs)
-        finally:
-            thread.depth = depth
-        if is_scaler:  # An update that the scaler skips is still an iteration.
-            stepped = args[1] if len(args) > 1 else kwargs.get("optimizer")
-        else:
-            stepped = args[0] if bound is None else bound()
-        _compiler.call_outside(_on_step, stepped, depth)
-        return result
+        return call(args, kwargs)
 
     setattr(step, _MARK, True)
     return step
 
 
 def _on_compiled_step(function: Callable[..., Any]) -> None:
-    if _thread.depth == 0:
+    if _native.optimizer_depth() == 0:
+        _native.set_steady(None)
         for _ in range(_rounds.step(function)):
             _steps.count(_PRIORITY, _process.step_source)
 
@@ -157,6 +160,10 @@ def _on_step(stepped: Any, depth: int) -> None:
     name = f"{type(stepped).__name__}.step" if is_wrapper else known.name
     for _ in range(_rounds.step(known.key)):
         _steps.count(_PRIORITY, name)
+    # From here on each of its steps would only count one, which the native part does by itself.
+    is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
+    if is_plain and _rounds.has_only(known.key) and not _steps.outranked(_PRIORITY):
+        _native.set_steady(stepped)
 
 
 def _is_iteration(known: _Known, stepped: Any) -> bool:
