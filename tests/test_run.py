@@ -17,6 +17,8 @@ LOOP = """
     for i in range(int(sys.argv[1])):
         backward(model, i)
         optimizer.step()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()  # Or gloo's threads may abort Python's exit.
 """
 INFERENCE = """
     def infer(i):

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+import manual
 import namespaces
 import traces
-from harness import TRAINING_LOOP, eventually
+from harness import ROOT, TRAINING_LOOP, eventually
 from packages import conda_program, debian_programs
 
 pytestmark = pytest.mark.full
@@ -198,3 +199,12 @@ def test_kubernetes_names_the_nodes_of_matching_pods(kubernetes):
         "no pod with the labels"
         in site.ctl("status", *flags, "--k8s-namespace", "kube-system", code=1).stderr
     )
+
+
+def test_the_api_server_accepts_the_manifests(kubernetes):
+    site = kubernetes
+    site.ctl("certs", "init", "--dir", "certs")
+    (site.folder / "packaging").symlink_to(ROOT / "packaging")
+    script = manual.block("deployment.md", "kubectl apply")
+    made = output_of(site, "sh", "-ec", script, check=True)
+    assert "daemonset.apps/npud created" in made and "job.batch/train created" in made

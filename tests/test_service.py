@@ -1,12 +1,14 @@
 """The Debian package and its unit, under a real systemd in a container of the test's own."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import manual
 from harness import PATIENCE_S, Site, eventually
 from main_job import capture_steps_10_and_11
 from packages import debian_programs, debian_root, release_file
@@ -52,7 +54,7 @@ class Machine(Site):
 
 
 @pytest.fixture
-def machine(bare_site, root):
+def bare_machine(bare_site, root):
     debian_programs(["systemd-nspawn"], ["systemd-container"]) or pytest.skip("needs nspawn")
     package = release_file("package.sh", "npud_{version}_*.deb")
     depends = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
@@ -60,12 +62,31 @@ def machine(bare_site, root):
     system = debian_root("bookworm", "systemd", "dbus", "curl", *names) or pytest.skip(
         "needs mmdebstrap"
     )
-    (bare_site.folder / "npud.deb").write_bytes(package.read_bytes())
+    (bare_site.folder / "dist").mkdir()
+    shutil.copy(package, bare_site.folder / "dist")
     machine = Machine(bare_site, system)
-    machine.sh("dpkg -i npud.deb")
     yield machine
     os.kill(int(machine.init), signal.SIGKILL)
     machine.nspawn.wait()
+
+
+@pytest.fixture
+def machine(bare_machine):
+    bare_machine.sh(manual.block("deployment.md", "dpkg -i"))
+    return bare_machine
+
+
+def test_the_service_from_the_tarball(bare_machine):
+    machine = bare_machine
+    tarball = release_file("package.sh", "npud-{version}-linux-{machine}.tar.gz")
+    shutil.copy(tarball, machine.folder / "dist")
+    machine.sh(manual.block("deployment.md", "tar -C"))
+    machine.sh(manual.block("deployment.md", "systemd-sysusers"))
+    machine.bin = Path("/usr/local/bin")
+    job = machine.outside.start_job(listed=0)
+    machine.processes(1)
+    capture_steps_10_and_11(machine, job)
+    machine.sh("systemctl reload npud")
 
 
 def test_the_package_from_install_to_purge(machine):
@@ -83,7 +104,7 @@ def test_the_package_from_install_to_purge(machine):
     machine.sh("mkdir /run/npud/mark; mkdir /etc/systemd/system/npud.service.d")
     machine.sh("printf '[Service]\\nWatchdogSec=3' >/etc/systemd/system/npud.service.d/quick.conf")
     machine.configure("--verbose")
-    machine.sh("dpkg -i npud.deb; grep -q ^--verbose /etc/npud/npud.conf")
+    machine.sh("dpkg -i dist/*.deb; grep -q ^--verbose /etc/npud/npud.conf")
     fed = machine.show("WatchdogTimestampMonotonic")
     eventually(lambda: machine.show("WatchdogTimestampMonotonic") != fed, "a sign of life")
     assert machine.show("NRestarts") == "0"
@@ -103,25 +124,10 @@ def test_the_package_from_install_to_purge(machine):
 
 
 def test_every_feature_works_inside_the_sandbox(machine):
-    machine.ctl("certs", "init", "--dir", "ca", "--hosts", "localhost")
-    machine.ctl(
-        "certs",
-        "issue",
-        "--dir",
-        "ca",
-        "--hosts",
-        "localhost,127.0.0.1",
-        "--output",
-        "/etc/npud/certs",
-    )
-    machine.sh("chown -R npud: /etc/npud/certs")
-    machine.configure(
-        "--certs-dir=/etc/npud/certs",
-        "--metrics-port=9778",
-        "--enable-ipc-monitor",
-        "--admin-group=adm",
-    )
-    remote = ["--certs-dir", "ca"]
+    machine.ctl("certs", "init", "--dir", "certs", "--hosts", "localhost")
+    machine.sh(manual.block("deployment.md", "certs issue"))
+    machine.configure("--metrics-port=9778", "--enable-ipc-monitor", "--admin-group=adm")
+    remote = ["--certs-dir", "certs"]
     job = machine.outside.start_job(listed=0, wrapper=["sh", "-c", '"$@"; exit $?', "-"])
     (process,) = machine.processes(1, *remote)
     capture_steps_10_and_11(machine, job, *remote)
@@ -145,10 +151,10 @@ def test_every_feature_works_inside_the_sandbox(machine):
     machine.ctl("nputrace", "--iterations", 1, "--log-file", machine.folder)
     assert eventually(lambda: poller.evaluate("poller.poll()"))["ACTIVITIES_ITERATIONS"] == "1"
 
-    machine.ctl("certs", "revoke", "--dir", "ca", "ca/client.crt")
+    machine.ctl("certs", "revoke", "--dir", "certs", "certs/client.crt")
     machine.sh("echo junk >/etc/npud/certs/ca.crl; systemctl reload npud", code=1)
     machine.ctl(*remote, "status")
-    machine.sh("install -o npud ca/ca.crl /etc/npud/certs; systemctl reload npud")
+    machine.sh("install -o npud certs/ca.crl /etc/npud/certs; systemctl reload npud")
     eventually(lambda: machine.ctl(*remote, "status", code=None).returncode == 4, "the reload")
     assert machine.show("NRestarts") == "0"
 

@@ -17,7 +17,7 @@ std::string CellText(const Json& cell) {
 }
 
 DraftFile::DraftFile(std::string path) : path_(std::move(path)) {
-  const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
+  const std::filesystem::path folder = ("." / std::filesystem::path(path_)).parent_path();
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   draft_ = folder / ".npuctl-XXXXXX";
