@@ -120,6 +120,7 @@ class Coordinator {
   void AwaitAnswer(Rank& rank, int round);
   void Identify(const Process& process, v1::RankResult& result) const;
   std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;
+  static void End(v1::RankResult& result, v1::State state, const std::string& error);
   void EndWithoutReport(Rank& rank);
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
   // From the user who has the most, so that no one can push another's out. False if none has ended.
