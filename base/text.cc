@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <utility>
 
@@ -62,6 +63,19 @@ size_t SequenceLength(std::string_view text) {
   return overlong || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF) ? 0 : length;
 }
 
+size_t EditDistance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (letter != to[i - 1] ? 1 : 0);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
 
 std::string Trim(std::string_view text) {
@@ -99,6 +113,20 @@ std::string Join(const std::vector<std::string>& items, std::string_view separat
     text += item;
   }
   return text;
+}
+
+std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known) {
+  constexpr size_t kMaxWordBytes = 64;
+  const std::string word = FoldWord(typed.substr(0, kMaxWordBytes));
+  size_t least = word.size() > 4 ? 3 : 2;
+  std::string hint;
+  for (const std::string& each : known) {
+    if (const size_t distance = EditDistance(word, FoldWord(each)); distance < least) {
+      least = distance;
+      hint = "; did you mean " + each + "?";
+    }
+  }
+  return hint;
 }
 
 Problem IsNot(std::string_view text, const std::string& expected) {

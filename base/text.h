@@ -20,6 +20,9 @@ std::string FoldWord(std::string_view text);
 std::vector<std::string> SplitList(std::string_view text, char separator = ',');
 std::string Join(const std::vector<std::string>& items, std::string_view separator);
 
+// "; did you mean X?" if `typed` is a slip or two from one of `known`; else "".
+std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known);
+
 // "'text' is not <expected>".
 Problem IsNot(std::string_view text, const std::string& expected);
 

@@ -54,6 +54,7 @@ absl::Status Run(const Config& config) {
   const sigset_t signals = BlockSignals();
   StartLog(config.verbose);
   for (const std::string& warning : config.warnings) spdlog::warn("{}", warning);
+  if (loaded.ok() && config.only_check) spdlog::info("the flags, and any certificates, are usable");
   if (!loaded.ok() || config.only_check) return loaded;
   if (geteuid() == 0) spdlog::warn("running as root, which npud does not need");
 

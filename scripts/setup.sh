@@ -70,6 +70,11 @@ print("import site;", *(f"site.addsitedir({p!r});" for p in sys.path if p.endswi
     pip_install numpy
   fi
   .venv/bin/python -m pip install --quiet --upgrade 'pip>=23' 2>/dev/null
+  # An outer torchrun would start its ranks in the outer Python, which has no npushim.
+  if [[ ! -e .venv/bin/torchrun ]]; then
+    printf '#!/bin/sh\nexec "${0%%/*}/python" -m torch.distributed.run "$@"\n' >.venv/bin/torchrun
+    chmod +x .venv/bin/torchrun
+  fi
   touch .venv/ready
 }
 

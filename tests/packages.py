@@ -98,7 +98,7 @@ def other_python(version):
 def debian_programs(programs, packages):
     """Whether the programs are there, after installing `packages` if they were not."""
     if not all(map(shutil.which, programs)) and shutil.which("apt-get"):
-        with _once("apt-" + packages[0]):
+        with _once("apt"):  # Only for its lock, since apt-get does not wait for another.
             subprocess.run(["apt-get", "update", "-qq"], check=True)
             install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
             subprocess.run(["env", "DEBIAN_FRONTEND=noninteractive", *install], check=True)

@@ -102,3 +102,30 @@ def test_with_no_setting_each_user_finds_the_right_daemon(bare_site, root):
     bare_site.spawn(["/run/bin/npud"]).expect("is ready on /run/npud")
     assert bare_site.spawn([*nobody, "/run/bin/npuctl", "status"]).wait() == 0
     bare_site.spawn([*nobody, "/run/bin/npud"]).expect("already running on /run/npud")
+
+
+@pytest.mark.parametrize(
+    ("typed", "answer"),
+    [
+        (
+            "npuctl nputrace --iteration 2",
+            "'--iteration' was not expected; did you mean --iterations?",
+        ),
+        ("npuctl nputrace --with-stacks=1", "did you mean --with-stack?"),
+        ("npuctl status --zebra", "'--zebra' was not expected; see 'npuctl status --help'"),
+        ("npuctl --hostnme a status", "did you mean --hostname?"),
+        ("npuctl analyse summary x", "'analyse' was not expected; did you mean analyze?"),
+        ("npuctl analyze sumary x", "did you mean summary?"),
+        ("npuctl analyze traces", "name a command: summary, cluster, compare, advisor, merge"),
+        ("npuctl certs", "name a command: init, issue, revoke, inspect; see 'npuctl certs --help'"),
+        ("npud --cert-dir x", "did you mean --certs-dir?"),
+    ],
+)
+def test_a_slip_is_named_with_what_was_meant(bare_site, typed, answer):
+    program, *words = typed.split()
+    child = bare_site.spawn([bare_site.bin / program, *words])
+    assert child.wait() == 2 and answer in child.output
+
+
+def test_help_is_also_a_word(bare_site):
+    assert bare_site.ctl("help", "wait").stdout == bare_site.ctl("wait", "--help").stdout

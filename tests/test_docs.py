@@ -22,8 +22,8 @@ for i in range(int(os.environ["STEPS"])):
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
 """
-# Other tests run these, and the scripts are the tests themselves.
-RUN_ELSEWHERE = ("scripts/", "pip install")
+# These are the tests themselves, or the demo, which has its own.
+RUN_ELSEWHERE = "scripts/"
 OTHER_PROGRAMS_FLAGS = "--fix --from-file --full --dev --dynolog --nproc-per-node --purge --now"
 OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help"
 
@@ -62,12 +62,11 @@ def desk(bare_site, root):
     namespaces.run(site, f"mount --bind {site.folder}/hosts /etc/hosts")
     (site.folder / "train.py").write_text(TRAIN)
     (site.folder / "train.sh").write_text("python train.py\n")
-    torchrun = site.folder / "torchrun"
-    torchrun.write_text('#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
-    torchrun.chmod(0o755)
+    for name in ("build", ".venv", "examples"):
+        (site.folder / name).symlink_to(ROOT / name)
     site.env = {name: value for name, value in site.env.items() if "proxy" not in name.lower()}
     site.env.update(
-        PATH=f"{BIN}:{site.folder}:{os.path.dirname(sys.executable)}:{site.env['PATH']}",
+        PATH=f"{BIN}:{os.path.dirname(sys.executable)}:{site.env['PATH']}",
         PYTHONPATH=str(ROOT / "tests" / "jobs"),
         STEPS="10000",
     )
@@ -81,6 +80,9 @@ def type_in(site, page):
         command = line.split(" #")[0].strip()
         if command.startswith(RUN_ELSEWHERE):
             continue
+        if command.startswith("PATH="):
+            site.env["PATH"] = site.spawn(["bash", "-c", f"{command}; echo $PATH"]).expect(".+")[0]
+            continue
         child = site.spawn(["bash", "-c", command.rstrip("&")])
         if not command.endswith("&"):
             assert child.wait() == 0, f"{command}\n{child.output}"
@@ -91,6 +93,7 @@ def type_in(site, page):
 
 
 def test_on_a_fresh_host(desk):
+    desk.env["PATH"] = "/usr/sbin:/usr/bin"
     type_in(desk, "README.md")
     assert len(list(desk.folder.glob("profiling_result/*.json"))) == 2
 

@@ -85,9 +85,10 @@ def test_a_schedule_gives_the_windows_that_pytorchs_own_would(site):
         2,
         "--skip-first-wait",
     ]
-    ranks = run(site, *flags, "--", site.write_job(LOOP), 14)["ranks"]
-    for rank, steps in zip(ranks, ([3, 4], [8, 9]), strict=True):
+    result = run(site, *flags, "--", site.write_job(LOOP), 14)
+    for rank, steps, suffix in zip(result["ranks"], ([3, 4], [8, 9]), ("", "-2"), strict=True):
         traces.assert_iterations(rank["path"], steps)
+        assert f".{result['id']}{suffix}." in rank["path"]
 
 
 @pytest.mark.parametrize(
@@ -257,3 +258,15 @@ def test_msprof_gets_translated_options_and_its_output_is_checked(site):
     assert run(site, *flags, "--", "true", code=3)["state"] == "partial"
     site.env["MSPROF_FAULT"] = "nothing"
     assert "wrote no PROF_*" in run(site, *flags, "--", "true", code=1)["error"]
+
+
+def test_scripts_with_windows_line_endings_and_jobs_that_fail_at_once(site):
+    for name, text in (
+        ("a.py", "#!/usr/bin/env python3\r\nexit(7)\r\n"),
+        ("a.sh", "#!/bin/sh\r\nexit 7"),
+    ):
+        (site.folder / name).write_bytes(text.encode())
+        (site.folder / name).chmod(0o755)
+        said = site.ctl("run", "--", name, code=7).stderr
+        assert "the job exited with 7 before its first step" in said
+        assert ("Windows line endings" in said) == (name == "a.sh")

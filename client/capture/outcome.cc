@@ -23,7 +23,7 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
   if (part.has_options()) *whole.mutable_options() = part.options();
   if (part.has_requester()) whole.set_requester(part.requester());
   if (part.has_reason()) whole.set_reason(part.reason());
-  whole.set_created_unix_ms(part.created_unix_ms());
+  if (part.has_created_unix_ms()) whole.set_created_unix_ms(part.created_unix_ms());
   whole.set_release_round(std::max(whole.release_round(), part.release_round()));
   whole.set_unreported_ranks(whole.unreported_ranks() + part.unreported_ranks());
   for (const std::string& warning : part.warnings()) {
@@ -161,7 +161,7 @@ std::string ResolveId(Fleet& fleet, const std::string& id) {
   v1::Capture newest;
   for (const auto& [host, list] : fleet.AskAll<v1::CaptureList>(&DaemonConnection::List)) {
     if (list.ok() && !list->captures().empty() &&
-        list->captures().rbegin()->created_unix_ms() > newest.created_unix_ms()) {
+        list->captures().rbegin()->created_unix_ms() >= newest.created_unix_ms()) {
       newest = *list->captures().rbegin();
     }
   }

@@ -14,7 +14,9 @@ ExitCode RunCancel(const Arguments& arguments) {
   if (arguments.Has("id")) {
     if (const auto code = CancelRule(arguments, **fleet, id)) return *code;
   }
-  return PrintOutcome(arguments, Merge(id, replies, nullptr), Goal::kStopped);
+  const Outcome outcome = Merge(id, replies, nullptr);
+  if (outcome.capture.state() == v1::DONE) PrintNotice("it was done before it could be cancelled");
+  return PrintOutcome(arguments, outcome, Goal::kStopped);
 }
 
 }  // namespace

@@ -28,6 +28,13 @@ std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>
   return captures;
 }
 
+// It is not known for a capture that a restarted daemon has rebuilt from its ranks' reports.
+std::string AskedAt(const v1::Capture& capture) {
+  if (!capture.has_created_unix_ms()) return "";
+  return absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),
+                          absl::LocalTimeZone());
+}
+
 ExitCode RunCaptures(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
@@ -36,11 +43,8 @@ ExitCode RunCaptures(const Arguments& arguments) {
   std::vector<Row> rows = {{"ID", "ASKED AT", "BY", "STATE", "RANKS", "WHY"}};
   for (const v1::Capture& capture : MergeLists(lists)) {
     json["captures"].push_back(CaptureAsJson(capture));
-    rows.push_back({capture.id(),
-                    absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),
-                                     absl::LocalTimeZone()),
-                    capture.requester(), StateLabel(capture), ProgressLine(capture),
-                    capture.reason()});
+    rows.push_back({capture.id(), AskedAt(capture), capture.requester(), StateLabel(capture),
+                    ProgressLine(capture), capture.reason()});
   }
   const ExitCode code = ReportErrors(ErrorsOf(lists), lists.size(), &json);
   if (arguments.json()) {

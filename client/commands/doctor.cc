@@ -17,8 +17,10 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
   // Without flags for one, the user may want no daemon at all.
   const bool is_local = replies[0].host.empty();
   for (const std::string& line : DescribeErrors(ErrorsOf(replies))) {
-    findings.push_back({"daemon", is_local ? Health::kWarning : Health::kFailed, line,
-                        "start npud; only 'npuctl run' works without it"});
+    findings.push_back(
+        {"daemon", is_local ? Health::kWarning : Health::kFailed, line,
+         is_local ? "start npud; only 'npuctl run' works without it"
+                  : "check that npud runs there; its log says why it refuses a certificate"});
   }
   std::map<std::string, Row> hosts_of_version;
   for (const auto& [host, reply] : replies) {

@@ -79,7 +79,7 @@ ExitCode RunUnderShim(const Arguments& arguments, const RunSettings& settings, c
     end = results.ok() ? RunJob(job, results.ForJob())
                        : absl::InternalError("cannot make a temporary folder; set TMPDIR");
     if (!end.ok()) return Fail(arguments, kFailed, ErrorText(end.status()));
-    outcome = results.Collect();
+    outcome = results.Collect(end->code);
   }
   return ReportRun(arguments, settings, outcome, *end);
 }

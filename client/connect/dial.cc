@@ -33,10 +33,11 @@ absl::StatusOr<net::Stream> OpenStream(const Endpoint& endpoint, const certs::Tl
                                        net::Deadline deadline) {
   auto stream = net::Dial(endpoint.host, endpoint.port, endpoint.node, tls, deadline);
   if (stream.ok()) return stream;
-  const char* hint = absl::IsUnavailable(stream.status())
-                         ? "; npud opens its port only when it is given --certs-dir, and a plain "
-                           "one only on loopback unless it is given --bind"
-                         : "";
+  const char* hint =
+      absl::IsUnavailable(stream.status())
+          ? "; is npud running there, on this port? It opens one only when it is given "
+            "--certs-dir, and a plain one only on loopback unless it is given --bind"
+          : "";
   return absl::UnavailableError(ErrorText(stream.status()) + hint);
 }
 

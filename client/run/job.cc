@@ -9,9 +9,12 @@
 #include <filesystem>
 #include <fstream>
 
+#include "client/shell/output.h"
+
 namespace npud {
 
 absl::StatusOr<std::vector<std::string>> CommandFor(std::vector<std::string> words) {
+  constexpr size_t kMaxFirstLineBytes = 256;
   std::string& program = words[0];
   const bool is_python = Lower(program).ends_with(".py");
   if (!is_python && !Lower(program).ends_with(".sh")) return words;
@@ -21,8 +24,16 @@ absl::StatusOr<std::vector<std::string>> CommandFor(std::vector<std::string> wor
     return InvalidIf("cannot read " + program + ": " + std::strerror(errno));
   }
   if (program.find('/') == std::string::npos) program = "./" + program;
-  const bool starts_itself =
-      script.get() == '#' && script.get() == '!' && access(program.c_str(), X_OK) == 0;
+  std::string head(kMaxFirstLineBytes, '\0');
+  script.read(head.data(), kMaxFirstLineBytes);
+  const std::string first_line = head.substr(0, head.find('\n'));
+  // The kernel would take a carriage return for part of the interpreter's name.
+  const bool starts_itself = first_line.starts_with("#!") && !first_line.ends_with('\r') &&
+                             access(program.c_str(), X_OK) == 0;
+  if (!is_python && first_line.ends_with('\r')) {
+    PrintNotice("warning: " + program +
+                " has Windows line endings, which bash takes for text; convert it with dos2unix");
+  }
   if (!starts_itself) words.insert(words.begin(), is_python ? DefaultPython() : "bash");
   return words;
 }

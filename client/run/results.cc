@@ -52,7 +52,7 @@ v1::RankResult ReadResult(const Json& process, const Json& capture, const RunSet
 
 }  // namespace
 
-RunResults::RunResults(const RunSettings& settings) : settings_(settings) {
+RunResults::RunResults(const RunSettings& settings) : settings_(settings), id_(NewCaptureId()) {
   std::error_code error;
   folder_ = std::filesystem::absolute(
       std::filesystem::temp_directory_path(error) / "npuctl-run-XXXXXX", error);
@@ -69,7 +69,8 @@ Environment RunResults::ForJob() const {
   for (const auto* set : {&settings_.trace, &settings_.schedule, &settings_.selector}) {
     for (const auto& [name, items] : set->values()) options[name] = set->Text(name);
   }
-  const Json plan = {{"results", folder_},
+  const Json plan = {{"id", id_},
+                     {"results", folder_},
                      {"mode", settings_.ModeName()},
                      {"function", settings_.function},
                      {"options", options}};
@@ -77,8 +78,9 @@ Environment RunResults::ForJob() const {
           {"NPUD_RUN", plan.dump(-1, ' ', true, Json::error_handler_t::replace)}};
 }
 
-Outcome RunResults::Collect() const {
+Outcome RunResults::Collect(int job_exit_code) const {
   v1::Capture capture;
+  capture.set_id(id_);
   request::OptionSet trace = settings_.trace;
   if (settings_.schedule.Has("active"))
     std::ignore = trace.Set("iterations", settings_.schedule.Text("active"));
@@ -101,15 +103,18 @@ Outcome RunResults::Collect() const {
   }
   v1::Selector selector;
   Store(settings_.selector, selector);
-  return LocalOutcome(std::move(capture), selector, WhyNothing(processes, most_steps));
+  const bool failed_early = job_exit_code != 0 && most_steps == 0;
+  return LocalOutcome(std::move(capture), selector,
+                      failed_early ? absl::StrCat("nothing was captured: the job exited with ",
+                                                  job_exit_code, " before its first step")
+                                   : WhyNothing(processes, most_steps));
 }
 
 std::string RunResults::WhyNothing(int64_t processes, int64_t most_steps) const {
   if (processes == 0) {
     return "nothing was captured: the job never loaded the shim. It must import PyTorch or "
-           "MindSpore, in a Python "
-           "that has npushim ('pip install' it there) and is not started with -S or an emptied "
-           "environment";
+           "MindSpore, in a Python that has npushim ('pip install' it there) and is not started "
+           "with -S or an emptied environment";
   }
   if (settings_.selector.Has("rank_list") &&
       (most_steps > 0 || settings_.mode == RunMode::kWhole)) {
@@ -123,15 +128,14 @@ std::string RunResults::WhyNothing(int64_t processes, int64_t most_steps) const 
   if (settings_.mode == RunMode::kWhole)
     return "nothing was captured: the job never used its framework or its device";
   return "nothing was captured: the job ended before the window, with no step that npushim could "
-         "see. If it has no "
-         "optimizer, use --mode whole, --function or NPUD_STEP_FN";
+         "see. If it has no optimizer, use --mode whole, --function or NPUD_STEP_FN";
 }
 
 Outcome LocalOutcome(v1::Capture capture, const v1::Selector& selector,
                      const std::string& why_nothing) {
   utsname machine{};
   uname(&machine);
-  capture.set_id(NewCaptureId());
+  if (capture.id().empty()) capture.set_id(NewCaptureId());
   auto& ranks = *capture.mutable_ranks();
   for (v1::RankResult& rank : ranks) rank.set_host(machine.nodename);
   if (ranks.empty()) {

@@ -17,12 +17,13 @@ class RunResults {
   bool ok() const { return !folder_.empty(); }
   Environment ForJob() const;
   // Once the job has ended.
-  Outcome Collect() const;
+  Outcome Collect(int job_exit_code) const;
 
  private:
   std::string WhyNothing(int64_t processes, int64_t most_steps) const;
 
   const RunSettings& settings_;
+  const std::string id_;
   std::string folder_;
 };
 

@@ -86,12 +86,9 @@ class Parser {
       app_.exit(help);
       return kSucceeded;
     } catch (const CLI::ParseError& error) {
-      const std::string name = chosen_ != nullptr ? chosen_->name + " " : "";
-      const bool lacks_dashes = chosen_ != nullptr && chosen_->takes_job && dashes == typed.end();
-      const std::string hint = lacks_dashes ? "; the command to run goes after '--'" : "";
-      return Fail(arguments_, kUsage, error.what() + (hint + "; see 'npuctl " + name + "--help'"));
+      return Fail(arguments_, kUsage, Explain(error, dashes != typed.end()));
     }
-    if (chosen_ == nullptr) return Fail(arguments_, kUsage, "name a command; see 'npuctl --help'");
+    if (chosen_ == nullptr) return Fail(arguments_, kUsage, NameACommand(""));
     if (chosen_->takes_job == arguments_.job.empty()) {
       return Fail(arguments_, kUsage,
                   chosen_->takes_job
@@ -102,6 +99,37 @@ class Parser {
   }
 
  private:
+  std::string Explain(const CLI::ParseError& error, bool has_dashes) const {
+    const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
+    const std::string first = extras.empty() ? "" : extras[0].substr(0, extras[0].find('='));
+    if (chosen_ == nullptr && !extras.empty()) return NameACommand(first);
+    std::string text = error.what();
+    if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr) {
+      text = "'" + first + "' was not expected" +
+             (first.starts_with('-') ? DidYouMean(first, flag_names_) : "");
+    }
+    if (chosen_ != nullptr && chosen_->takes_job && !has_dashes && !text.ends_with('?')) {
+      text += "; the command to run goes after '--'";
+    }
+    return WithHelp(text, chosen_ != nullptr ? chosen_->name + " " : "");
+  }
+
+  std::string NameACommand(const std::string& typed) const {
+    const CLI::App* parent = app_.get_subcommands().empty() ? &app_ : app_.get_subcommands()[0];
+    std::vector<std::string> names;
+    for (const CLI::App* each : parent->get_subcommands(nullptr)) names.push_back(each->get_name());
+    const std::string hint = DidYouMean(typed, typed.starts_with('-') ? flag_names_ : names);
+    const std::string text =
+        (typed.empty() ? "" : "'" + typed + "' was not expected") +
+        (!hint.empty() ? hint
+                       : (typed.empty() ? "" : "; ") + ("name a command: " + Join(names, ", ")));
+    return WithHelp(text, parent == &app_ ? "" : parent->get_name() + " ");
+  }
+
+  static std::string WithHelp(const std::string& text, const std::string& command) {
+    return text.ends_with('?') ? text : text + "; see 'npuctl " + command + "--help'";
+  }
+
   void AddCommand(const Command& command, const std::vector<std::string>& typed) {
     CLI::App* parent = &app_;
     const size_t space = command.name.find(' ');
@@ -121,7 +149,7 @@ class Parser {
       group =
           app_.add_subcommand(name, name == "certs" ? "Issue, revoke and inspect certificates"
                                                     : "Find out from captures why a job is slow");
-      group->require_subcommand(1)->footer("");
+      group->require_subcommand(0, 1)->footer("");
     }
     return group;
   }
@@ -136,6 +164,7 @@ class Parser {
   void AddFlags(CLI::App& app, const std::vector<Flag>& flags) {
     for (const Flag& flag : flags) {
       const bool is_switch = flag.value_name.empty();
+      if (flag.name.starts_with('-')) flag_names_.push_back(flag.name);
       if (is_switch) switches_.insert(flag.name);
       if (!flag.alias.empty()) aliases_[flag.alias] = flag.name;
       if (!IsNeeded(flag)) continue;
@@ -154,6 +183,7 @@ class Parser {
   CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
   std::map<std::string, CLI::App*> groups_;
   std::set<std::string> mentioned_;  // The typed words, folded.
+  std::vector<std::string> flag_names_;
   std::set<std::string> switches_;
   std::map<std::string, std::string> aliases_;
   const Command* chosen_ = nullptr;
@@ -164,7 +194,12 @@ class Parser {
 
 ExitCode RunCommandLine(const std::vector<Command>& commands,
                         const std::vector<std::string>& words) {
-  return Parser(commands, words).Run(words);
+  std::vector<std::string> typed = words;
+  if (!typed.empty() && typed[0] == "help") {
+    typed.erase(typed.begin());
+    typed.emplace_back("--help");
+  }
+  return Parser(commands, typed).Run(typed);
 }
 
 }  // namespace npud

@@ -77,8 +77,10 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.add_option("--flagfile", "File with one flag on each line");
   app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
   std::set<std::string> switches;
+  std::vector<std::string> names;
   for (CLI::Option* option : app.get_options()) {
     const std::string& name = option->get_lnames().front();
+    names.push_back("--" + name);
     if (option->get_expected_max() == 0) {
       switches.insert(name);
     } else {
@@ -95,6 +97,11 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
     return Config{.text_to_print = app.help()};
   } catch (const CLI::CallForVersion& version) {
     return Config{.text_to_print = version.what() + std::string("\n")};
+  } catch (const CLI::ExtrasError&) {
+    const std::string extra = app.remaining().front();
+    const std::string hint = DidYouMean(extra.substr(0, extra.find('=')), names);
+    return absl::InvalidArgumentError("'" + extra + "' was not expected" +
+                                      (hint.empty() ? "; see 'npud --help'" : hint));
   } catch (const CLI::ParseError& error) {
     return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
   }

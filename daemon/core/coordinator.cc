@@ -162,6 +162,7 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   Capture& capture = AddCapture(id, chosen.empty() ? caller.uid : chosen.front()->identity.uid);
   *capture.header.mutable_options() = options;
   capture.header.set_requester(caller.name);
+  capture.header.set_created_unix_ms(host_.NowUnixMs());
   if (request.has_reason()) {
     capture.header.set_reason(ValidUtf8(request.reason().substr(0, kMaxReasonBytes)));
   }
@@ -303,7 +304,6 @@ Coordinator::Capture& Coordinator::AddCapture(const std::string& id, uid_t owner
   Capture& capture = captures_[id];
   capture.header.set_id(id);
   capture.header.set_daemon(instance_);
-  capture.header.set_created_unix_ms(host_.NowUnixMs());
   return capture;
 }
 

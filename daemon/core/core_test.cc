@@ -273,6 +273,13 @@ TEST_F(CoreTest, ForgetsOldCapturesButNotOneInProgress) {
   EXPECT_FALSE(core_.Get(caller_, "1").ok());
 }
 
+TEST_F(CoreTest, ARebuiltCaptureClaimsNoTimeOfAsking) {
+  const FakeJob& job = Connect(10, Trainer(0));
+  Report(job, "rebuilt", v1::DONE);
+  EXPECT_FALSE(Get("rebuilt").has_created_unix_ms());
+  EXPECT_EQ(Get(Start("asked").value()).created_unix_ms(), host_.NowUnixMs());
+}
+
 TEST_F(CoreTest, AUserPushesOutOnlyItsOwnCapturesAndTheirDeadlines) {
   const FakeJob& job = Connect(10, Trainer(0));
   Report(job, Start("quiet").value(), v1::DONE);

@@ -1,7 +1,7 @@
 """The job's side of `npuctl run`.
 
-NPUD_RUN is JSON: the "mode", any "function", the "options" as text, and a "results" folder. There,
-each process keeps <pid>.json up to date with what it is and with its captures.
+NPUD_RUN is JSON: an "id", the "mode", any "function", the "options" as text, and a "results" folder.
+There, each process keeps <pid>.json up to date with what it is and with its captures.
 """
 
 from __future__ import annotations
@@ -44,6 +44,8 @@ class _Run:
         self._request = windows.read_options(plan["options"])
         if "option.async_mode" not in self._request:
             self._request["await_parser"] = ["1"]
+        if "id" in plan:
+            self._request["capture"] = [plan["id"]]
         self._calls = 0
         self._reset()
         _control.before_exit.append(self._before_exit)
@@ -128,7 +130,7 @@ class _Run:
         if window < 0 or 0 < count <= window or not windows.is_for_this_rank(request):
             return False
         if position == 0:
-            self._open_id = windows.start(request, self._on_result, begin_here=True)
+            self._open_id = windows.start(request, self._on_result, True, window)
         return position == length - 1
 
     def _before_exit(self) -> None:

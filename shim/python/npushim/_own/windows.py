@@ -31,9 +31,8 @@ class Result(NamedTuple):
         return self.state not in ("armed", "running", "finishing")
 
     def __str__(self) -> str:
-        return ": ".join(
-            filter(None, [f"capture {self.id} is {self.state}", self.error, self.path])
-        )
+        head = "no capture" if self.id == "none" else f"capture {self.id} is {self.state}"
+        return ": ".join(filter(None, [head, self.error, self.path]))
 
 
 def result_of(capture_id: str, report: Fields) -> Result:
@@ -81,9 +80,13 @@ def is_for_this_rank(request: Fields) -> bool:
     return "rank" not in request or str(_process.placement()[0] or 0) in request["rank"]
 
 
-def start(request: Fields, on_result: Callable[[Result], None], begin_here: bool) -> str:
+def start(
+    request: Fields, on_result: Callable[[Result], None], begin_here: bool, window: int = 0
+) -> str:
     """Returns the id. `on_result` hears of each change of state, on any thread."""
-    capture_id = os.urandom(5).hex()
+    capture_id = request["capture"][0] if "capture" in request else os.urandom(5).hex()
+    if window and "capture" in request:
+        capture_id += f"-{window + 1}"
 
     last_heard: Result | None = None
     lock = threading.RLock()
@@ -151,4 +154,4 @@ class Windows:
         _control.set_alarm()
         if is_for_this_rank(request):
             by_clock = "option.profile_start_time" in request
-            self.ids.append(start(request, self._on_result, begin_here=not by_clock))
+            self.ids.append(start(request, self._on_result, not by_clock, len(self.ids)))
