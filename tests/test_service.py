@@ -34,7 +34,9 @@ class Machine(Site):
         self.init = eventually(find_init, "systemd to start")
         self.outside, self.bin, self.env = outside, Path("/usr/bin"), {"PATH": "/usr/sbin:/usr/bin"}
         self.prefix = ["nsenter", "-a", "-t", self.init, "env", "-C", self.folder]
-        outside.prefix = ["nsenter", "-n", "-p", "-t", self.init]
+        # OpenMP keeps a file in /dev/shm for each pid, and two containers have the same pids.
+        own_shm = ["unshare", "-m", "sh", "-ec", 'mount -t tmpfs x /dev/shm; exec "$@"', "-"]
+        outside.prefix = ["nsenter", "-n", "-p", "-t", self.init, *own_shm]
         outside.env["NPUD_RUNTIME_DIR"] = f"/proc/{self.init}/root/run/npud"
         eventually(lambda: self.sh("systemctl is-system-running", None) in ("running", "degraded"))
 
