@@ -27,8 +27,9 @@ ctest --test-dir $build --output-on-failure
 mkdir -p $build/emulated dist
 private=$(echo "$PWD"/$build/tarball/*/lib/npud)
 for program in npud npuctl; do
-  printf '#!/bin/sh\nexec qemu-aarch64 "%s" --library-path "%s" "%s" "$@"\n' \
-    "$private/loader/$program" "$private" "$private/$program" >$build/emulated/$program
+  printf '#!/bin/sh\nexec "%s" "%s" --library-path "%s" "%s" "$@"\n' \
+    "$(command -v qemu-aarch64)" "$private/loader/$program" "$private" "$private/$program" \
+    >$build/emulated/$program
   chmod +x $build/emulated/$program
 done
 NPUD_TEST_BIN=$PWD/$build/emulated .venv/bin/python -m pytest -q -n 2 \

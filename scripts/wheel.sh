@@ -27,8 +27,10 @@ trap 'rm -rf "$scratch"' EXIT
 export PATH=$tools/bin:$PATH
 CXX=$machine-conda-linux-gnu-g++ _PYTHON_HOST_PLATFORM=linux-$machine \
   python -m build --outdir "$scratch" . >"$scratch/log" 2>&1 || { cat "$scratch/log"; exit 1; }
-# It fails if the extension needs anything that the tag does not promise.
-auditwheel repair --plat "manylinux_2_17_$machine" --wheel-dir dist "$scratch"/*.whl 2>"$scratch/log" ||
+# It gives the wheel the oldest tag whose promises the extension keeps.
+auditwheel repair --wheel-dir "$scratch/tagged" "$scratch"/*.whl 2>"$scratch/log" ||
   { cat "$scratch/log"; exit 1; }
+mkdir -p dist
+cp "$scratch"/tagged/*"manylinux_2_17_$machine"*.whl dist/
 cp "$scratch"/*.tar.gz dist/
 ls dist/npushim-*

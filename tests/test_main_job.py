@@ -109,7 +109,7 @@ def test_ctrl_c_says_how_to_go_on_and_cancel_keeps_what_was_recorded(site):
     assert client.wait() == 130
     resume = client.expect(r"to wait for it: npuctl (.*)")[1].split()
     cancel = client.expect(r"to cancel it: +npuctl (.*)")[1].split()
-    assert site.json(*resume, "--timeout", "10ms", code=1)["state"] == "armed"
+    assert site.json(*resume, "--timeout", "0.001ms", code=1)["state"] == "armed"
     assert site.json(*cancel)["state"] == "cancelled"
     assert site.json(*resume, code=1)["ranks"][0]["path"] is None
 

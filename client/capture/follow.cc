@@ -22,6 +22,9 @@ using Clock = std::chrono::steady_clock;
 using Replies = std::vector<HostReply<v1::Capture>>;
 
 constexpr std::chrono::milliseconds kRedrawPeriod{100};
+// However short --timeout is, a host has this long for its first answer, or it would seem dead.
+constexpr double kFirstAnswerSeconds = 5;
+constexpr char kNoAnswerYet[] = "no answer yet";
 
 std::atomic<bool> interrupted = false;
 
@@ -66,8 +69,12 @@ Outcome AwaitOutcome(const Arguments& arguments, const FollowOptions& options, B
     std::unique_lock lock(board.mutex);
     Outcome outcome = Merge(options.id, board.latest, options.selector);
     const double elapsed_s = std::chrono::duration<double>(Clock::now() - start).count();
-    if (board.watchers == 0 || interrupted ||
-        (options.timeout_s && elapsed_s >= *options.timeout_s)) {
+    const bool all_heard = std::none_of(board.latest.begin(), board.latest.end(), [](auto& host) {
+      return ErrorText(host.reply.status()) == kNoAnswerYet;
+    });
+    const bool timed_out = options.timeout_s && elapsed_s >= *options.timeout_s &&
+                           (all_heard || elapsed_s >= kFirstAnswerSeconds);
+    if (board.watchers == 0 || interrupted || timed_out) {
       outcome.errors.insert(outcome.errors.end(), board.lost.begin(), board.lost.end());
       return outcome;
     }
@@ -139,7 +146,7 @@ ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options)
     const std::lock_guard lock(board->mutex);
     for (size_t index = 0; index < fleet.size(); ++index) {
       if (!started_here) {
-        board->latest.push_back({fleet.name(index), absl::UnavailableError("no answer yet")});
+        board->latest.push_back({fleet.name(index), absl::UnavailableError(kNoAnswerYet)});
       } else if (const auto& reply = board->latest[index].reply; !reply.ok() || IsSettled(*reply)) {
         continue;
       }
