@@ -32,6 +32,7 @@ for program in npud npuctl; do
     >$build/emulated/$program
   chmod +x $build/emulated/$program
 done
+# One test is left out: under qemu-user, posix_spawn cannot say that a program is missing.
 NPUD_TEST_BIN=$PWD/$build/emulated .venv/bin/python -m pytest -q -n 2 \
-  tests/test_{main_job,tls,certificates,dyno,analyze}.py
+  -k "not an_engine_that_fails" tests/test_{main_job,tls,certificates,dyno,analyze}.py
 cp $build/npud-*.tar.gz dist/

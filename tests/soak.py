@@ -38,11 +38,16 @@ def test_1000_captures_among_kills_and_stops(bare_site):
 def test_1024_processes_on_one_daemon(site):
     swarm = site.spawn([sys.executable, JOBS / "swarm.py", 1024])
     site.processes(1024)
+
+    def all_are_at(step):
+        assert "a process ended" not in swarm.output
+        return {each["step"] for each in site.json("status")["processes"]} == {step}
+
     armed = site.json("nputrace", "--start-step", 2, "--iterations", 1, "--activities", "CPU")
     assert [rank["state"] for rank in armed["ranks"]] == ["armed"] * 1024
     for step in (2, 3):
         os.killpg(swarm.pid, signal.SIGUSR1)
-        eventually(lambda step=step: {each["step"] for each in site.processes(1024)} == {step})
+        eventually(lambda step=step: all_are_at(step))
     ranks = site.json("wait", "--fetch", "home")["ranks"]
     assert [rank["state"] for rank in ranks] == ["done"] * 1024
     assert len(list(site.folder.glob("home/*.json"))) == 1024

@@ -5,6 +5,7 @@ import random
 import signal
 import socket
 import struct
+import subprocess
 
 import pytest
 
@@ -286,3 +287,42 @@ def test_a_fault_in_the_shim_is_said_once_and_training_goes_on(site):
     site.processes(0, "--all")
     job.send("quit")
     assert job.wait() == 0 and job.output.count("npushim: the shim failed") == 1
+
+
+LEAPING_CLOCK = """
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+int leap_s, ahead_s;
+int clock_gettime(clockid_t clock, struct timespec* time) {
+  const int result = syscall(SYS_clock_gettime, clock, time);
+  if (clock == CLOCK_REALTIME) time->tv_sec += ahead_s += leap_s;
+  return result;
+}
+"""
+STALLING_PREPARE = """
+    import ctypes
+    leap_s = ctypes.c_int.in_dll(ctypes.CDLL(None), "leap_s")
+    prepare, stalls = torch.autograd.profiler._prepare_profiler, []
+
+    def stalling(*args, **kwargs):
+        leap_s.value = stalls.pop() if stalls else 0
+        prepare(*args, **kwargs)
+        leap_s.value = 0
+
+    torch.autograd.profiler._prepare_profiler = stalling
+"""
+
+
+def test_a_stall_while_the_profiler_is_prepared_does_not_crash_the_job(site):
+    library = site.folder / "clock.so"
+    build = ["g++", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(build, input=LEAPING_CLOCK, text=True, check=True)
+    job = site.start_job(STALLING_PREPARE + TRAINING_LOOP, env={"LD_PRELOAD": str(library)})
+    job.evaluate("stalls.extend([3] * 7)")
+    (rank,) = site.capture(job, "--iterations", 1, run=3, code=1)
+    assert "stalled each time" in rank["error"]
+    (rank,) = site.capture(job, "--start-step", 5, "--iterations", 1, run=4)
+    traces.assert_iterations(rank["path"], [5])
+    assert job.evaluate("stalls") == []
+    job.finish()

@@ -5,9 +5,12 @@ import os
 import signal
 import sys
 
-import torch
+# Before PyTorch starts any thread, which would take the signal and end this process.
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 
-import npushim
+import torch  # noqa: E402
+
+import npushim  # noqa: E402
 
 MOST_STEPS = 1000
 
@@ -15,7 +18,6 @@ count = int(sys.argv[1])
 with torch.profiler.profile():  # Imports all that a capture needs, once.
     x = torch.ones(2)
 gc.freeze()
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 for rank in range(count):
     if os.fork() == 0:
         os.environ["RANK"] = str(rank)
@@ -24,4 +26,5 @@ for rank in range(count):
             npushim.step()
             signal.sigwait([signal.SIGUSR1])
         os._exit(0)
-os.wait()
+for _ in range(count):
+    print("a process ended:", os.wait(), flush=True)

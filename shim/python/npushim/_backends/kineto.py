@@ -22,6 +22,8 @@ from npushim._request import Request
 SWITCHES = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
 _NEARLY_FULL_BYTES = 1 << 20
+_PREPARE_ATTEMPTS = 5
+_KINETO_PATIENCE_S = 1.9  # It allows itself 2 s.
 
 
 class KinetoProfiler(Profiler):
@@ -42,8 +44,18 @@ class KinetoProfiler(Profiler):
 
     def prepare(self) -> None:
         _let_forked_children_exit()
-        _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
-        self._prepared = True
+        # If the process stalls or the clock leaps while it is being prepared, Kineto may give up in
+        # silence, and then crash the job at the stop. Preparing anew sets it right.
+        for _ in range(_PREPARE_ATTEMPTS):
+            began = time.time() - time.thread_time()
+            self._profile.profiler = None
+            _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
+            if time.time() - time.thread_time() - began < _KINETO_PATIENCE_S:
+                self._prepared = True
+                return
+        raise CaptureError(
+            "the process stalled each time that the profiler was prepared; try again"
+        )
 
     def start(self) -> None:
         self._profile.start_trace()
