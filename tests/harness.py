@@ -50,15 +50,19 @@ class Child:
             **options,
         )
         self.pid = self.popen.pid
-        self.output = ""
+        self._lines = []
         self._ended = False
         self._changed = threading.Condition()
         threading.Thread(target=self._read, daemon=True).start()
 
+    @property
+    def output(self):
+        return "".join(self._lines)
+
     def _read(self):
         for line in self.popen.stdout:
             with self._changed:
-                self.output += line.decode(errors="replace")
+                self._lines.append(line.decode(errors="replace"))
                 self._changed.notify_all()
         with self._changed:
             self._ended = True

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 from chaos import Chaos
@@ -19,6 +20,16 @@ def usage(daemon):
     """Resident kilobytes, and descriptors."""
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]), len(os.listdir(f"/proc/{daemon.pid}/fd"))
+
+
+def usage_at_rest(site):
+    """Once the log has been read, and the daemon has had its second to give memory back."""
+    seen = site.daemon.output.count("GetVersion")
+    site.ctl("version")
+    eventually(lambda: site.daemon.output.count("GetVersion") > seen, "the log")
+    site.ctl("status")
+    time.sleep(2)
+    return usage(site.daemon)
 
 
 def assert_flat(what, samples):
@@ -64,7 +75,7 @@ def test_memory_is_flat_over_100000_requests(bare_site):
     for _ in range(11):
         child = site.spawn([*caller, site.runtime_dir / "control.sock", 10_000])
         assert child.wait() == 0, child.output
-        samples.append(usage(site.daemon))
+        samples.append(usage_at_rest(site))
     assert_flat("after each 10,000 requests", samples)
 
 
@@ -94,5 +105,5 @@ def test_memory_is_flat_after_1000_connections(bare_site):
             lambda: site.ctl("status", "--certs-dir", "ca", "--port", port)
             and usage(site.daemon)[1] < 30
         )
-        samples.append(usage(site.daemon))
+        samples.append(usage_at_rest(site))
     assert_flat("after each 250 connections", samples)

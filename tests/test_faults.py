@@ -61,7 +61,7 @@ def test_what_a_caller_was_told_survives_a_kill_at_any_moment(bare_site):
         shim = site.spawn([*OBEDIENT, site.runtime_dir])
         shim.expect("connected")
         caller = threading.Thread(target=ask_until_refused, args=[f"t{turn}"])
-        known = len(captures)
+        known = len(captures) + turn % 2  # Every other turn, one whole round comes first.
         caller.start()
         eventually(lambda known=known: len(captures) > known)
         time.sleep(chance.uniform(0, 0.1))

@@ -1,13 +1,18 @@
 #include "daemon/system/event_loop.h"
 
+#include <malloc.h>
+
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
+#include <utility>
 
 namespace npud {
 namespace {
+
+constexpr std::chrono::seconds kTrimDelay{1};
 
 struct Watch {
   Watch(asio::io_context& io, int fd, EventLoop::Task task)
@@ -45,7 +50,20 @@ EventLoop::~EventLoop() = default;
 
 void EventLoop::Run() {
   const auto keep_running = asio::make_work_guard(context_->io);
-  while (context_->io.run_one() > 0) after_events_();
+  // A burst of callers leaves holes in the heap, which glibc would keep for good.
+  Handle trim;
+  bool has_trimmed = false;
+  while (context_->io.run_one() > 0) {
+    after_events_();
+    if (std::exchange(has_trimmed, false)) {
+      trim = nullptr;
+    } else if (trim == nullptr) {
+      trim = RunAt(std::chrono::steady_clock::now() + kTrimDelay, [&] {
+        malloc_trim(0);
+        has_trimmed = true;
+      });
+    }
+  }
 }
 
 void EventLoop::Stop() { context_->io.stop(); }

@@ -17,6 +17,7 @@ class EventLoop {
   EventLoop();
   ~EventLoop();
 
+  // A second after any event, it also gives freed memory back to the system.
   void Run();
   void Stop();
   void Post(Task task);
