@@ -59,6 +59,9 @@ class Child:
     def output(self):
         return "".join(self._lines)
 
+    def forget_output(self):
+        self._lines.clear()
+
     def _read(self):
         for line in self.popen.stdout:
             with self._changed:

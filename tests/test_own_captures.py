@@ -87,7 +87,7 @@ def test_the_watched_file_is_written_read_and_survives_mistakes(bare_site):
     assert defaults["start_step"] == 0
 
     def capture(saved, until):
-        job.output = ""
+        job.forget_output()
         path.write_bytes(saved)
         job.expect("is armed")
         job.run_until(until)
@@ -99,14 +99,14 @@ def test_the_watched_file_is_written_read_and_survives_mistakes(bare_site):
         ('{"active": "two"}', '"active"'),
         ('{"actve": 2}', '"actve"'),
     ]:
-        job.output = ""
+        job.forget_output()
         path.write_text(text)
         job.expect(f"{reason}.*training goes on")
     edited = json.dumps({**defaults, "start_step": 9, "warmup": 1, "active": 2}, indent=1)
     traces.assert_iterations(
         capture(edited.upper().replace("\n", "\r\n").encode("utf-8-sig"), 13), [10, 11]
     )
-    job.output = ""
+    job.forget_output()
     job.finish()
 
 
