@@ -1,7 +1,9 @@
 """The manual's commands run as they are written, and what it names exists."""
 
+import contextlib
 import os
 import re
+import signal
 import sys
 
 import pytest
@@ -74,22 +76,26 @@ def desk(bare_site, root):
 
 
 def type_in(site, page):
-    """Like a person, it waits for what it starts in the background."""
+    """Like a person, it waits for what it starts in the background, and ends it."""
     lines = [line for block in manual.blocks(page) for line in block.splitlines()]
-    for line in lines:
-        command = line.split(" #")[0].strip()
-        if command.startswith(RUN_ELSEWHERE):
-            continue
-        if command.startswith("PATH="):
-            site.env["PATH"] = site.spawn(["bash", "-c", f"{command}; echo $PATH"]).expect(".+")[0]
-            continue
-        child = site.spawn(["bash", "-c", command.rstrip("&")])
-        if not command.endswith("&"):
-            assert child.wait() == 0, f"{command}\n{child.output}"
-        elif command.startswith("npud"):
-            child.expect("is ready")
-        else:
-            eventually(lambda: sum(bool(p["step"]) for p in site.json("status")["processes"]) == 2)
+    with contextlib.ExitStack() as background:
+        for line in lines:
+            command = line.split(" #")[0].strip()
+            if command.startswith("PATH="):
+                shell = site.spawn(["bash", "-c", f"{command}; echo $PATH"])
+                site.env["PATH"] = shell.expect(".+")[0]
+            elif command.endswith("&"):
+                child = site.spawn(["bash", "-c", command.rstrip("&")])
+                # Not SIGKILL, after which torchrun's ranks would train on.
+                background.callback(child.wait)
+                background.callback(child.signal, signal.SIGTERM)
+                if command.startswith("npud"):
+                    child.expect("is ready")
+                else:
+                    eventually(lambda: all(each["step"] for each in site.processes(2)))
+            elif not command.startswith(RUN_ELSEWHERE):
+                child = site.spawn(["bash", "-c", command])
+                assert child.wait() == 0, f"{command}\n{child.output}"
 
 
 def test_on_a_fresh_host(desk):
