@@ -115,18 +115,19 @@ std::string Join(const std::vector<std::string>& items, std::string_view separat
   return text;
 }
 
-std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known) {
+std::string NotExpected(std::string_view typed, const std::vector<std::string>& known,
+                        const std::string& advice) {
   constexpr size_t kMaxWordBytes = 64;
   const std::string word = FoldWord(typed.substr(0, kMaxWordBytes));
   size_t least = word.size() > 4 ? 3 : 2;
-  std::string hint;
+  std::string hint = advice;
   for (const std::string& each : known) {
     if (const size_t distance = EditDistance(word, FoldWord(each)); distance < least) {
       least = distance;
-      hint = "; did you mean " + each + "?";
+      hint = "did you mean " + each + "?";
     }
   }
-  return hint;
+  return "'" + std::string(typed.substr(0, kMaxQuotedBytes)) + "' was not expected; " + hint;
 }
 
 Problem IsNot(std::string_view text, const std::string& expected) {
@@ -168,6 +169,13 @@ Parsed<bool> ParseBool(std::string_view text) {
     if (word == no) return false;
   }
   return IsNot(text, "one of true, false");
+}
+
+Parsed<std::string> ParseChoice(std::string_view text, const std::vector<std::string>& choices) {
+  for (const std::string& choice : choices) {
+    if (FoldWord(choice) == FoldWord(text)) return choice;
+  }
+  return IsNot(text, "one of " + Join(choices, ", "));
 }
 
 Parsed<double> ParseSeconds(std::string_view text) {
@@ -240,6 +248,10 @@ std::string Printable(std::string_view text) {
       result += "\\x" + Hex(byte);
     } else if (byte == 0xC2 && static_cast<uint8_t>(valid[i + 1]) < 0xA0) {
       result += "\\u00" + Hex(valid[++i]);
+    } else if (byte == 0xEF && valid[i + 1] == '\xBF' &&
+               static_cast<uint8_t>(valid[i + 2]) >= 0xBE) {
+      i += 2;
+      result += valid[i] == '\xBE' ? "\\ufffe" : "\\uffff";  // XML may hold neither.
     } else {
       result += valid[i];
     }

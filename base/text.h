@@ -20,8 +20,9 @@ std::string FoldWord(std::string_view text);
 std::vector<std::string> SplitList(std::string_view text, char separator = ',');
 std::string Join(const std::vector<std::string>& items, std::string_view separator);
 
-// "; did you mean X?" if `typed` is a slip or two from one of `known`; else "".
-std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known);
+// "'typed' was not expected", and then one of `known` that is a slip or two away, else `advice`.
+std::string NotExpected(std::string_view typed, const std::vector<std::string>& known,
+                        const std::string& advice);
 
 // "'text' is not <expected>".
 Problem IsNot(std::string_view text, const std::string& expected);
@@ -32,6 +33,8 @@ Parsed<double> ParseNumber(std::string_view text);
 std::string FormatNumber(double number);
 // true, yes, on, 1 and their opposites, in any letter case.
 Parsed<bool> ParseBool(std::string_view text);
+// The one of `choices` that was meant, as it is spelt there.
+Parsed<std::string> ParseChoice(std::string_view text, const std::vector<std::string>& choices);
 // "30" or "30s", "500ms", "5m", "1h30m".
 Parsed<double> ParseSeconds(std::string_view text);
 // "200" or "200MB", "1.5G", "512 KiB". A megabyte is 2^20 bytes.

@@ -24,11 +24,9 @@ Parsed<Items> ReadChoices(const Option& option, std::string_view text) {
   Items typed = option.kind == Kind::kChoice ? Items{std::string(text)} : SplitList(text);
   if (typed.empty()) return IsNot(text, std::string("a list of ") + option.choices);
   for (std::string& word : typed) {
-    const auto found = std::find_if(choices.begin(), choices.end(), [&](const std::string& choice) {
-      return FoldWord(choice) == FoldWord(word);
-    });
-    if (found == choices.end()) return IsNot(word, std::string("one of ") + option.choices);
-    word = *found;
+    const auto choice = ParseChoice(word, choices);
+    if (!choice.ok()) return choice.problem();
+    word = *choice;
   }
   Items chosen;
   std::copy_if(choices.begin(), choices.end(), std::back_inserter(chosen),

@@ -99,9 +99,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
     return Config{.text_to_print = version.what() + std::string("\n")};
   } catch (const CLI::ExtrasError&) {
     const std::string extra = app.remaining().front();
-    const std::string hint = DidYouMean(extra.substr(0, extra.find('=')), names);
-    return absl::InvalidArgumentError("'" + extra + "' was not expected" +
-                                      (hint.empty() ? "; see 'npud --help'" : hint));
+    return absl::InvalidArgumentError(
+        NotExpected(extra.substr(0, extra.find('=')), names, "see 'npud --help'"));
   } catch (const CLI::ParseError& error) {
     return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
   }
