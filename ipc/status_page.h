@@ -11,7 +11,8 @@
 
 namespace npud::ipc {
 
-// Fields are only ever appended, each announced by a bit in `capabilities`.
+// Fields are only ever appended. Every shim has those below; a further one needs a bit in
+// `capabilities`.
 struct StatusPage {
   std::atomic<uint32_t> version{1};
   std::atomic<uint32_t> capabilities{0};

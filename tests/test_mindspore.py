@@ -174,3 +174,10 @@ def test_an_explicit_monitor_step_wins(site):
         (2, "DynamicProfilerMonitor.step")
     ]
     assert_iterations(job, site.capture(job, "--iterations", 2, run=3)[0], [3, 4])
+
+
+def test_a_capture_of_the_first_step_leaves_room_for_the_next(site):
+    job = start(site)
+    for first in (0, 4):
+        (rank,) = site.capture(job, "--start-step", first, "--iterations", 2, run=3)
+        assert rank["start_step"] == first

@@ -326,3 +326,79 @@ def test_a_stall_while_the_profiler_is_prepared_does_not_crash_the_job(site):
     traces.assert_iterations(rank["path"], [5])
     assert job.evaluate("stalls") == []
     job.finish()
+
+
+PROFILER_IS_ON = "torch.autograd._profiler_enabled()"
+
+
+def test_a_fault_on_another_thread_still_turns_the_profiler_off(site):
+    job = site.start_job("\n    import npushim, threading" + TRAINING_LOOP)
+    site.ctl("nputrace", "--iterations", 10**6)
+    job.run(3)
+    assert job.evaluate(PROFILER_IS_ON)
+    job.evaluate("threading.Thread(target=npushim._safety.contained(lambda: 1 / 0)).start()")
+    assert "ZeroDivisionError" in site.json("wait", code=1)["ranks"][0]["error"]
+    job.run(1)
+    assert not job.evaluate(PROFILER_IS_ON)
+
+
+def test_a_capture_ends_when_the_job_closes_the_shims_descriptors(site):
+    job = site.start_job("\n    import leash" + TRAINING_LOOP)
+    site.ctl("nputrace", "--iterations", 10**6)
+    job.run(3)
+    job.evaluate("[os.closerange(3, fd := leash._socket.fileno()), os.closerange(fd + 1, 99)]")
+    eventually(lambda: job.run(1) and not job.evaluate(PROFILER_IS_ON), "the profiler's stop")
+    job.finish()
+
+
+def test_a_child_that_exits_during_the_export_leaves_the_trace_alone(site):
+    source = """
+    import threading
+    exporting, may_export = threading.Event(), threading.Event()
+    export = torch.profiler.profile.export_chrome_trace
+    torch.profiler.profile.export_chrome_trace = (
+        lambda *arguments: exporting.set() or may_export.wait() and export(*arguments))
+    """
+    job = site.start_job(source + TRAINING_LOOP)
+    site.ctl("nputrace", "--iterations", 1)
+    job.run(2)
+    job.evaluate("exporting.wait() and os.waitpid(os.fork() or sys.exit(), 0)")
+    job.evaluate("may_export.set()")
+    traces.assert_iterations(site.json("wait")["ranks"][0]["path"], [1])
+
+
+def test_no_profiler_starts_while_a_model_of_the_script_is_traced(site):
+    job = site.start_job(
+        """
+        from npushim import _process
+        seen = []
+
+        def forward(x):
+            seen.append(_process.backend.can_interrupt())
+            return x + 1
+
+        forward(torch.ones(1))
+        torch.jit.trace(forward, torch.ones(1), check_trace=False)
+        may_run(0)
+    """,
+        listed=0,
+    )
+    assert job.evaluate("seen") == [True, False]
+
+
+@pytest.mark.full
+def test_a_signal_during_a_compiled_steps_boundary_reaches_the_job(site):
+    job = site.start_job("""
+        import signal
+        model, optimizer = make_model()
+        update = torch.compile(lambda: optimizer.step(), backend="eager")
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(9))
+        torch.profiler.profile.start_trace = lambda _: signal.raise_signal(signal.SIGTERM)
+        for i in iterations():
+            backward(model, i)
+            update()
+    """)
+    job.run(3)
+    site.ctl("nputrace", "--iterations", 1)
+    job.run_freely()
+    assert job.wait() == 9 and "Exception ignored" not in job.output, job.output

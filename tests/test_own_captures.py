@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import traces
+from harness import eventually
 
 MINDSPORE_JSON = """{"start_step": 2, "stop_step": 5, "aic_metrics": -1, "profiler_level": 0, "activities": 0,
 "export_type": 0, "profile_memory": false, "mstx": false, "analyse": true, "analyse_mode": 0,
@@ -121,3 +122,81 @@ def test_nputrace_reads_the_same_file(site, save):
     assert (
         "profiler_level" in site.ctl("nputrace", "--config", "config.json", code=2).stderr.lower()
     )
+
+
+AWKWARD_BLOCKS = """
+    import npushim, threading, time
+    npushim.step()
+
+    def outlast_the_timeout():
+        later = int(time.time() * 1000) + 300_000
+        with npushim.profile(iterations=1, timeout=0.01, profile_start_time=later) as block:
+            while "armed" in npushim._native.report(block._entries[0][1]._windows.ids[0]):
+                time.sleep(0.01)
+        return block
+
+    def fork():
+        with npushim.profile() as block:
+            torch.ones(2) + 1
+            if (child := os.fork()) == 0:
+                sys.exit(7)
+            assert os.waitpid(child, 0)[1] == 7 << 8
+        return block
+
+    def jump_to_the_next_window():
+        with npushim.profile(iterations=5, repeat=2) as block:
+            npushim.step()
+            npushim.set_step(100)
+            npushim.step()
+        return block
+
+    def end_on_another_thread():
+        block = npushim.profile()
+
+        def stream():
+            with block:
+                yield
+
+        for generator in (stream(), npushim.profile()(lambda: (yield))()):
+            next(generator)
+            thread = threading.Thread(target=list, args=[generator])
+            thread.start()
+            thread.join()
+            while torch.autograd._profiler_enabled():
+                npushim.step()
+        return block
+
+    def begin_inside_backward():
+        block, leaf = npushim.profile(), torch.ones(1, requires_grad=True)
+        leaf.register_hook(block(lambda gradient: gradient))
+        leaf.sum().backward()
+        return block
+
+    may_run(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("block", "states"),
+    [
+        ("outlast_the_timeout", ["failed"]),
+        ("fork", ["done"]),
+        ("jump_to_the_next_window", ["partial", "refused"]),
+        ("end_on_another_thread", ["running"]),
+        ("begin_inside_backward", ["refused"]),
+    ],
+)
+def test_a_block_neither_hangs_nor_raises_however_it_is_left(bare_site, block, states):
+    job = bare_site.start_job(AWKWARD_BLOCKS, listed=0)
+    assert job.evaluate(f"[result.state for result in {block}().results]") == states
+    assert not job.evaluate("torch.autograd._profiler_enabled()")
+    job.send("quit")
+    assert job.wait() == 0 and "Traceback" not in job.output, job.output
+
+
+def test_a_folder_in_place_of_the_watched_file_costs_no_descriptor(bare_site):
+    (bare_site.folder / "conf/profiler_config.json").mkdir(parents=True)
+    job = bare_site.start_job(listed=0, env={"NPUD_CONFIG_DIR": "conf"})
+    job.expect("cannot read it")
+    count = "sum(os.path.isdir(f'/proc/self/fd/{n}') for n in range(99))"
+    eventually(lambda: job.evaluate(count) == 0)

@@ -402,3 +402,30 @@ def test_the_count_stays_right_when_a_long_steady_loop_changes(site):
     job.run_until(590)
     assert site.processes(1)[0]["step"] == 90, "a new source brings its own count"
     job.finish()
+
+
+def test_optimizers_that_step_inside_backward(site):
+    job = site.start_job("""
+        model = make_model()[0]
+        for parameter in model.parameters():
+            own = torch.optim.SGD([parameter], lr=0.01)
+            parameter.register_post_accumulate_grad_hook(lambda _, own=own: own.step())
+        for i in iterations():
+            with mark(i):
+                loss = model(torch.randn(4, 8)).sum()
+            loss.backward()
+    """)
+    (rank,) = site.capture(job, "--start-step", 3, "--iterations", 2, run=6)
+    traces.assert_iterations(rank["path"], [3, 4])
+    assert traces.names(rank["path"]).count("Optimizer.step#SGD.step") == 2 * 4
+    assert site.processes(1)[0]["step"] == 6
+    job.finish()
+
+
+@pytest.mark.parametrize("name", ["model", "Net"])
+def test_a_model_or_a_class_is_no_step_function(site, name):
+    source = "\n    class Net: pass" + TRAINING_LOOP
+    job = site.start_job(source, env={"NPUD_STEP_FN": f"__main__:{name}"})
+    job.run(2)
+    job.expect(f"{name} is not a function; name one, or a method")
+    assert job.evaluate("isinstance(Net, type)") and site.processes(1)[0]["step"] == 2

@@ -440,3 +440,15 @@ def test_on_a_real_npu(site):
     traces.assert_iterations(results / "trace_view.json", [10, 11])
     assert len((results / "kernel_details.csv").read_text().splitlines()) > 2
     job.finish()
+
+
+def test_two_explicit_calls_in_a_loop_count_once(site):
+    source = """
+        import npushim
+        from torch_npu.profiler import dynamic_profile
+        for i in iterations():
+            dynamic_profile.step()
+            npushim.step()
+    """
+    start(site, NEWEST, source, listed=0).run(5)
+    assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [(5, "npushim.step")]

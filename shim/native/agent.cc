@@ -189,6 +189,15 @@ void Agent::Run() {
     // Out of memory. The job goes on without a daemon.
   }
   const Lock lock(mutex_);
+  // Nothing keeps a capture's deadlines from here on.
+  if (const Plan* plan = tracker_.plan(); plan != nullptr && !closed_) {
+    tracker_.RequestStop(
+        std::string(plan->id),
+        {"partial", "ended early, because the shim lost its descriptors or its memory"},
+        Clock::now());
+    if (tracker_.plan() != nullptr) options_.interrupt_main_thread();
+  }
+  closed_ = true;
   connected_ = false;
   socket_.Reset();
 }
@@ -291,7 +300,8 @@ std::string Agent::Arm(Plan plan, Lock& lock) {
     if (!folder.warning.empty()) plan.warnings.push_back(folder.warning);
     refusal = !folder.error.empty()
                   ? folder.error
-                  : WhyTooLittleRoom(FreeDiskBytes(folder.path), FreeMemoryBytes(), folder.path);
+                  : WhyTooLittleRoom(FreeDiskBytes(folder.path),
+                                     FreeMemoryBytes(kMemoryToBeginBytes), folder.path);
   }
 
   lock.lock();

@@ -55,7 +55,7 @@ class Agent {
   // Gives the daemon a socket for a capture's files or its parser's verdict, as `type` says.
   void HandOver(const std::string& type, const std::string& id, int socket);
 
-  // Fails a capture that has not begun, sends what is owed, and disconnects for good.
+  // Fails any capture that holds the process, sends what is owed, and disconnects for good.
   void Close(const std::string& reason);
 
   // After Close, read_stacks is not called again.

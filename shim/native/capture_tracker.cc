@@ -233,11 +233,11 @@ ipc::Message& CaptureTracker::NewReport(const Plan& plan) {
     });
     if (oldest != reports_.end()) reports_.erase(oldest);
   }
-  reports_.push_back({ipc::Message("report")});
-  if (plan.arm.Has("own")) reports_.back().message.Set("own", 1);
-  return reports_.back()
-      .message.Set("capture", plan.id)
-      .Set("rank_count", plan.arm.GetInt("rank_count", 1));
+  ipc::Message& report = reports_.emplace_back(Report{ipc::Message("report")}).message;
+  for (const char* key : {"own", "rank_count", "created_unix_ms"}) {
+    if (plan.arm.Has(key)) report.Set(key, plan.arm.GetInt(key));
+  }
+  return report.Set("capture", plan.id);
 }
 
 CaptureTracker::Report* CaptureTracker::FindReport(const std::string& id) {

@@ -294,6 +294,19 @@ PyObject* Close(PyObject* arguments) {
   return None();
 }
 
+int Raise(void* error) {
+  const Ref value(static_cast<PyObject*>(error));
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(value.get())), value.get());
+  return -1;
+}
+
+PyObject* RaiseWhenFreed(PyObject*, PyObject* error) {
+  Py_IncRef(error);
+  return PyCapsule_New(error, nullptr, [](PyObject* capsule) {
+    Py_AddPendingCall(Raise, PyCapsule_GetPointer(capsule, nullptr));
+  });
+}
+
 PyObject* SkipEarlierExitHandlers(PyObject*) {
   const auto leave = [](int status, void*) {
     std::fflush(nullptr);
@@ -303,7 +316,7 @@ PyObject* SkipEarlierExitHandlers(PyObject*) {
   return None();
 }
 
-PyObject* CheckFolder(PyObject* arguments) {
+PyObject* PrepareFolder(PyObject* arguments) {
   PyObject* path = nullptr;
   Parse(arguments, "U", &path);
   const std::string requested = ToString(path);
@@ -387,8 +400,9 @@ PyMethodDef methods[] = {
     {"hand_over", Bound<HandOver>, METH_VARARGS, nullptr},
     {"send", Bound<SendMessage>, METH_VARARGS, nullptr},
     {"close", Bound<Close>, METH_VARARGS, nullptr},
+    {"raise_when_freed", RaiseWhenFreed, METH_O, nullptr},
     {"skip_earlier_exit_handlers", Bound<SkipEarlierExitHandlers>, METH_NOARGS, nullptr},
-    {"check_folder", Bound<CheckFolder>, METH_VARARGS, nullptr},
+    {"prepare_folder", Bound<PrepareFolder>, METH_VARARGS, nullptr},
     {"room", Bound<Room>, METH_VARARGS, nullptr},
     {"check_json", Bound<CheckJsonFile>, METH_VARARGS, nullptr},
     {"save_kineto", Bound<SaveKineto>, METH_VARARGS, nullptr},

@@ -71,7 +71,6 @@ OutputFolder Walk(const std::string& absolute, bool create) {
       if (errno != ENOENT) return Cannot("reach", path);
       if (!create) {
         folder.path = path;
-        folder.is_missing = true;
         continue;
       }
       if ((mkdir(path.c_str(), 0750) != 0 && errno != EEXIST) || lstat(path.c_str(), &entry) != 0) {
@@ -126,7 +125,8 @@ OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names
         folder.path);
   }
   const std::string checked = folder.path;
-  if (folder.is_missing) folder = Walk(checked, /*create=*/true);
+  if (access(checked.c_str(), W_OK | X_OK) == 0) return folder;
+  folder = Walk(checked, /*create=*/true);
   if (folder.error.empty() && folder.path != checked)
     return Refusal(checked + " changed as it was made");
   if (folder.error.empty() && access(folder.path.c_str(), W_OK | X_OK) != 0) {

@@ -8,8 +8,7 @@ namespace npud::shim {
 struct OutputFolder {
   std::string path;  // Absolute, and free of links.
   std::string warning;
-  std::string error;        // If set, nothing may be written.
-  bool is_missing = false;  // Never in a result that has no error.
+  std::string error;  // If set, nothing may be written.
 };
 
 // Makes `requested` with mode 0750 if it is missing, and checks that this user can write there and

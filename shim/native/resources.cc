@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kMegabyte = 1 << 20;
 constexpr int64_t kDiskReserve = 32 * kMegabyte;
-constexpr int64_t kMemoryReserve = 256 * kMegabyte;
+constexpr int64_t kMemoryReserve = kMemoryToBeginBytes / 2;
 // Stopping PyTorch's profiler takes about 2.5 times the recorded bytes again; the rest is margin.
 constexpr int64_t kStopMemoryFactor = 4;
 constexpr int kMaxTreeDepth = 16;
@@ -50,7 +50,7 @@ constexpr CgroupLayout kCgroupV1 = {":memory:/", "/sys/fs/cgroup/memory", "memor
                                     "memory.usage_in_bytes", "total_"};
 constexpr CgroupLayout kCgroupV2 = {"\n0::/", "/sys/fs/cgroup", "memory.max", "memory.current", ""};
 
-int64_t CgroupFreeBytes() {
+int64_t CgroupFreeBytes(int64_t enough) {
   const std::string membership = "\n" + ReadSmallFile("/proc/self/cgroup");
   // Where both versions are mounted, a controller belongs to only one.
   const CgroupLayout& layout =
@@ -65,12 +65,12 @@ int64_t CgroupFreeBytes() {
     const std::string folder = layout.root + group + "/";
     const int64_t limit = NumberAfter(ReadSmallFile(folder + layout.limit_file), "", INT64_MAX);
     if (limit < INT64_MAX / 2) {
+      const int64_t used = NumberAfter(ReadSmallFile(folder + layout.usage_file), "", 0);
       // The page cache counts as used, but gives way.
-      const std::string stats = ReadSmallFile(folder + "memory.stat");
+      const std::string stats = limit - used < enough ? ReadSmallFile(folder + "memory.stat") : "";
       const std::string prefix = std::string("\n") + layout.stat_prefix;
       const int64_t cache = NumberAfter(stats, prefix + "inactive_file ", 0) +
                             NumberAfter(stats, prefix + "active_file ", 0);
-      const int64_t used = NumberAfter(ReadSmallFile(folder + layout.usage_file), "", 0);
       least = std::min(least, limit - used + cache);
     }
     if (group.empty()) return least;
@@ -106,9 +106,9 @@ int64_t FreeDiskBytes(const std::string& path) {
       std::min(static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize), 1e18));
 }
 
-int64_t FreeMemoryBytes() {
+int64_t FreeMemoryBytes(int64_t enough) {
   const int64_t kilobytes = NumberAfter(ReadSmallFile("/proc/meminfo"), "MemAvailable:", -1);
-  return std::min(kilobytes < 0 ? INT64_MAX : kilobytes * 1024, CgroupFreeBytes());
+  return std::min(kilobytes < 0 ? INT64_MAX : kilobytes * 1024, CgroupFreeBytes(enough));
 }
 
 int64_t ResidentBytes() {
@@ -124,9 +124,9 @@ std::string WhyTooLittleRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
            " free, and a capture needs " + Megabytes(2 * kDiskReserve) +
            "; free some, or choose another --log-file";
   }
-  if (free_memory_bytes < 2 * kMemoryReserve) {
+  if (free_memory_bytes < kMemoryToBeginBytes) {
     return "only " + Megabytes(free_memory_bytes) + " of memory is free, and a capture needs " +
-           Megabytes(2 * kMemoryReserve) + "; free some, or raise the job's limit";
+           Megabytes(kMemoryToBeginBytes) + "; free some, or raise the job's limit";
   }
   return "";
 }

@@ -9,12 +9,15 @@ namespace npud::shim {
 
 // Each returns INT64_MAX if it cannot tell.
 int64_t FreeDiskBytes(const std::string& path);
-// The less of what the machine and the process's control groups have left.
-int64_t FreeMemoryBytes();
+// The less of what the machine and the process's control groups have left. Above `enough`, it
+// may be too low: the exact figure is slow for the kernel to give.
+int64_t FreeMemoryBytes(int64_t enough = INT64_MAX);
 
 int64_t ResidentBytes();
 // The size of the files at or below `path`.
 int64_t TreeBytes(const std::string& path);
+
+inline constexpr int64_t kMemoryToBeginBytes = 512 << 20;
 
 // Why a capture must not begin, or "".
 std::string WhyTooLittleRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,

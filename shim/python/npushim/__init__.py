@@ -1,8 +1,8 @@
 """Lets npuctl profile this process.
 
 With NPUD_ENABLE=1 an ordinary training loop needs no code at all. These functions are for loops
-whose steps the shim cannot see. None of them blocks or raises into the job, and NPUD_ENABLE=0 turns
-them all off.
+whose steps the shim cannot see. None of them waits for the daemon, only a wrong option of `profile`
+raises, and NPUD_ENABLE=0 turns them all off.
 """
 
 from __future__ import annotations

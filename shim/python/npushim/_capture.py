@@ -10,10 +10,10 @@ import time
 from typing import Callable, Iterator
 
 from npushim import _native, _process
-from npushim._backends.base import CaptureError, Profiler
+from npushim._backends.base import CaptureError, Profiler, explain
 from npushim._fields import Value, flatten
 from npushim._request import Request
-from npushim._safety import belongs_to_job, describe
+from npushim._safety import belongs_to_job
 
 # Threads of libraries that run no model code.
 _HELPER_THREADS = ("QueueFeederThread", "_pin_memory_loop", "tqdm", "_read_thread")
@@ -35,6 +35,9 @@ class Capture:
         self.pause_s = 0.0
         self.state = "done"
         self.reason = ""
+        self.stopped = threading.Event()
+        # The job's profiler began while this one was on, and this one's thread did not respond.
+        self.is_overtaken = False
         self._warmup_left = request.warmup
         self._open_step: int | None = None
 
@@ -46,7 +49,7 @@ class Capture:
 
     def begin(self, at_boundary: bool) -> None:
         with self._driving("start"):
-            problem = _process.obstacle() or _native.check_folder(self.request.output_dir)
+            problem = _process.obstacle() or _native.prepare_folder(self.request.output_dir)
             if problem:
                 raise CaptureError(problem)
             self.profiler = _process.backend.create(self.request, _process.placement()[0] or 0)
@@ -93,7 +96,9 @@ class Capture:
         if profiler is None:
             return False
         if self.state == "restart":
+            began = time.perf_counter()
             self.discard()
+            self.pause_s += time.perf_counter() - began
             self.report(phase="discarded")
             return False
         self.report(
@@ -153,29 +158,25 @@ class Capture:
             self.pause_s += time.perf_counter() - began
         if error is None:
             return
-        own_words = isinstance(error, CaptureError)
-        self.abandon(
-            "failed",
-            str(error) if own_words else f"the profiler's {action} failed: {describe(error)}",
-        )
+        self.abandon("failed", explain(error, f"the profiler's {action} failed: "))
         if belongs_to_job(error):
             raise error
 
     def discard(self) -> None:
         """Turns the profiler off, and removes what it has written."""
         folder = self.profiler and self.profiler.raw_folder()
-        self._turn_off()
+        self.turn_off()
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _turn_off(self) -> None:
+    def turn_off(self) -> None:
         profiler, self.profiler = self.profiler, None
         if profiler is not None:
             with driving_profiler():
                 profiler.abandon()
 
     def abandon(self, state: str, reason: str) -> None:
-        self._turn_off()
+        self.turn_off()
         self.report(state=state, error=reason, steps_captured=0, pause_us=self.pause_us)
 
 
@@ -197,9 +198,11 @@ def is_driving_profiler() -> bool:
 
 
 def _uncovered_threads() -> str | None:
+    # Before Python 3.9.6, enumerate() takes a lock that the interrupted job may hold.
+    threads: dict[int, threading.Thread] = vars(threading)["_active"].copy()
     others = [
         thread.name
-        for thread in threading.enumerate()
+        for thread in threads.values()
         if thread.ident != threading.get_ident() and not _is_helper(thread)
     ]
     if not others:

@@ -6,7 +6,8 @@ import sys
 from types import CodeType
 from typing import Any, Callable
 
-from npushim._safety import Function
+from npushim import _native
+from npushim._safety import Function, contained
 
 _eval_frame: Any = None
 _hidden_code: set[CodeType] = set()
@@ -68,7 +69,7 @@ class Trigger:
     __slots__ = ("function", "token")
 
     def __init__(self, function: Callable[[], None]) -> None:
-        self.function = function
+        self.function = contained(function)
         self.token: _Token | None = _Token(self)
 
 
@@ -77,10 +78,15 @@ class _Token:
         self._trigger = trigger
 
     @run_as_is
-    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # The token is also freed when its trigger is collected.
-        if not _is_finalizing() and self._trigger.token is None:
-            call_outside(self._fire)
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> object:
+        try:
+            # The token is also freed when its trigger is collected.
+            if not _is_finalizing() and self._trigger.token is None:
+                call_outside(self._fire)
+        except BaseException as error:
+            # It is the job's own, from a signal, and Python would drop it on leaving a finalizer.
+            return _native.raise_when_freed(error)
+        return None
 
     def _fire(self) -> None:
         self._trigger.token = _Token(self._trigger)

@@ -11,14 +11,10 @@ import time
 from typing import Any, Callable, Iterator, Protocol
 
 from npushim import _finish, _native, _process, _safety
-from npushim._capture import Capture, driving_profiler, is_driving_profiler, listeners
+from npushim._capture import Capture, is_driving_profiler, listeners
 from npushim._fields import unflatten
 from npushim._request import Request
 from npushim._safety import contained
-
-# How long a profiler that the job starts on another thread waits for ours to stop.
-_YIELD_TIMEOUT_S = 10
-_JOB_PROFILER = "the job's profiler"
 
 
 class Schedule(Protocol):
@@ -29,16 +25,18 @@ class Schedule(Protocol):
     def on_boundary(self) -> None: ...
 
 
+class _ThreadState(threading.local):
+    depth = 0  # In _uninterrupted: an interruption can land in the middle of the shim's own code.
+    watch: _ThreadEndWatch | None = None
+
+
 schedules: list[Schedule] = []
 before_exit: list[Callable[[], None]] = []
 
 _capture: Capture | None = None
-_profiler_is_off = threading.Event()
-_thread_state = threading.local()
-# An interruption can land in the middle of the shim's own code.
-_busy = False
-# The job's profiler began while ours was on, on a thread that did not respond.
-_overtaken = False
+_thread_state = _ThreadState()
+# The latest attempt that had to begin again, whose pause counts towards the next.
+_discarded: Capture | None = None
 # In a forked child, freeing the parent's profiler would stop it, and touch the parent's files.
 _inherited: list[Capture] = []
 
@@ -53,7 +51,7 @@ def on_boundary() -> None:
 
 @contained
 def on_interrupt() -> None:
-    if not _busy and _process.backend.can_interrupt():
+    if _thread_state.depth == 0 and _process.backend.can_interrupt():
         _act(at_boundary=False)
 
 
@@ -64,46 +62,24 @@ def on_count_set() -> None:
 
 
 @contained
-def before_job_profiler() -> None:
-    """The job is about to use its own profiler, so ours gives way."""
-    global _overtaken
-    if is_driving_profiler():
-        return
-    _process.obstacles[_JOB_PROFILER] = "the job is running its own profiler; try again after it"
-    _process.publish()
-    if not end_early("ended early, because the job started its own profiler"):
-        _overtaken = not _profiler_is_off.wait(_YIELD_TIMEOUT_S)
-
-
-@contained
-def before_job_profiler_stops() -> None:
-    # Stopping rewrites state, such as Kineto's clock converter, that an export may be reading.
-    if not is_driving_profiler():
-        _finish.wait_for_writers()
-
-
-@contained
-def after_job_profiler() -> None:
-    if not is_driving_profiler():
-        _process.obstacles.pop(_JOB_PROFILER, None)
-        _process.publish()
-
-
-@contained
 def at_exit() -> None:
     _finish.exiting = True
-    for callback in before_exit:
-        callback()
-    stopped = end_early("the job exited", ends_open_ended=True)
-    _finish.wait_for_writers()
-    _finish.wait_for_parsers()
-    step = _native.current_step()
-    _native.close(
-        f"the job exited at step {step}, before the capture began"
-        if stopped and not _finish.is_writing()
-        else "the job exited before the capture could be stopped and written"
-    )
+    reason = "the job exited before the capture could be stopped and written"
+    try:
+        for callback in before_exit:
+            callback()
+        stopped = end_early("the job exited", ends_open_ended=True)
+        _finish.wait_for_writers()
+        _finish.wait_for_parsers()
+        if stopped and not _finish.is_writing():
+            reason = f"the job exited at step {_native.current_step()}, before the capture began"
+    finally:
+        _native.close(reason)  # Also after Ctrl-C: its thread must not enter a dying interpreter.
     tell_listeners()
+
+
+def active_capture() -> Capture | None:
+    return _capture
 
 
 def is_off() -> bool:
@@ -124,6 +100,8 @@ def arm_own(request: list[str], begin_here: bool) -> str:
     """Returns the reason for a refusal, or "". To begin here, it waits for the previous writer."""
     if not begin_here:
         return unflatten(_native.arm(request, False)).get("error", [""])[0]
+    if not _process.backend.is_safe_point():
+        return "a profiler cannot start inside backward, or while a graph is being captured"
     began = time.perf_counter()
     _finish.wait_for_writers()
     with _uninterrupted():
@@ -138,7 +116,7 @@ def arm_own(request: list[str], begin_here: bool) -> str:
 def end_own(capture_id: str, reason: str) -> bool:
     """Ends that capture if it has not ended. Returns whether its profiler is off."""
     if _capture is not None and _capture.request.id == capture_id:
-        return end_early(reason, ends_open_ended=True)
+        return end_early(reason, ends_open_ended=True, here=_process.backend.is_safe_point())
     if unflatten(_native.report(capture_id)).get("state") == ["armed"]:
         _native.request_stop(capture_id, "partial", f"{reason} before the capture began")
         tell_listeners()
@@ -162,10 +140,8 @@ def drop_if_empty(capture_id: str) -> bool:
 
 
 def after_fork_in_child() -> None:
-    global _capture, _profiler_is_off, _busy
+    global _capture
     inherited, _capture = _capture, None
-    _profiler_is_off = threading.Event()
-    _busy = False
     schedules.clear()
     listeners.clear()
     _finish.after_fork_in_child()
@@ -188,7 +164,7 @@ def _act(at_boundary: bool) -> None:
             return  # An interruption, or another thread, has just acted.
         if capture is None:
             _begin(at_boundary)
-        elif _overtaken:
+        elif capture.is_overtaken:
             _retire(capture)
         elif capture.on_boundary() if at_boundary else capture.stop_is_requested():
             _end(capture)
@@ -199,8 +175,7 @@ def _act(at_boundary: bool) -> None:
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Every call into the profiler is inside this. Read `_capture` again after entering."""
-    global _busy
-    _busy = True
+    _thread_state.depth += 1
     try:
         yield
     finally:
@@ -210,7 +185,7 @@ def _uninterrupted() -> Iterator[None]:
             and _capture.thread == threading.get_ident()
         ):
             _forget()
-        _busy = False
+        _thread_state.depth -= 1
 
 
 def _begin(at_boundary: bool) -> None:
@@ -223,7 +198,8 @@ def _begin_claimed(claimed: list[str], at_boundary: bool, pause_s: float = 0) ->
     global _capture
     capture = _capture = Capture(Request(claimed))
     capture.pause_s = pause_s
-    _profiler_is_off.clear()
+    if _discarded is not None and _discarded.request.id == capture.request.id:
+        capture.pause_s += _discarded.pause_s
     _run_first_at_exit()
     if capture.thread != threading.main_thread().ident:
         _thread_state.watch = _ThreadEndWatch(capture)
@@ -231,36 +207,37 @@ def _begin_claimed(claimed: list[str], at_boundary: bool, pause_s: float = 0) ->
 
 
 def _end(capture: Capture) -> None:
+    global _discarded
     try:
         has_data = capture.end()
     finally:
         _forget()
+    _discarded = capture if capture.state == "restart" else None
     if has_data:
         _finish.write(capture)
 
 
 def _retire(capture: Capture) -> None:
     """Stopping ours now would stop the job's profiler, so it waits until that one has ended."""
-    global _overtaken
-    if _JOB_PROFILER not in _process.obstacles:
-        _overtaken = False
+    if _process.JOB_PROFILER not in _process.obstacles:
         capture.abandon("failed", "the job's own profiler, on another thread, took over from it")
 
 
 def _forget() -> None:
     global _capture
-    _capture = None
-    _profiler_is_off.set()
+    capture, _capture = _capture, None
+    if capture is not None:
+        capture.stopped.set()
 
 
-def end_early(reason: str, ends_open_ended: bool = False) -> bool:
-    """Returns whether the profiler is off. If it is another thread's, that thread is asked."""
+def end_early(reason: str, ends_open_ended: bool = False, here: bool = True) -> bool:
+    """Returns whether the profiler is off. If not, its thread stops it at its next safe point."""
     capture = _capture
     if capture is None:
         return True
     is_whole = ends_open_ended and capture.request.is_open_ended
     stop = ("done", "") if is_whole else ("partial", reason)
-    if capture.thread != threading.get_ident():
+    if capture.thread != threading.get_ident() or not here:
         _native.request_stop(capture.request.id, *stop)
         return False
     with _uninterrupted():
@@ -302,11 +279,16 @@ class _ThreadEndWatch:
             end_early("the thread that was stepping ended")
 
 
-def _turn_profiler_off(_reason: str) -> None:
+def _turn_profiler_off() -> None:
+    """Once the shim has stood down. Only the capture's own thread can, and only at a safe point."""
     capture = _capture
-    if capture is not None and capture.profiler and capture.thread == threading.get_ident():
-        with driving_profiler():
-            capture.profiler.abandon()
+    if capture is None or capture.profiler is None:
+        _native.set_alarm(-1)
+        return
+    _native.set_alarm(0)
+    is_its_turn = capture.thread == threading.get_ident() and not is_driving_profiler()
+    if is_its_turn and _process.backend.is_safe_point():
+        capture.turn_off()
 
 
-_safety.before_standing_down.append(_turn_profiler_off)
+_safety.after_standing_down.append(_turn_profiler_off)

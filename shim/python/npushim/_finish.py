@@ -6,7 +6,7 @@ import _thread
 import time
 
 from npushim import _files, _native
-from npushim._backends.base import CaptureError, Output
+from npushim._backends.base import Output, explain
 from npushim._capture import Capture
 from npushim._parser_process import ParserProcess
 from npushim._safety import belongs_to_job, contained, describe
@@ -88,8 +88,7 @@ def _write(capture: Capture, on_job_thread: bool) -> ParserProcess | None:
     try:
         output = profiler.write(capture.steps)
     except Exception as error:
-        own_words = isinstance(error, CaptureError)
-        reason = str(error) if own_words else f"writing the trace failed: {describe(error)}"
+        reason = explain(error, "writing the trace failed: ")
         capture.report(state="failed", error=reason, steps_captured=0)
         if on_job_thread and belongs_to_job(error):
             raise

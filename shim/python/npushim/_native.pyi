@@ -69,11 +69,14 @@ def send(socket: int, message_type: str, fields: list[str], attachment: int, /) 
 def close(reason: str, /) -> None:
     """Disconnects for good. A capture that still holds the process fails with `reason`."""
 
+def raise_when_freed(error: BaseException, /) -> object:
+    """Soon after the result is freed, `error` is raised in whatever the main thread is running."""
+
 def skip_earlier_exit_handlers() -> None:
     """C's exit() will skip the handlers and static destructors that are registered by now."""
 
-def check_folder(path: str, /) -> str:
-    """Why the folder is not safe to write to, or ""."""
+def prepare_folder(path: str, /) -> str:
+    """Makes it if it is missing. Returns why it is not safe to write to, or ""."""
 
 def room(path: str, /) -> tuple[int, int, int]:
     """Bytes at or below the path, free on its disk, and free in memory."""

@@ -40,6 +40,8 @@ def retry_hint(capture_dir: str) -> str:
 class ParserProcess:
     def __init__(self, request: Request, path: str, state: str, error: str) -> None:
         """`state` and `error` are the capture's result if parsing succeeds."""
+        if not sys.executable:
+            raise OSError("this Python does not know its own program")
         self._request = request
         self._path = path
         os.makedirs(os.path.dirname(log_path(path)), 0o750, exist_ok=True)
@@ -58,7 +60,7 @@ class ParserProcess:
                 stack.callback(os.close, copy)
             # posix_spawn does not copy the job's memory or run its fork handlers.
             self._pid = os.posix_spawn(
-                sys.executable or "python3",
+                sys.executable,
                 [sys.executable, "-m", "npushim.parse", "--for-job", plan, path],
                 environment,
                 file_actions=[

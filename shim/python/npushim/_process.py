@@ -25,6 +25,7 @@ is_stepping = False  # Whether a step has ended.
 on_publish: list[Callable[[], None]] = []
 # Why no capture can run now, by the name of whatever set it.
 obstacles: dict[str, str] = {}
+JOB_PROFILER = "the job's profiler"
 # A forked child stays out of sight until it qualifies.
 _hidden = False
 

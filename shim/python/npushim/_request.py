@@ -1,4 +1,4 @@
-"""A trace request, as the backends see it. The daemon has already validated it."""
+"""A trace request, as the backends see it. It has already been validated."""
 
 from __future__ import annotations
 

@@ -14,7 +14,8 @@ from npushim import _native
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 stood_down = False
-before_standing_down: list[Callable[[str], None]] = []
+# Called on standing down, and wherever the job enters the shim from then on.
+after_standing_down: list[Callable[[], None]] = []
 
 
 def say(text: str) -> None:
@@ -43,9 +44,18 @@ def stand_down(error: Exception) -> None:
     stood_down = True
     reason = f"the shim failed and has turned itself off ({describe(error)})"
     say(f"{reason}; the job goes on")
-    for callback in (*before_standing_down, _native.close):
-        with contextlib.suppress(Exception):
-            callback(reason)
+    _clean_up()
+    with contextlib.suppress(Exception):
+        _native.close(reason)
+
+
+def _clean_up() -> None:
+    for callback in after_standing_down:
+        try:
+            callback()
+        except Exception as error:
+            if belongs_to_job(error):
+                raise
 
 
 def contained(function: Function) -> Function:
@@ -54,6 +64,7 @@ def contained(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
         if stood_down:
+            _clean_up()
             return None
         try:
             return function(*args, **keywords)

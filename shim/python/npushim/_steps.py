@@ -13,8 +13,10 @@ class Priority(IntEnum):
 
     OPTIMIZER = 1
     FRAMEWORK = 2
-    NAMED_FUNCTION = 3
-    EXPLICIT = 4
+    ENGINE = 3  # DeepSpeed, which may step a framework's optimizer.
+    NAMED_FUNCTION = 4
+    VENDOR_CALL = 5
+    EXPLICIT = 6
 
 
 _owner = 0  # The highest priority that has claimed the count.

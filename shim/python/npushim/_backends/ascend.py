@@ -41,6 +41,23 @@ def aic_metrics(request: Request) -> str:
     return request.text("aic_metrics", "PipeUtilization" if has_metrics else "AiCoreNone")
 
 
+def plain_settings(request: Request) -> dict[str, Any]:
+    """The options that both vendors take as plain values, by option name."""
+    switches = ("l2_cache", "op_attr", "msprof_tx", "sys_io", "sys_interconnection")
+    return {
+        **{name: request.switch(name) for name in switches},
+        **{name: request.items(name) for name in ("mstx_domain_include", "mstx_domain_exclude")},
+        "data_simplification": request.switch("data_simplification", default=True),
+    }
+
+
+def schedule(api: Any, request: Request) -> Any:
+    """Only recorded in profiler_info.json, where analysis tools read it."""
+    made = api.schedule(wait=0, warmup=1, active=request.iterations or 1, repeat=1)
+    made.warmup = request.warmup  # Set afterwards, since 0 prints a warning.
+    return made
+
+
 def member(enumeration: Any, name: str, option: str) -> Any:
     """The vendors' values are spelled differently from their names, and a wrong one is ignored."""
     if not hasattr(enumeration, name):

@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from abc import ABC, abstractmethod
-from typing import Any, Callable, NamedTuple, Sequence
+from types import FrameType
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from npushim._fields import Value
 from npushim._request import Request
+from npushim._safety import describe
+
+JOB_PROFILER_IS_ON = "the job is running its own profiler; try again after it"
 
 
 class CaptureError(Exception):
     """A failure whose text is already written for the user."""
+
+
+def explain(error: BaseException, prefix: str) -> str:
+    """For the user. `prefix` says what failed, unless the error's own text does."""
+    return str(error) if isinstance(error, CaptureError) else prefix + describe(error)
+
+
+def job_frames() -> Iterator[FrameType]:
+    """This thread's frames, innermost first, as far as the script's body."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+            return
+        yield frame
+        frame = frame.f_back
 
 
 class Output(NamedTuple):
@@ -97,7 +117,7 @@ class Backend:
         return None
 
     def is_safe_point(self) -> bool:
-        """Whether a step that ends here really ran, rather than being compiled or captured."""
+        """Whether the profiler may start or stop here, if this is where a step ends."""
         return True
 
     def can_interrupt(self) -> bool:

@@ -46,6 +46,7 @@ class KinetoProfiler(Profiler):
         _let_forked_children_exit()
         # If the process stalls or the clock leaps while it is being prepared, Kineto may give up in
         # silence, and then crash the job at the stop. Preparing anew sets it right.
+        # This thread's own work, such as an import, is no stall.
         for _ in range(_PREPARE_ATTEMPTS):
             began = time.time() - time.thread_time()
             self._profile.profiler = None
@@ -87,7 +88,7 @@ class KinetoProfiler(Profiler):
         request = self.request
         name = f"{request.host}_rank{self.rank}_pid{request.pid}.{request.id}.pt.trace.json"
         # The trace appears under its name only when it is whole and has its mode.
-        with tempfile.TemporaryDirectory(prefix=".npushim-", dir=request.output_dir) as scratch:
+        with _scratch_folder(request.output_dir) as scratch:
             draft = os.path.join(scratch, name)
             with _plain_path(scratch) as folder:
                 gil_held_s = self._export(os.path.join(folder, name))
@@ -192,6 +193,16 @@ def _has_stock_export(profile: Any) -> bool:
             )
         )
     )
+
+
+@contextlib.contextmanager
+def _scratch_folder(parent: str) -> Iterator[str]:
+    """A TemporaryDirectory would also be removed by the exit of any child that the job forks."""
+    folder = tempfile.mkdtemp(prefix=".npushim-", dir=parent)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,14 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
 from npushim._backends import ascend
-from npushim._backends.base import Backend, CaptureError, Output, Profiler
+from npushim._backends.base import (
+    JOB_PROFILER_IS_ON,
+    Backend,
+    CaptureError,
+    Output,
+    Profiler,
+    job_frames,
+)
 from npushim._fields import Value
 from npushim._request import Request
 
@@ -68,8 +75,6 @@ class MindSpore(Backend):
         return (*self.switches, *self.keywords, "analyse", "async_mode")
 
     def obstacle(self) -> str | None:
-        if _module("profiler_interface").ProfilerInterface.is_initialized:
-            return "the job is running its own profiler; try again after it"
         if os.environ.get("MINDSPORE_DUMP_CONFIG"):
             return "MINDSPORE_DUMP_CONFIG is set, and a tensor dump cannot run with the profiler"
         return ascend.msprof_obstacle(["PROFILING_MODE"])
@@ -82,14 +87,13 @@ class MindSpore(Backend):
 
     def can_interrupt(self) -> bool:
         # A graph is compiled from inside MindSpore's own frames.
-        frame: Any = sys._getframe()
-        while frame is not None and frame.f_globals.get("__name__") != "__main__":
-            if frame.f_code.co_name in ("compile", "_find_and_load"):
-                return False
-            frame = frame.f_back
-        return True
+        return all(
+            frame.f_code.co_name not in ("compile", "_find_and_load") for frame in job_frames()
+        )
 
     def create(self, request: Request, rank: int) -> Profiler:
+        if _module("profiler_interface").ProfilerInterface.is_initialized:
+            raise CaptureError(JOB_PROFILER_IS_ON)
         return _MindSporeProfiler(self, request, rank)
 
 
@@ -122,7 +126,7 @@ class _MindSporeProfiler(Profiler):
                 api.profile(
                     activities=[kinds.CPU] * request.wants("CPU") + [kinds.NPU] * self._on_npu,
                     start_profile=False,
-                    schedule=self._schedule(),
+                    schedule=ascend.schedule(api, request),
                     experimental_config=api._ExperimentalConfig(
                         **{word: asked[name] for name, word in keywords.items()}
                     ),
@@ -189,28 +193,19 @@ class _MindSporeProfiler(Profiler):
         # The CPU platform reads neither of these.
         return [] if self._backend.on_ascend else ["record_shapes", "with_stack"]
 
-    def _schedule(self) -> Any:
-        schedule = self._api.schedule(
-            wait=0, warmup=1, active=self.request.iterations or 1, repeat=1
-        )
-        schedule.warmup = self.request.warmup  # Set afterwards, since 0 prints a warning.
-        return schedule
-
     def _settings(self) -> dict[str, Any]:
         api, request = self._api, self.request
         level = request.text("profiler_level", "Level0").replace("Level_none", "LevelNone")
         settings: dict[str, Any] = {
-            **{name: request.switch(name) for name in (*_SWITCHES, *_DEVICE_KEYWORDS)},
+            **{name: request.switch(name) for name in _SWITCHES},
+            **ascend.plain_settings(request),
             "profiler_level": ascend.member(api.ProfilerLevel, level, "profiler_level"),
             "aic_metrics": ascend.member(
                 api.AicoreMetrics, ascend.aic_metrics(request), "aic_metrics"
             ),
-            "mstx_domain_include": request.items("mstx_domain_include"),
-            "mstx_domain_exclude": request.items("mstx_domain_exclude"),
             "host_sys": [
                 getattr(api.HostSystem, kind.upper()) for kind in request.items("host_sys")
             ],
-            "data_simplification": request.switch("data_simplification", default=True),
             "export_type": [getattr(api.ExportType, request.text("export_type", "Text"))],
         }
         return {name: settings[name] for name in (*self._backend.switches, *self._backend.keywords)}

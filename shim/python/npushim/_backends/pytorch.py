@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import FrameType
 from typing import Any, Sequence
 
 from npushim._backends import kineto
-from npushim._backends.base import Backend, CaptureError, Profiler
+from npushim._backends.base import JOB_PROFILER_IS_ON, Backend, CaptureError, Profiler, job_frames
 from npushim._backends.torch_npu import TorchNpu
 from npushim._fields import Value
 from npushim._request import Request
@@ -69,27 +67,26 @@ class PyTorch(Backend):
         group = distributed.group.WORLD
         return group.rank(), group.size()
 
+    def is_in_backward(self) -> bool:
+        return bool(self.torch._C._current_graph_task_id() != -1)
+
     def is_safe_point(self) -> bool:
         torch = self.torch
+        if self.is_in_backward():  # The engine restores the thread's state, and drops a profiler.
+            return False
         if self._ascend:
             return not self._ascend.is_capturing_graph()
         return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
     def can_interrupt(self) -> bool:
-        core = self.torch._C
-        # Inside backward, the engine restores the thread's state and would drop the profiler.
-        if core._current_graph_task_id() != -1 or core._len_torch_dispatch_stack() > 0:
-            return False
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_globals.get("__name__") != "__main__":
-            if str(frame.f_globals.get("__name__")).startswith(_UNINTERRUPTIBLE):
-                return False
-            frame = frame.f_back
-        return True
+        return self.torch._C._len_torch_dispatch_stack() == 0 and not any(
+            str(frame.f_globals.get("__name__")).startswith(_UNINTERRUPTIBLE)
+            for frame in job_frames()
+        )
 
     def create(self, request: Request, rank: int) -> Profiler:
         if self.torch.autograd._profiler_enabled():
-            raise CaptureError("the job is running its own profiler; try again after it")
+            raise CaptureError(JOB_PROFILER_IS_ON)
         if self._ascend:
             return self._ascend.create(request, rank)
         return kineto.KinetoProfiler(self.torch, request, rank)

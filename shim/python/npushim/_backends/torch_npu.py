@@ -106,7 +106,7 @@ class _NpuProfiler(Profiler):
             activities=[
                 getattr(api.ProfilerActivity, a) for a in ("CPU", "NPU") if request.wants(a)
             ],
-            schedule=self._schedule(),
+            schedule=ascend.schedule(api, request),
             experimental_config=config,
             **{name: request.switch(name) for name in SWITCHES},
         )
@@ -171,14 +171,6 @@ class _NpuProfiler(Profiler):
         if not self._recorded and _native.room(self._profile.prof_if.prof_path)[0] == 0:
             self._profile.prof_if.delete_prof_dir()
 
-    def _schedule(self) -> Any:
-        """Only recorded in profiler_info.json, where analysis tools read it."""
-        schedule = self._vendor.profiler.schedule(
-            wait=0, warmup=1, active=self.request.iterations or 1, repeat=1
-        )
-        schedule.warmup = self.request.warmup  # Set afterwards, since 0 prints a warning.
-        return schedule
-
     def _experimental_config(self) -> Any:
         api, request, keywords = self._vendor.profiler, self.request, self._vendor.keywords
         enums = {
@@ -187,15 +179,12 @@ class _NpuProfiler(Profiler):
         }
         asked: dict[str, Any] = {
             **{name: ascend.member(*source, name) for name, source in enums.items()},
-            **{name: request.switch(name) for name in _DEVICE_OPTIONS[2:]},
-            "mstx_domain_include": request.items("mstx_domain_include"),
-            "mstx_domain_exclude": request.items("mstx_domain_exclude"),
+            **ascend.plain_settings(request),
             "host_sys": [
                 ascend.member(api.HostSystem, kind.upper(), "host_sys")
                 for kind in request.items("host_sys")
                 if "host_sys" in keywords
             ],
-            "data_simplification": request.switch("data_simplification", default=True),
             "export_type": getattr(api.ExportType, request.text("export_type", "Text")),
             "gc_detect_threshold": request.number("gc_detect_threshold"),
         }

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from _npushim_boot import when_imported
-from npushim import _control, _process, _steps
+from npushim import _control, _job_profiler, _process, _steps
 from npushim._backends.mindspore import MindSpore
 from npushim._capture import is_driving_profiler
 from npushim._hooks import patch
@@ -46,8 +46,8 @@ def _watch_job_profiler(profiler: Any) -> None:
     for name in ("profile", "Profiler"):
         patch.around(getattr(profiler, name, None), "__init__", before=before_building)
     interface = importlib.import_module("mindspore.profiler.profiler_interface").ProfilerInterface
-    patch.around(interface, "init", before=_control.before_job_profiler)
-    patch.around(interface, "clear", after=_control.after_job_profiler)
+    patch.around(interface, "init", before=_job_profiler.before_start)
+    patch.around(interface, "clear", after=_job_profiler.after_stop)
 
 
 @contained
@@ -62,5 +62,5 @@ def _install_explicit_step(module: Any) -> None:
     patch.after_return(
         module.DynamicProfilerMonitorBase,
         "step",
-        lambda *_: _steps.count(_steps.Priority.EXPLICIT, "DynamicProfilerMonitor.step"),
+        lambda *_: _steps.count(_steps.Priority.VENDOR_CALL, "DynamicProfilerMonitor.step"),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 from types import FrameType
@@ -66,13 +67,21 @@ def _attach(wanted: _Wanted, module: Any) -> None:
         return
     try:
         owner = functools.reduce(getattr, path[:-1], module)
-        if not callable(getattr(owner, path[-1])):
-            raise TypeError(f"{path[-1]} is not a function")
+        if not _can_be_wrapped(getattr(owner, path[-1])):
+            raise TypeError(f"{path[-1]} is not a function; name one, or a method such as forward")
         wanted.wrap(owner, path[-1])
     except (AttributeError, TypeError) as error:
         # A launcher is a __main__ too, and knows nothing of the script's functions.
         if "torch.distributed.run" not in sys.modules and not _is_launcher(module):
             say(f"{wanted.label} is ignored: {error}")
+
+
+def _can_be_wrapped(target: Any) -> bool:
+    """A plain function takes its place, so the job must want nothing of it but calls."""
+    if inspect.isroutine(target) or isinstance(target, functools.partial):
+        return True
+    has_members = inspect.isclass(target) or any(name[0] != "_" for name in dir(target))
+    return callable(target) and not has_members
 
 
 def _is_launcher(module: Any) -> bool:

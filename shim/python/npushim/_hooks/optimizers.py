@@ -17,6 +17,7 @@ from typing import Any, Callable, Hashable
 
 from npushim import _compiler, _native, _process, _steps
 from npushim._backends.pytorch import PyTorch
+from npushim._hooks import patch
 from npushim._rounds import Rounds
 from npushim._safety import contained
 
@@ -44,7 +45,30 @@ class _Known:
         self.parameters: set[int] = set()
 
 
+class _InBackward:
+    """Optimizers that gradient hooks step. Together they stand for one, which steps as backward
+    returns: a profiler cannot start or stop inside it."""
+
+    def __init__(self) -> None:
+        self._is_watching = False
+        self._has_stepped = False
+
+    def note_step(self, backend: PyTorch) -> None:
+        self._has_stepped = True
+        if not self._is_watching:
+            self._is_watching = True
+            patch.after_return(backend.torch.autograd, "backward", self._after_backward)
+            _count_round(self)  # This call of backward began unwatched.
+
+    @contained
+    def _after_backward(self, *_: Any) -> None:
+        if self._has_stepped and _backend is not None and not _backend.is_in_backward():
+            self._has_stepped = False
+            _count_round(self)
+
+
 _backend: PyTorch | None = None
+_in_backward = _InBackward()
 _thread = _ThreadState()
 _rounds = Rounds()
 _known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
@@ -136,14 +160,21 @@ def _counting(
 
 def _on_compiled_step(function: Callable[..., Any]) -> None:
     if _native.optimizer_depth() == 0:
-        _native.set_steady(None)
-        for _ in range(_rounds.step(function)):
-            _steps.count(_PRIORITY, _process.step_source)
+        _count_round(function)
+
+
+def _count_round(key: Hashable) -> None:
+    _native.set_steady(None)
+    for _ in range(_rounds.step(key)):
+        _steps.count(_PRIORITY, _process.step_source)
 
 
 @contained
 def _on_step(stepped: Any, depth: int) -> None:
     if _steps.outranked(_PRIORITY):
+        return
+    if _backend is not None and _backend.is_in_backward():
+        _in_backward.note_step(_backend)
         return
     is_wrapper = getattr(type(stepped), "_npushim_wraps_optimizer", False)
     if depth > 0:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from npushim import _compiler, _control, _process
+from npushim import _compiler, _job_profiler, _process
 from npushim._backends.pytorch import PyTorch
 from npushim._hooks import optimizers, patch, trainers
 from npushim._safety import contained
@@ -30,12 +30,12 @@ def install(torch: Any) -> None:
 
     profiler = torch.autograd.profiler
     for name in ("_prepare_profiler", "_enable_profiler"):
-        patch.around(profiler, name, before=_control.before_job_profiler)
+        patch.around(profiler, name, before=_job_profiler.before_start)
     patch.around(
         profiler,
         "_disable_profiler",
-        _control.before_job_profiler_stops,
-        _control.after_job_profiler,
+        _job_profiler.before_stop,
+        _job_profiler.after_stop,
     )
 
     if not _process.is_target or _process.backend.name == "none":

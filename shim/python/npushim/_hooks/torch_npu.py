@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from _npushim_boot import when_imported
-from npushim import _control, _process, _steps
+from npushim import _control, _job_profiler, _process, _steps
 from npushim._backends.torch_npu import TorchNpu
 from npushim._hooks import patch, pytorch
 from npushim._safety import contained
@@ -22,8 +22,8 @@ def install(profiler: Any) -> None:
 
     # This also makes way for a capture that torch_npu's own daemon mode starts.
     interface = vendor.interface._ProfInterface
-    patch.around(interface, "init_trace", before=_control.before_job_profiler)
-    patch.around(interface, "finalize_trace", after=_control.after_job_profiler)
+    patch.around(interface, "init_trace", before=_job_profiler.before_start)
+    patch.around(interface, "finalize_trace", after=_job_profiler.after_stop)
     patch.around(vendor.npu, "set_dump", before=_on_dump)
     patch.around(vendor.npu, "finalize_dump", after=_after_dump)
     when_imported("torch_npu.profiler.dynamic_profile", _install_explicit_step)
@@ -37,7 +37,7 @@ def _install_explicit_step(dynamic_profile: Any) -> None:
     patch.after_return(
         dynamic_profile,
         "step",
-        lambda: _steps.count(_steps.Priority.EXPLICIT, "torch_npu dynamic_profile.step"),
+        lambda: _steps.count(_steps.Priority.VENDOR_CALL, "torch_npu dynamic_profile.step"),
     )
 
 

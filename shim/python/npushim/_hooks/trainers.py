@@ -12,8 +12,6 @@ from npushim import _steps
 from npushim._hooks import patch
 from npushim._safety import contained
 
-_PRIORITY = _steps.Priority.FRAMEWORK
-
 
 def install() -> None:
     when_imported("deepspeed.runtime.engine", _install_deepspeed)
@@ -22,17 +20,17 @@ def install() -> None:
 
 @contained
 def _install_deepspeed(module: Any) -> None:
-    name = "DeepSpeedEngine.step"
+    priority, name = _steps.Priority.ENGINE, "DeepSpeedEngine.step"
     engine = getattr(module, "DeepSpeedEngine", None)
     # Unlike step(), this runs once for each update and not for each micro-batch.
     if hasattr(engine, "_take_model_step"):
-        patch.around(engine, "__init__", before=lambda: _steps.announce(_PRIORITY, name))
-        patch.after_return(engine, "_take_model_step", lambda *_: _steps.count(_PRIORITY, name))
+        patch.around(engine, "__init__", before=lambda: _steps.announce(priority, name))
+        patch.after_return(engine, "_take_model_step", lambda *_: _steps.count(priority, name))
 
 
 @contained
 def _install_megatron(module: Any) -> None:
-    name = "MegatronOptimizer.step"
+    priority, name = _steps.Priority.FRAMEWORK, "MegatronOptimizer.step"
     depth = 0  # A chained optimizer may call step() on each of its parts.
 
     def enter() -> None:
@@ -43,10 +41,10 @@ def _install_megatron(module: Any) -> None:
         nonlocal depth
         depth -= 1
         if depth == 0:
-            _steps.count(_PRIORITY, name)
+            _steps.count(priority, name)
 
     for kind in ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer"):
         owner = getattr(module, kind, None)
         if owner is not None:
-            patch.around(owner, "__init__", before=lambda: _steps.announce(_PRIORITY, name))
+            patch.around(owner, "__init__", before=lambda: _steps.announce(priority, name))
             patch.around(owner, "step", enter, leave)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
-from typing import Any
+from typing import Any, Iterator
 
 from npushim import _control, _native, _runtime
 from npushim._hooks import patch
-from npushim._own.windows import Result, Windows, read_options, result_of
+from npushim._own.windows import Result, Windows, current_result, read_options
 from npushim._safety import Function, contained, say
 
 
@@ -23,7 +25,7 @@ class profile:
     def __init__(self, **options: Any) -> None:
         self._request = read_options(options)
         self._counts_from_entry = options.get("start_step") in (None, -1)
-        self._entries = threading.local()
+        self._entries: list[tuple[int, _Entry | None]] = []  # Of open `with` blocks, by thread.
         self.results: list[Result] = []
 
     @property
@@ -32,20 +34,35 @@ class profile:
         return self.results[-1] if self.results else None
 
     def __call__(self, function: Function) -> Function:
-        return patch.inside(function, lambda: self)
+        return patch.inside(function, self._call)
 
     def __enter__(self) -> profile:
-        vars(self._entries).setdefault("stack", []).append(_enter(self))
+        self._entries.append((threading.get_ident(), _enter(self)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        entry = self._entries.stack.pop()
+        # A generator may be resumed on another thread than the one that entered.
+        own = [each for each in self._entries if each[0] == threading.get_ident()]
+        for each in (own or self._entries)[-1:]:
+            self._entries.remove(each)
+            self._leave(each[1])
+
+    @contextlib.contextmanager
+    def _call(self) -> Iterator[None]:
+        entry = _enter(self)
+        try:
+            yield
+        finally:
+            self._leave(entry)
+
+    def _leave(self, entry: _Entry | None) -> None:
         if entry is not None:
             self.results += entry.leave() or []
 
 
 class _Entry:
     def __init__(self, request: dict[str, list[str]], origin: int) -> None:
+        self._pid = os.getpid()
         self._waits_for_parser = "option.async_mode" not in request
         self._results: dict[str, Result] = {}
         self._changed = threading.Condition()
@@ -58,25 +75,31 @@ class _Entry:
             self._changed.notify_all()
 
     def _has_settled(self, result: Result) -> bool:
-        return result.is_over or (result.parsing and not self._waits_for_parser)
+        is_forgotten = current_result(result.id) is None
+        return result.is_over or is_forgotten or (result.parsing and not self._waits_for_parser)
+
+    def _await_results(self) -> None:
+        while not _control.is_off():
+            _control.tell_listeners()  # Of captures that the native thread has ended.
+            with self._changed:
+                if all(map(self._has_settled, self._results.values())):
+                    return
+                self._changed.wait(1)
 
     @contained
     def leave(self) -> list[Result]:
+        if os.getpid() != self._pid:
+            return []  # A forked child has none of its parent's captures.
         windows = self._windows
         windows.close()
-        if not windows.ids or _control.end_own(windows.ids[-1], "the block ended"):
-            with self._changed:
-                while not _control.is_off() and not self._changed.wait_for(
-                    lambda: all(map(self._has_settled, self._results.values())), 1
-                ):
-                    pass
+        are_off = [_control.end_own(id_, "the block ended") for id_ in windows.ids]
+        if all(are_off):
+            self._await_results()
         results = [self._results[id_] for id_ in windows.ids if id_ in self._results]
-        if windows.next_step is not None and (windows.count > 0 or not results):
-            reason = (
-                f"the block ended at step {_native.current_step()}, before the window at step "
-                f"{windows.next_step}; call npushim.step() if it has no optimizer"
-            )
-            results.append(result_of("none", {"state": ["failed"], "error": [reason]}))
+        if missed := windows.missed_window(
+            "the block", "call npushim.step() if it has no optimizer"
+        ):
+            results.append(missed)
         for result in results:
             if result.state != "done" and not result.parsing:
                 say(str(result))

@@ -92,7 +92,7 @@ class _Watch:
     def _look(self, at_launch: bool) -> None:
         saved: bytes | None
         try:
-            with open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            with open(self._path, "rb", opener=_open_without_waiting) as file:
                 saved = file.read(_MAX_BYTES + 1) or b""
                 version: object = (os.fstat(file.fileno()).st_mtime_ns, saved)
         except FileNotFoundError:
@@ -137,6 +137,10 @@ class _Watch:
     def _complain(self, text: str) -> None:
         if os.environ.get("LOCAL_RANK", "0") == "0":
             say(f"{self._path}: {text}")
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def _flattened(content: dict[str, Any], prefix: str) -> Iterator[str]:

@@ -122,8 +122,12 @@ class _Run:
     @contained
     def _before_call(self) -> bool:
         """Returns whether this call is the last of a window."""
+        if not _process.backend.is_safe_point():
+            return False  # The call is only being recorded into a graph, or repeated in backward.
         request = dict(self._request)
-        length, warmup = (int(request.pop(f"option.{k}", "0")[0]) for k in ("iterations", "warmup"))
+        length, warmup = (
+            int(request.pop(f"option.{k}", ["0"])[0]) for k in ("iterations", "warmup")
+        )
         first, period, count = (int(request[key][0]) for key in ("first", "period", "count"))
         window, position = divmod(self._calls - first - warmup, period)
         self._calls += 1
@@ -138,13 +142,10 @@ class _Run:
         if schedule is not None:
             schedule.close()
             self._results = {k: v for k, v in self._results.items() if k in schedule.ids}
-            owed = schedule.next_step is not None and (schedule.count > 0 or not schedule.ids)
-            if owed and _native.current_step() > 0 and windows.is_for_this_rank(self._request):
-                reason = (
-                    f"the job ended at step {_native.current_step()}, before the window at step "
-                    f"{schedule.next_step}; run it for longer, or lower --skip-first or --repeat"
-                )
-                self._on_result(windows.result_of("none", {"state": ["failed"], "error": [reason]}))
+            remedy = "run it for longer, or lower --skip-first or --repeat"
+            missed = schedule.missed_window("the job", remedy)
+            if missed and _native.current_step() > 0 and windows.is_for_this_rank(self._request):
+                self._on_result(missed)
         if schedule is not None or self._calls:
             self._save()
 

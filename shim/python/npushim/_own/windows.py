@@ -120,7 +120,7 @@ class Windows:
         self._request = request
         self._on_result = on_result
         self._period = int(request["period"][0])
-        self.count = int(request["count"][0])
+        self._count = int(request["count"][0])
         self.next_step: int | None = origin + int(request["first"][0])
         self.ids: list[str] = []
         self._lock = threading.Lock()
@@ -141,15 +141,25 @@ class Windows:
         if self in _control.schedules:
             _control.schedules.remove(self)
             _control.set_alarm()
-        if self.count == 0 and len(self.ids) > 1 and _control.drop_if_empty(self.ids[-1]):
+        if self._count == 0 and len(self.ids) > 1 and _control.drop_if_empty(self.ids[-1]):
             self.ids.pop()
+
+    def missed_window(self, ended: str, remedy: str) -> Result | None:
+        """Once closed: the failure of a window that was promised, and never began."""
+        if self.next_step is None or (self._count == 0 and self.ids):
+            return None
+        reason = (
+            f"{ended} ended at step {_native.current_step()}, before the window at step "
+            f"{self.next_step}; {remedy}"
+        )
+        return result_of("none", {"state": ["failed"], "error": [reason]})
 
     def _begin(self, step: int) -> None:
         request = dict(self._request)
         if step != self.next_step:
             late = f"it began at step {step}, the first that was seen, and not {self.next_step}"
             request["warning"] = [*request.get("warning", []), late]
-        is_last = len(self.ids) + 1 == self.count
+        is_last = len(self.ids) + 1 == self._count
         self.next_step = None if is_last or not is_for_this_rank(request) else step + self._period
         _control.set_alarm()
         if is_for_this_rank(request):
