@@ -161,7 +161,7 @@ def test_a_truncated_or_foreign_file_is_named(site):
         ("communication.json", '{"step'),
     ]:
         (output / name).write_text(text)
-        assert f"/{name}: " in site.json("analyze", "summary", ".", code=1)["error"]
+        assert f"/{name}: " in site.json("analyze", "advisor", "-d", ".", code=1)["error"]
 
 
 @pytest.mark.parametrize(
@@ -420,3 +420,87 @@ def test_any_name_survives_any_split_between_reads(site, seed):
     (site.folder / "t.json").write_text(text.replace('"dur"', r'"\u0064ur"', 100))
     (rank,) = site.json("analyze", "summary", "t.json")["ranks"]
     assert {op["name"]: op["self_us"] for op in rank["top_operators"]} == dict.fromkeys(names, 2000)
+
+
+def findings(site, path):
+    return [finding["check"] for finding in site.json("analyze", "advisor", "-d", path)["findings"]]
+
+
+def test_host_time_before_and_after_a_steps_kernels_is_not_lost(site):
+    events = [*gpu_step(0, 0, 100, 50), *gpu_step(1, 1000, 100, 50)]
+    for step in (events[0], events[6]):
+        step["dur"] = 1000
+    (rank,) = site.json("analyze", "summary", write_kineto(site.folder / "t.json", events))["ranks"]
+    assert times(rank) == [(0, 100, 50, 850), (1, 100, 50, 850)]
+
+    step = span("cpu_op", "ProfilerStep#1", 0, 100_000)
+    late = write_ascend(site.folder, kernels=[("Add", "AI_CORE", 90_000, 10_000)], events=[step])
+    assert "the device waits 90.0 ms" in site.ctl("analyze", "summary", late).stdout
+    assert findings(site, late) == ["free_time"]
+
+
+@pytest.mark.parametrize(("call_us", "is_blamed"), [(900_000, False), (300_000, True)])
+def test_a_call_that_spans_several_gaps_explains_them_all(site, call_us, is_blamed):
+    kernels = [("Add", "AI_CORE", start, 10) for start in (0, 300_000, 600_000)]
+    folder = write_ascend(site.folder, kernels=kernels, events=[span("cpu_op", "a::b", 0, call_us)])
+    assert ("garbage_collection" in findings(site, folder)) == is_blamed
+
+
+def test_the_right_tables_are_read_and_all_of_their_slices(site):
+    folder = write_ascend(site.folder / "a", kernels=[("Add", "AI_CORE", 0, 5)])
+    output = folder / "ASCEND_PROFILER_OUTPUT"
+    (output / "kernel_details_top10.csv").write_text("a,b\n")
+    (output / "communication.json").write_text("summary does not need it")
+    rows = [["Component", "Total Reserved(MB)"], ["PTA", 100], ["APP", 160]]
+    profiles.write_table(output / "memory_record.csv", rows)
+    (rank,) = site.json("analyze", "summary", folder)["ranks"]
+    assert (times(rank), rank["peak_reserved_bytes"]) == ([(1, 5, 0, 0)], 100 << 20)
+    (output / "communication.json").unlink()
+    assert site.json("analyze", "merge", folder, "-o", "m.json")["events"] > 0
+
+    output = site.folder / "PROF_1/mindstudio_profiler_output"
+    output.mkdir(parents=True)
+    names = ["20250101000000", "slice_0_20260101000000", "slice_1_20260101000001", "mine"]
+    for number, name in enumerate(names):
+        rows = [
+            ["Op Name", "Task Start Time(us)", "Task Duration(us)"],
+            ["a", 99 * number, 2**number],
+        ]
+        profiles.write_table(output / f"op_summary_{name}.csv", rows)
+    (rank,) = site.json("analyze", "summary", "PROF_1")["ranks"]
+    assert rank["steps"][0]["computing_us"] == 2 + 4
+
+
+def test_a_folder_of_odd_traces_is_read_for_what_it_is(site):
+    for number in range(12):
+        trace = {"traceEvents": gpu_step(1, 0, 100 + number, 50)}
+        (site.folder / f"worker{number}.json").write_text(json.dumps(trace))
+    site.ctl("analyze", "merge", ".", "-o", "all.json.gz", umask=0o077)
+    assert (site.folder / "all.json.gz").stat().st_mode & 0o777 == 0o600
+    result = site.json("analyze", "summary", ".")
+    assert [rank["steps"][0]["computing_us"] for rank in result["ranks"]] == [*range(100, 112)]
+    assert "ranks 0-11: it does not record its rank" in result["notes"][0]
+    write_kineto(site.folder / "z.json", gpu_step(1, 0, 5, 5), rank=3)
+    for command in ("summary", "merge"):
+        assert "several captures" in site.ctl("analyze", command, ".").stdout
+
+
+def test_one_collective_does_not_overrule_a_shared_clock(site):
+    for rank, start in enumerate((0, 500_000)):
+        write_kineto(site.folder / f"{rank}.json", gpu_step(1, start, 9, 9), rank, host_name="n")
+    second = site.json("analyze", "merge", ".")["ranks"][1]
+    assert (second["clock_offset_ns"], second["aligned_by"]) == (0, "same host")
+
+
+def test_a_file_of_an_earlier_run_is_named(site):
+    words = ["analyze", "cluster", profiles.write_cluster(site.folder, 2), "-m"]
+    assert "earlier run" not in site.ctl(*words, "all").stdout
+    assert (
+        "matrix.json is left from an earlier run" in site.ctl(*words, "communication_time").stdout
+    )
+
+
+def test_a_name_that_xml_cannot_hold_leaves_the_workbook_sound(site):
+    trace = write_kineto(site.folder / "t.json", gpu_step(1, 0, 5, 5, "a::\uffff"))
+    book = site.json("analyze", "compare", "-d", trace, "-bp", trace)["files"][0]
+    assert sheets(site.folder / book)["OperatorCompareStatistic"][1][0] == "a::\\uffff"

@@ -66,8 +66,7 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, AdviceById& all, Repo
                 NumberIn(Member(record, "Communication Time Info"), "Elapse Time(ms)");
             double& quickest = quickest_ms.try_emplace({step, operation}, elapsed).first->second;
             quickest = std::min(quickest, elapsed);
-            const double transit = NumberIn(
-                Member(Member(record, "Communication Bandwidth Info"), "RDMA"), "Transit Time(ms)");
+            const double transit = TrafficOf(record, "RDMA").ms;
             if (is_first_pass || quickest < kRetransmissionMs || transit <= kRetransmissionMs)
               return;
             Record(all, kRetransmission,

@@ -7,12 +7,6 @@
 namespace npud::analysis {
 namespace {
 
-Link TrafficOf(const Json& record, const char* transport) {
-  const Json& part = Member(Member(record, "Communication Bandwidth Info"), transport);
-  return {.megabytes = NumberIn(part, "Transit Size(MB)"),
-          .ms = NumberIn(part, "Transit Time(ms)")};
-}
-
 std::optional<Advice> CheckAiCpu(const Subject& subject) {
   const Profile& profile = subject.profile;
   Totals kernels;
@@ -45,11 +39,11 @@ std::optional<Advice> CheckFrequency(const Subject& subject) {
     auto sample = std::partition_point(samples.begin(), samples.end(),
                                        [&](const auto& each) { return each.first <= span.start; });
     if (sample != samples.begin()) --sample;
-    Total mhz;
-    for (mhz.Add(sample->second);
-         ++sample != samples.end() && sample->first < span.end && mhz.count < 100;)
-      mhz.Add(sample->second);
-    const double mean = mhz.us / static_cast<double>(mhz.count);
+    double sum = sample->second;
+    int count = 1;
+    for (; ++sample != samples.end() && sample->first < span.end && count < 100; ++count)
+      sum += sample->second;
+    const double mean = sum / count;
     if (mean > 0.95 * nominal || mean <= 0) continue;
     lost.Add(span.us() * (1 - mean / nominal));
     lowest = std::min(lowest, mean);

@@ -31,7 +31,7 @@ std::optional<Advice> AdviseIf(bool fires, const Total& calls, const char* what)
 
 std::optional<Advice> CheckFreeTime(const Subject& subject) {
   double free = 0;
-  for (const StepTimes& times : subject.rank.steps) free += times.free;
+  for (const StepTimes& times : subject.rank.steps) free += times.free + times.preparing;
   if (subject.rank.platform == Platform::kCpu || free <= 0.1 * subject.rank.total_us())
     return std::nullopt;
   return Advice{free, absl::StrFormat("the device is idle for %.1f ms, %.0f%% of the time",
@@ -155,15 +155,18 @@ Total SilentGaps(const Profile& profile) {
   Total gaps;
   Coverage busy;
   auto call = profile.on_host.begin();
+  Ns explained_until = INT64_MIN;  // One call may span several gaps.
   for (const Span& span : profile.on_device) {
     if (busy.us() > 0 && span.start - busy.last() > kLeastGap) {
       Coverage active;
+      active.Add(busy.last(), std::min(explained_until, span.start));
       for (; call != profile.on_host.end() && call->start < span.start; ++call) {
         const bool explains =
             call->kind != Kind::kModule &&
             (call->kind != Kind::kAnnotation || HasAny(profile.NameOf(*call), {"dataloader"}));
-        if (explains)
-          active.Add(std::max(call->start, busy.last()), std::min(call->end, span.start));
+        if (!explains) continue;
+        active.Add(std::max(call->start, busy.last()), std::min(call->end, span.start));
+        explained_until = std::max(explained_until, call->end);
       }
       const double us = static_cast<double>(span.start - busy.last()) / 1000;
       if (active.us() < us / 100) gaps.Add(us);

@@ -44,6 +44,7 @@ std::string KernelKey(const Profile& profile, const Span& kernel) {
 Breakdown::Breakdown(const Profile& profile)
     : platform(profile.platform),
       step_count(profile.steps.size()),
+      has_process_memory(profile.peak_process_bytes),
       notes(profile.notes),
       overall(OverallMetrics(profile)),
       host_calls(OperatorTotals(profile)) {

@@ -18,6 +18,7 @@ struct Breakdown {
 
   Platform platform;
   size_t step_count;
+  bool has_process_memory;
   std::vector<std::string> notes;
   std::vector<Metric> overall;
   std::vector<Call> calls;  // Of the outermost operators, in order.

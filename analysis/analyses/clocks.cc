@@ -13,6 +13,8 @@ constexpr double kLeastOffsetNs = 1e6;
 // Ranks of one host share a clock, so anything less is only a collective that ended unevenly.
 constexpr double kLeastSameHostOffsetNs = 1e8;
 constexpr double kLeastDeviations = 5;
+// To overrule what is known of the clocks. Without steps, the n-th may not be the same collective.
+constexpr size_t kLeastMatchesInSteps = 3;
 
 // By the name of each rank's file or folder.
 std::map<std::string, Ns> RecordedOffsets(const std::string& folder) {
@@ -40,12 +42,14 @@ std::map<std::string, Ns> RecordedOffsets(const std::string& folder) {
 
 void RefineByCollectives(const RankClock& first, RankClock& rank) {
   std::vector<double> gaps;
+  size_t in_steps = 0;
   for (const auto& [key, end] : rank.collective_ends) {
     const auto match = first.collective_ends.find(key);
-    if (match != first.collective_ends.end())
-      gaps.push_back(static_cast<double>((end - rank.offset) - (match->second - first.offset)));
+    if (match == first.collective_ends.end()) continue;
+    gaps.push_back(static_cast<double>((end - rank.offset) - (match->second - first.offset)));
+    in_steps += static_cast<size_t>(std::get<1>(key) != kNoStep);
   }
-  if (gaps.empty()) return;
+  if (gaps.empty() || (rank.basis != "none" && in_steps < kLeastMatchesInSteps)) return;
   const double gap = Median(gaps);
   for (double& each : gaps) each = std::abs(each - gap);
   const double least =

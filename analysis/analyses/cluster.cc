@@ -4,6 +4,7 @@
 #include "analysis/analyses/cluster_files.h"
 #include "analysis/analyses/verdict.h"
 #include "analysis/readers/sources.h"
+#include "base/text.h"
 
 namespace npud::analysis {
 namespace {
@@ -13,7 +14,7 @@ constexpr size_t kClusterRows = 16;
 
 void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) {
   for (const std::string& node : verdict.nodes)
-    report.headlines.push_back("Node " + node + " is slow: all of its ranks are.");
+    report.headlines.push_back("Node " + Printable(node) + " is slow: all of its ranks are.");
   RankSet slow;
   Json& evidence = report.json["evidence"] = Json::array();
   for (const SlowRank& rank : verdict.ranks) {
@@ -63,11 +64,9 @@ void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) 
 }
 
 Table LinkTable(std::vector<Link> links) {
-  const auto share = [](const Link& link) {
-    return link.usual_bandwidth > 0 ? link.bandwidth() / link.usual_bandwidth : 1;
-  };
-  std::stable_sort(links.begin(), links.end(),
-                   [&](const Link& a, const Link& b) { return share(a) < share(b); });
+  std::stable_sort(links.begin(), links.end(), [&](const Link& a, const Link& b) {
+    return a.share_of_usual() < b.share_of_usual();
+  });
   Table table{"Links, the slowest first",
               {"From", "To", "Transport", "Size (MB)", "Time (ms)", "GB/s", "Usual GB/s"}};
   for (const Link& link : links)

@@ -1,6 +1,7 @@
 #include "analysis/analyses/cluster_files.h"
 
 #include <absl/strings/str_join.h>
+#include <unistd.h>
 
 #include "analysis/model/database.h"
 #include "base/text.h"
@@ -9,6 +10,10 @@ namespace npud::analysis {
 namespace {
 
 using Rows = std::vector<Json>;
+
+constexpr char kTimesFile[] = "/cluster_communication.json";
+constexpr char kMatrixFile[] = "/cluster_communication_matrix.json";
+constexpr char kDatabaseFile[] = "/cluster_analysis.db";
 
 std::string CompactTuple(const RankSet& ranks) { return "(" + absl::StrJoin(ranks, ",") + ")"; }
 
@@ -190,18 +195,25 @@ void WriteClusterFiles(const std::vector<RankSteps>& ranks, const Communication&
                 StepCsv(StepRows(ranks, joined.stages, TupleText), PlaceOf(ranks[0]).has_value()),
                 report);
   write("/communication_group.json", GroupsJson(joined.groups));
-  if (wanted.times && !joined.times.empty()) write("/cluster_communication.json", joined.times);
-  if (wanted.matrix && !joined.matrix.empty())
-    write("/cluster_communication_matrix.json", joined.matrix);
-  if (std::none_of(ranks.begin(), ranks.end(), std::mem_fn(&RankSteps::has_database))) return;
-  DraftFile draft(folder + "/cluster_analysis.db");
-  {
-    const Database database(draft.name(), Database::Mode::kCreate);
-    InsertRanks(database, ranks, joined);
-    if (wanted.times) InsertTimes(database, joined.times);
-    if (wanted.matrix) InsertMatrix(database, joined.matrix);
+  if (wanted.times && !joined.times.empty()) write(kTimesFile, joined.times);
+  if (wanted.matrix && !joined.matrix.empty()) write(kMatrixFile, joined.matrix);
+  if (std::any_of(ranks.begin(), ranks.end(), std::mem_fn(&RankSteps::has_database))) {
+    DraftFile draft(folder + kDatabaseFile);
+    {
+      const Database database(draft.name(), Database::Mode::kCreate);
+      InsertRanks(database, ranks, joined);
+      if (wanted.times) InsertTimes(database, joined.times);
+      if (wanted.matrix) InsertMatrix(database, joined.matrix);
+    }
+    draft.Publish(report);
   }
-  draft.Publish(report);
+  for (const char* name : {kTimesFile, kMatrixFile, kDatabaseFile}) {
+    const std::string path = folder + name;
+    if (std::count(report.files.begin(), report.files.end(), path) == 0 &&
+        access(path.c_str(), F_OK) == 0) {
+      report.notes.push_back(path + " is left from an earlier run");
+    }
+  }
 }
 
 }  // namespace npud::analysis

@@ -231,6 +231,11 @@ Communication JoinCommunication(const std::vector<RankSteps>& ranks) {
   return joined;
 }
 
+Link TrafficOf(const Json& record, const std::string& transport) {
+  const Json& part = Member(Member(record, "Communication Bandwidth Info"), transport);
+  return {.megabytes = NumberIn(part, kSize), .ms = NumberIn(part, kTime)};
+}
+
 std::string TupleText(const RankSet& ranks) {
   return "(" + absl::StrJoin(ranks, ", ") + (ranks.size() == 1 ? ",)" : ")");
 }

@@ -33,6 +33,8 @@ void ForEachOperation(const Json& file,
                       const std::function<void(const std::string&, const std::string&,
                                                const std::string&, const Json&)>& use);
 
+// What an operation's record says that it moved by that transport.
+Link TrafficOf(const Json& record, const std::string& transport);
 // As Python prints a tuple: "(0, 1)", "(2,)".
 std::string TupleText(const RankSet& ranks);
 

@@ -120,7 +120,7 @@ Table OverallTable(const Breakdown& base, const Breakdown& other, Json& json) {
     const Metric& was = base.overall[i];
     const Metric& is = other.overall[i];
     const std::string key = was.key;
-    const bool is_time = key.find("_gb") == std::string::npos;
+    const bool is_time = was.is_time;
     for (const auto& [side, metric] : {std::pair("base", &was), std::pair("comparison", &is)}) {
       json[side][is_time ? key + "_us" : key] = metric->value;
       if (metric->count) json[side][key + "_count"] = *metric->count;
@@ -170,6 +170,9 @@ void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& repo
        {std::pair("the base", &base), std::pair("the comparison", &other)}) {
     for (const std::string& note : breakdown->notes)
       report.notes.push_back(absl::StrCat(side, ": ", note));
+    if (breakdown->has_process_memory && base.has_process_memory != other.has_process_memory)
+      report.notes.push_back(absl::StrCat("Mem Usage cannot be compared: only that of ", side,
+                                          " includes what CANN holds"));
     if (breakdown->modules.empty())
       report.notes.push_back(
           absl::StrCat(side, " has no modules; a capture with --with-stack would add them"));
@@ -203,9 +206,10 @@ Report Compare(const std::string& path, const std::string& base_path, const std:
                       was > 0 ? (is / was - 1) * 100 : 0));
   AddCompareNotes(base, other, report);
   report.tables.push_back(OverallTable(base, other, report.json));
-  const auto add = [&](const char* key, Table table, const char* unit = "us", double scale = 1000) {
+  const auto add = [&](const char* key, Table table, const std::string& unit = "us",
+                       double scale = 1000) {
     report.json[key] = RowsJson(table, unit, scale);
-    if (report.differences_ms.empty()) AddDifferences(table, report);
+    if (report.differences_ms.empty() && unit == "us") AddDifferences(table, report);
     report.tables.push_back(std::move(table));
   };
   add("operators",

@@ -18,6 +18,7 @@ namespace {
 
 // Room before the first span, for the events that the model does not keep.
 constexpr Ns kLeadIn = 1'000'000'000;
+constexpr int64_t kThreadBits = 0xFFFF'FFFF;  // Of a database's globalTid. The rest is the pid.
 
 std::string Quoted(std::string_view text) { return Json(ValidUtf8(text)).dump(); }
 std::string MicrosecondsText(Ns time) {
@@ -30,7 +31,7 @@ class MergedFile {
     file_.reset(gzopen(draft_.name().c_str(), path.ends_with(".gz") ? "wb1" : "wbT"),
                 [](gzFile file) { gzclose(file); });
     if (!file_) draft_.Fail(std::strerror(errno));
-    Write(R"({"displayTimeUnit":"ms","traceEvents":[)");
+    Write(absl::StrCat("{\"", kMergedStem, R"(":1,"displayTimeUnit":"ms","traceEvents":[)"));
   }
 
   void Add(const std::string& event) { Write(absl::StrCat(events_++ > 0 ? ",\n" : "\n", event)); }
@@ -91,8 +92,11 @@ class RankWriter {
     file_.Add(absl::StrCat(text, Place(pid, tid), "}"));
   }
 
-  // For a database, which has no events to copy.
+  // For a database or a table, which have no events to copy.
   void WriteSpans(const Profile& profile) {
+    const auto track_of = [&](const Span& span) {
+      return span.track < profile.track_ids.size() ? profile.track_ids[span.track] : 0;
+    };
     const auto write = [&](const std::string& name, Ns start, Ns end, const char* process,
                            const std::string& thread) {
       file_.Add(absl::StrCat(R"({"ph":"X","name":)", Quoted(name),
@@ -104,13 +108,15 @@ class RankWriter {
       write(absl::StrCat("ProfilerStep#", step.step), step.start, step.end, "Host", "Steps");
     for (const Span& span : profile.on_host) {
       write(profile.NameOf(span), span.start, span.end, "Host",
-            absl::StrCat(span.kind == Kind::kRuntime ? "CANN " : "Thread ", span.track));
+            absl::StrCat(span.kind == Kind::kRuntime ? "CANN " : "Thread ",
+                         track_of(span) & kThreadBits));
     }
     for (const Span& span : profile.on_device) {
       const char* kind = span.kind == Kind::kCollective ? "Communication "
                          : span.kind == Kind::kLinkTask ? "Plane "
                                                         : "Stream ";
-      write(profile.NameOf(span), span.start, span.end, "Device", absl::StrCat(kind, span.track));
+      write(profile.NameOf(span), span.start, span.end, "Device",
+            absl::StrCat(kind, track_of(span)));
     }
   }
 
@@ -203,8 +209,10 @@ Report Merge(const std::string& path, const std::string& output) {
     if (clock.basis == "none") unaligned.push_back(rank.rank);
   }
   file.Finish(report);
-  report.headlines.push_back(absl::StrCat("The timeline has ", ranks.size(),
-                                          ranks.size() == 1 ? " rank" : " ranks",
+  std::vector<int64_t> numbers;
+  for (const MergedRank& rank : ranks) numbers.push_back(rank.rank);
+  NoteRepeatedRanks(ranks, report);
+  report.headlines.push_back(absl::StrCat("The timeline has ", RanksText(numbers),
                                           "; open it at https://ui.perfetto.dev."));
   report.tables.push_back(std::move(table));
   if (!unaligned.empty()) {

@@ -22,7 +22,7 @@ struct Total {
 };
 using Totals = std::map<std::string, Total>;
 
-// Self time leaves out the operators that are nested in one.
+// Self time leaves out the operators that are nested in one, on its thread.
 Totals OperatorTotals(const Profile& profile);
 Totals KernelTotals(const Profile& profile);
 // By self time.

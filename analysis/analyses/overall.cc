@@ -145,10 +145,10 @@ double WaitUs(const Profile& profile) {
 double CollectiveBandwidth(const Profile& profile, const std::string& transport) {
   Link sum;
   ForEachOperation(profile.communication, [&](auto&, auto& type, auto&, const Json& record) {
-    const Json& part = Member(Member(record, "Communication Bandwidth Info"), transport);
     if (type != "collective") return;
-    sum.megabytes += NumberIn(part, "Transit Size(MB)");
-    sum.ms += NumberIn(part, "Transit Time(ms)");
+    const Link traffic = TrafficOf(record, transport);
+    sum.megabytes += traffic.megabytes;
+    sum.ms += traffic.ms;
   });
   return sum.bandwidth();
 }
@@ -158,15 +158,11 @@ double CollectiveBandwidth(const Profile& profile, const std::string& transport)
 std::vector<Metric> OverallMetrics(const Profile& profile) {
   std::vector<const Span*> work;
   for (const Span& span : profile.on_host) {
-    if (profile.platform == Platform::kCpu && span.kind == Kind::kOperator &&
-        !profile.NameOf(span).starts_with("c10d::"))
-      work.push_back(&span);
+    if (profile.IsWork(span)) work.push_back(&span);
   }
   const auto host_count = std::ssize(work);
   for (const Span& span : profile.on_device) {
-    if (span.kind != Kind::kLinkTask &&
-        (span.kind != Kind::kCopy || profile.platform == Platform::kGpu))
-      work.push_back(&span);
+    if (profile.IsWork(span)) work.push_back(&span);
   }
   std::inplace_merge(work.begin(), work.begin() + host_count, work.end(),
                      [](const Span* a, const Span* b) { return a->start < b->start; });
@@ -184,6 +180,11 @@ std::vector<Metric> OverallMetrics(const Profile& profile) {
   const auto part = [](const char* key, const char* label, const Total& total) {
     return Metric{key, label, total.us, total.count};
   };
+  const auto figure = [](const char* key, const char* label, double value) {
+    return Metric{.key = key, .label = label, .value = value, .is_time = false};
+  };
+  const int64_t memory_bytes = profile.peak_process_bytes.value_or(
+      profile.peak_reserved_bytes.value_or(profile.peak_allocated_bytes.value_or(0)));
   return {
       {"e2e", "E2E Time", all.extent_us()},
       {"computing", "Computing Time", computing.us()},
@@ -200,12 +201,9 @@ std::vector<Metric> OverallMetrics(const Profile& profile) {
       {"wait", "  Wait", WaitUs(profile)},
       {"free", "Free Time", all.extent_us() - busy.us()},
       part("copies", "  Copies (SDMA)", Copies(profile)),
-      {"memory_gb", "Mem Usage (GB)",
-       static_cast<double>(
-           profile.peak_reserved_bytes.value_or(profile.peak_allocated_bytes.value_or(0))) /
-           0x1p30},
-      {"rdma_gb_s", "RDMA Bandwidth (GB/s)", CollectiveBandwidth(profile, "RDMA")},
-      {"sdma_gb_s", "SDMA Bandwidth (GB/s)", CollectiveBandwidth(profile, "SDMA")}};
+      figure("memory_gb", "Mem Usage (GB)", static_cast<double>(memory_bytes) / 0x1p30),
+      figure("rdma_gb_s", "RDMA Bandwidth (GB/s)", CollectiveBandwidth(profile, "RDMA")),
+      figure("sdma_gb_s", "SDMA Bandwidth (GB/s)", CollectiveBandwidth(profile, "SDMA"))};
 }
 
 }  // namespace npud::analysis

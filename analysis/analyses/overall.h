@@ -8,8 +8,9 @@ namespace npud::analysis {
 struct Metric {
   const char* key;  // In JSON.
   const char* label;
-  double value = 0;  // Microseconds, unless the label has a unit.
+  double value = 0;
   std::optional<int64_t> count;
+  bool is_time = true;  // In microseconds. Any other has its unit in the label.
 };
 
 // The same metrics, in the same order, for every profile.

@@ -12,6 +12,7 @@ namespace npud::analysis {
 namespace {
 
 constexpr double kAgreementUs = 1;
+constexpr double kLeastNotedPreparingUs = 100;
 
 struct StepCoverage {
   Coverage computing, communication, busy, all, receiving;
@@ -34,7 +35,7 @@ void CoverHost(const Profile& profile, std::map<int32_t, StepCoverage>& steps) {
   };
   auto next = profile.steps.begin();
   for (const Span& span : profile.on_host) {
-    if (span.kind != Kind::kOperator || profile.NameOf(span).starts_with("c10d::")) continue;
+    if (!profile.IsWork(span)) continue;
     add_collectives_before(span.start);
     while (next != profile.steps.end() && next->start <= span.start) ++next;
     const bool is_inside = next != profile.steps.begin() && span.start <= (next - 1)->end;
@@ -50,9 +51,7 @@ std::vector<StepTimes> ComputeSteps(const Profile& profile) {
     CoverHost(profile, steps);
   } else {
     for (const Span& span : profile.on_device) {
-      const bool counts = span.kind != Kind::kLinkTask &&
-                          (span.kind != Kind::kCopy || profile.platform == Platform::kGpu);
-      if (counts) steps[span.step].Add(span, profile.NameOf(span));
+      if (profile.IsWork(span)) steps[span.step].Add(span, profile.NameOf(span));
     }
   }
   if (steps.size() > 1) steps.erase(kNoStep);
@@ -71,9 +70,13 @@ std::vector<StepTimes> ComputeSteps(const Profile& profile) {
       preparing = std::max(
           0.0, static_cast<double>(covered.all.first() - std::max(range->second.start, idle_from)) /
                    1000);
+      // The vendor's table keeps that wait apart, and lacks the one after the last task. On a GPU
+      // both are free time like any other.
+      if (profile.platform == Platform::kGpu) {
+        const Ns after = std::max<Ns>(0, range->second.end - covered.all.last());
+        span_us += std::exchange(preparing, 0) + static_cast<double>(after) / 1000;
+      }
     }
-    // The vendor's table keeps that wait apart. On a GPU it is free time like any other.
-    if (profile.platform == Platform::kGpu) span_us += std::exchange(preparing, 0);
     idle_from = covered.all.last();
     const double exposed = covered.busy.us() - covered.computing.us();
     const double bubble = covered.receiving.us();
@@ -98,7 +101,7 @@ bool Agree(const std::vector<StepTimes>& computed, const std::vector<StepTimes>&
 
 double RankSteps::total_us() const {
   double total = 0;
-  for (const StepTimes& times : steps) total += times.total();
+  for (const StepTimes& times : steps) total += times.total() + times.preparing;
   return total;
 }
 
@@ -123,6 +126,9 @@ RankSteps TakeSteps(Profile& profile) {
           "its kernels do not add up to the vendor's step times, so those are shown");
     rank.steps = rank.reported_steps;
   }
+  if (rank.is_rank_guessed)
+    rank.notes.emplace_back(
+        "it does not record its rank, so it is numbered by the order of the files");
   if (rank.steps.empty())
     rank.notes.emplace_back("it holds no kernels or operators, so there are no step times");
   if (rank.steps.size() == 1 && rank.steps[0].step == kNoStep)
@@ -193,6 +199,14 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
         "free.",
         total / static_cast<double>(report.bars.size()), PlatformName(ranks[0].platform),
         100 * sum.computing / total, 100 * sum.exposed / total, 100 * sum.free / total));
+  }
+  std::vector<double> preparing;
+  for (const RankSteps& rank : ranks) {
+    for (const StepTimes& times : rank.steps) preparing.push_back(times.preparing);
+  }
+  if (const double us = Median(preparing); us >= kLeastNotedPreparingUs) {
+    report.headlines.push_back(
+        absl::StrFormat("Before that, the device waits %.1f ms for its first task.", us / 1000));
   }
 }
 

@@ -11,7 +11,7 @@ struct RankSteps : RankFacts {
   bool uses_p2p = false;
   size_t kernel_count = 0;
 
-  double total_us() const;
+  double total_us() const;  // With the waits before steps.
 };
 
 // Takes the profile's facts, and leaves its spans.
@@ -19,9 +19,18 @@ RankSteps TakeSteps(Profile& profile);
 
 // Sorts by rank. Of several captures of one rank, it keeps the newest, and says so.
 void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report);
+// For an analysis that keeps them all. `ranks` is sorted by rank.
+template <typename Ranks>
+void NoteRepeatedRanks(const Ranks& ranks, Report& report) {
+  const auto is_same = [](const auto& a, const auto& b) { return a.rank == b.rank; };
+  if (std::adjacent_find(ranks.begin(), ranks.end(), is_same) == ranks.end()) return;
+  report.notes.emplace_back(
+      "some ranks have several captures, and all are used; to see one, put it in a folder of its "
+      "own");
+}
 // Adds the bars, the table of steps, and each note once with its ranks.
 void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report);
-// Adds a headline, from the bars.
+// Adds headlines, from the bars.
 void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report);
 
 // Null for kNoStep.

@@ -89,7 +89,6 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
     const Totals operators = OperatorTotals(profile);
     const Totals kernels = KernelTotals(profile);
     ranks[index] = TakeSteps(profile);
-    ranks[index].communication = ranks[index].matrix = Json();
     list[index] = RankJson(ranks[index]);
     list[index].update({{"top_operators", TopJson(operators)}, {"top_kernels", TopJson(kernels)}});
     const std::lock_guard lock(mutex);
@@ -104,6 +103,7 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
   Report report{.title = "Summary", .json = {{"ranks", list}}};
   DescribeSteps(ranks, kSummaryRows, report);
   DescribeMeanStep(ranks, report);
+  NoteRepeatedRanks(ranks, report);
   DescribePeakMemory(ranks, report);
   report.tables.push_back(
       TopTable("Top operators, over all ranks", "Self time (ms)", all_operators));

@@ -1,6 +1,7 @@
 #include "analysis/analyses/verdict.h"
 
 #include <absl/strings/str_format.h>
+#include "base/text.h"
 
 namespace npud::analysis {
 namespace {
@@ -171,7 +172,8 @@ std::string DescribeLink(const Link& link) {
   return absl::StrFormat(
       "the %s link from rank %d to rank %d carries %.2f GB/s, where those like it carry %.2f; that "
       "cost %.1f ms",
-      link.transport, link.from, link.to, link.bandwidth(), link.usual_bandwidth, LostMs(link));
+      Printable(link.transport), link.from, link.to, link.bandwidth(), link.usual_bandwidth,
+      LostMs(link));
 }
 
 }  // namespace npud::analysis

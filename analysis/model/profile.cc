@@ -20,6 +20,14 @@ Name Names::Intern(std::string_view text) {
   return name;
 }
 
+bool Profile::IsWork(const Span& span) const {
+  if (span.kind == Kind::kOperator) {
+    return platform == Platform::kCpu && !NameOf(span).starts_with("c10d::");
+  }
+  return span.kind == Kind::kKernel || span.kind == Kind::kCollective ||
+         (span.kind == Kind::kCopy && platform == Platform::kGpu);
+}
+
 uint32_t Profile::Intern(const Detail& detail) {
   const auto [entry, is_new] = detail_ids.try_emplace(detail, details.size());
   if (is_new) details.push_back(detail);

@@ -137,6 +137,7 @@ struct Allocation {
 struct RankFacts {
   std::string path;
   int64_t rank = -1;
+  bool is_rank_guessed = false;  // From the order of the files' names.
   std::string host;
   Platform platform = Platform::kCpu;
   Json metadata = Json::object();         // profiler_metadata.json; Kineto's distributedInfo.
@@ -145,6 +146,7 @@ struct RankFacts {
   std::vector<StepTimes> reported_steps;  // The vendor's own.
   std::optional<int64_t> peak_allocated_bytes;
   std::optional<int64_t> peak_reserved_bytes;
+  std::optional<int64_t> peak_process_bytes;  // With what CANN holds beside the framework.
   bool has_database = false;
   std::vector<std::string> notes;  // What is missing, and what it would have added.
 };
@@ -152,6 +154,8 @@ struct RankFacts {
 struct Profile : RankFacts {
   const std::string& NameOf(const Span& span) const { return names[span.name]; }
   const Detail& DetailOf(const Span& span) const { return details[span.detail]; }
+  // Whether it counts towards the time in which the platform is at work.
+  bool IsWork(const Span& span) const;
   uint32_t Intern(const Detail& detail);
   // Sorts the spans, outer ones first, and gives each device span its step.
   void Finish();
@@ -165,7 +169,8 @@ struct Profile : RankFacts {
   std::deque<Allocation> allocations;
   std::vector<std::pair<Ns, double>> core_mhz;
   std::optional<uint16_t> backward_track;
-  Ns epoch = 0;  // Add it to a time to get one since 1970.
+  std::vector<int64_t> track_ids;  // A database's own number for each track.
+  Ns epoch = 0;                    // Add it to a time to get one since 1970.
 };
 
 // Profilers write most events in order, and then this takes one pass.

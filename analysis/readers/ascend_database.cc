@@ -134,8 +134,9 @@ class ProfilerDatabaseReader {
     const auto time = [&](int column) {
       return std::clamp<Ns>(row.Integer(column), 0, Ns{1} << 62);
     };
-    const auto track =
-        tracks_.try_emplace(row.Integer(3), static_cast<uint16_t>(tracks_.size())).first;
+    const auto [track, is_new] =
+        tracks_.try_emplace(row.Integer(3), static_cast<uint16_t>(tracks_.size()));
+    if (is_new) profile_.track_ids.push_back(track->first);
     return {.start = time(0),
             .end = EndOf(time(0), time(1) - time(0)),
             .name = NameAt(row, 2),
@@ -233,9 +234,10 @@ void ReadProfilerDatabase(const std::string& path, Depth depth, Profile& profile
   reader.ReadMemory(depth == Depth::kEverything);
 }
 
-void ReadAnalysisDatabase(const std::string& path, Profile& profile) {
+void ReadAnalysisDatabase(const std::string& path, Depth depth, Profile& profile) {
   const Database database(path, Database::Mode::kRead);
-  if (profile.communication.empty()) ReadCommunication(database, profile);
+  if (profile.communication.empty() && depth != Depth::kSummary)
+    ReadCommunication(database, profile);
   if (!database.Has("StepTraceTime") || !profile.reported_steps.empty()) return;
   std::string sql = "SELECT step";
   for (const StepColumn& column : kStepColumns)

@@ -64,9 +64,16 @@ void ReadMemoryRecords(const std::string& path, Profile& profile) {
   CsvReader table(path);
   const size_t reserved = table.Require({"Total Reserved(MB)"});
   const size_t allocated = table.Find({"Total Allocated(MB)"});
+  const size_t component = table.Find({"Component"});
   while (table.NextRow()) {
-    RaisePeak(profile.peak_reserved_bytes, table.Number(reserved));
+    const bool is_whole_process = table.Cell(component) == "APP";
+    RaisePeak(is_whole_process ? profile.peak_process_bytes : profile.peak_reserved_bytes,
+              table.Number(reserved));
     RaisePeak(profile.peak_allocated_bytes, table.Number(allocated));
+  }
+  if (!profile.peak_reserved_bytes) profile.peak_reserved_bytes = profile.peak_process_bytes;
+  if (profile.peak_process_bytes) {
+    profile.peak_process_bytes = std::max(profile.peak_process_bytes, profile.peak_reserved_bytes);
   }
   NoteShortRows(table, path, profile);
 }

@@ -1,5 +1,7 @@
 #include "analysis/readers/csv.h"
 
+#include <absl/strings/numbers.h>
+
 #include "base/text.h"
 
 namespace npud::analysis {
@@ -54,9 +56,10 @@ std::string_view CsvReader::Cell(size_t column) const {
 
 std::optional<double> CsvReader::Number(size_t column) const {
   if (Cell(column).empty()) return std::nullopt;
-  const auto number = ParseNumber(Cell(column));
-  if (!number.ok() || std::abs(*number) > 1e12) FailAt(column);
-  return *number;
+  double number = 0;
+  const bool is_number = absl::SimpleAtod({Cell(column).data(), Cell(column).size()}, &number);
+  if (!is_number || !(std::abs(number) <= 1e12)) FailAt(column);
+  return number;
 }
 
 std::optional<Ns> CsvReader::Microseconds(size_t column) const {

@@ -17,7 +17,7 @@ class Input {
  public:
   explicit Input(std::string path);
 
-  // Appends up to a megabyte. Returns false at the end.
+  // Appends the next part. Returns false at the end.
   bool ReadMore(std::string& buffer);
   [[noreturn]] void Fail(const std::string& cause) const;
 
@@ -34,7 +34,7 @@ Json ParseShallowJson(std::string_view text);
 
 // Exact for any decimal, which a double is not at 19 digits. Nothing unless it is a plausible time.
 std::optional<Ns> ParseMicroseconds(std::string_view text);
-// Likewise, clamped so that sums cannot overflow.
+// The duration is clamped, so that sums cannot overflow.
 Ns EndOf(Ns start, Ns duration);
 
 }  // namespace npud::analysis

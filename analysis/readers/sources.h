@@ -7,6 +7,7 @@
 
 namespace npud::analysis {
 
+// The usual name of a merged timeline, and the first key in any. Searches pass over it.
 inline constexpr char kMergedStem[] = "npud_merged";
 
 // One rank's files. A path is empty where there is no such file.

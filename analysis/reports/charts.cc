@@ -102,19 +102,16 @@ std::string LinkChart(const std::vector<Link>& links) {
   const size_t per_cell = (ranks.size() - 1) / kMaxHeatCells + 1;
   const size_t cells = (ranks.size() - 1) / per_cell + 1;
   const double side = std::min(64.0, 512 / static_cast<double>(cells));
-  const auto share = [](const Link& link) {
-    return link.usual_bandwidth > 0 ? link.bandwidth() / link.usual_bandwidth : 1;
-  };
   const auto at = [&](size_t cell) { return side * static_cast<double>(cell); };
   std::map<std::pair<size_t, size_t>, const Link*> slowest;
   for (const Link& link : links) {
     const Link*& cell = slowest[{place[link.from] / per_cell, place[link.to] / per_cell}];
-    if (cell == nullptr || share(link) < share(*cell)) cell = &link;
+    if (cell == nullptr || link.share_of_usual() < cell->share_of_usual()) cell = &link;
   }
   std::string shapes = Box(kChartMargin, kTop, at(cells), at(cells), "#f1f3f5", "No traffic");
   for (const auto& [cell, link] : slowest) {
     shapes += Box(kChartMargin + at(cell.second), kTop + at(cell.first), side - 0.5, side - 0.5,
-                  HeatColour(share(*link)),
+                  HeatColour(link->share_of_usual()),
                   absl::StrFormat("%d to %d, %s: %.2f GB/s; usually %.2f", link->from, link->to,
                                   link->transport, link->bandwidth(), link->usual_bandwidth));
   }

@@ -32,17 +32,20 @@ std::string TableHtml(const Table& table) {
   if (table.rows.size() > kMaxPageRows)
     absl::StrAppend(&html, " (the first ", kMaxPageRows, " of ", table.rows.size(), " rows)");
   html += "</summary><table><tr>";
-  std::vector<const char*> styles;
+  std::map<size_t, const char*> styles;  // Of the columns that hold anything.
   for (size_t column = 0; column < table.columns.size(); ++column) {
-    const bool is_numeric = std::any_of(table.rows.begin(), table.rows.end(),
-                                        [&](const Json& row) { return row[column].is_number(); });
-    absl::StrAppend(&html, "<th", styles.emplace_back(is_numeric ? " class=number>" : ">"),
-                    EscapeHtml(table.columns[column]));
+    const auto count = [&](bool (Json::*is_kind)() const noexcept) {
+      return std::count_if(table.rows.begin(), table.rows.end(),
+                           [&](const Json& row) { return (row[column].*is_kind)(); });
+    };
+    if (count(&Json::is_null) == std::ssize(table.rows)) continue;
+    styles[column] = count(&Json::is_number) > 0 ? " class=number>" : ">";
+    absl::StrAppend(&html, "<th", styles[column], EscapeHtml(table.columns[column]));
   }
   for (size_t row = 0; row < std::min(table.rows.size(), kMaxPageRows); ++row) {
     html += "<tr>";
-    for (size_t column = 0; column < styles.size(); ++column) {
-      absl::StrAppend(&html, "<td", styles[column],
+    for (const auto& [column, style] : styles) {
+      absl::StrAppend(&html, "<td", style,
                       EscapeHtml(CellText(table.rows[row][column]).substr(0, kMaxPageCellBytes)));
     }
   }

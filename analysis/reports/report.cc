@@ -5,11 +5,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
 namespace npud::analysis {
+namespace {
+
+std::atomic<const char*> unpublished = nullptr;
+
+}  // namespace
 
 std::string CellText(const Json& cell) {
   if (cell.is_number_float()) return absl::StrFormat("%.3f", cell.get<double>());
@@ -23,11 +29,21 @@ DraftFile::DraftFile(std::string path) : path_(std::move(path)) {
   draft_ = folder / ".npuctl-XXXXXX";
   const int file = mkstemp(draft_.data());
   if (file < 0) Fail(error ? error.message() : std::strerror(errno));
-  fchmod(file, 0640);
+  unpublished = draft_.c_str();
+  const mode_t mask = umask(0077);
+  umask(mask);
+  fchmod(file, 0640 & ~mask);
   close(file);
 }
 
-DraftFile::~DraftFile() { unlink(draft_.c_str()); }
+void DraftFile::RemoveUnpublished() {
+  if (const char* name = unpublished) unlink(name);
+}
+
+DraftFile::~DraftFile() {
+  unlink(draft_.c_str());
+  unpublished = nullptr;
+}
 
 void DraftFile::Publish(Report& report) {
   if (std::rename(draft_.c_str(), path_.c_str()) != 0) Fail(std::strerror(errno));

@@ -30,6 +30,7 @@ struct Link {
   double usual_bandwidth = 0;  // Of links like it, in GB/s.
 
   double bandwidth() const { return ms > 0 ? megabytes / ms : 0; }
+  double share_of_usual() const { return usual_bandwidth > 0 ? bandwidth() / usual_bandwidth : 1; }
 };
 
 struct Report {
@@ -52,12 +53,15 @@ void WriteTextFile(const std::string& path, const std::string& text, Report& rep
 void WriteHtml(const std::string& path, Report& report);
 void WriteWorkbook(const std::string& path, Report& report);
 
-// A file under a temporary name, which is removed unless it is published.
+// A file under a temporary name, which is removed unless it is published. One at a time.
 class DraftFile {
  public:
   explicit DraftFile(std::string path);
   DraftFile(const DraftFile&) = delete;
   ~DraftFile();
+
+  // For the handler of a signal that ends the process.
+  static void RemoveUnpublished();
 
   const std::string& name() const { return draft_; }
   void Publish(Report& report);
