@@ -85,6 +85,13 @@ NewFile RecordOf(const std::string& dir, const Order& order, const Identity& lea
           AsPem(leaf.certificate())};
 }
 
+// NFS locks only a file that is open for writing, which a key's mode may not allow.
+UniqueFd Lock(const std::string& path) {
+  UniqueFd file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) file.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && flock(file.get(), LOCK_EX) == 0 ? std::move(file) : UniqueFd();
+}
+
 // Whoever can read `model` can read the new file.
 absl::Status Replace(const std::string& path, const std::string& text, const std::string& model) {
   const std::string draft = path + ".new";
@@ -115,7 +122,7 @@ absl::Status Authority::Init(const std::string& dir, const Order& server, int ca
 absl::StatusOr<Authority> Authority::Open(const std::string& dir, KeyPassword& password) {
   auto candidates = ReadCertificates(dir + "/ca.crt");
   if (!candidates.ok()) return candidates.status();
-  if (access((dir + "/ca.key").c_str(), F_OK) != 0) {
+  if (IsAbsent(dir + "/ca.key")) {
     return Unusable(dir + " has no ca.key; give --dir the folder in which the CA was made");
   }
   auto key = ReadKey(dir + "/ca.key", password);
@@ -139,7 +146,7 @@ absl::StatusOr<Owned<X509>> Authority::Issue(const Order& order, const std::stri
   std::vector<NewFile> files;
   AddFiles(out + (order.hosts.empty() ? "/client" : "/server"), *leaf, files);
   for (const std::string name : {"/ca.crt", "/ca.crl"}) {
-    if (access((dir_ + name).c_str(), F_OK) != 0) continue;
+    if (IsAbsent(dir_ + name)) continue;
     const auto ours = ReadTextFile(dir_ + name, SIZE_MAX / 2);
     if (!ours.ok()) return Unusable(ours.error());
     const auto theirs = ReadTextFile(out + name, SIZE_MAX / 2);
@@ -158,10 +165,13 @@ absl::StatusOr<bool> Authority::Revoke(X509* certificate, const std::string& pat
     return Unusable(path + " was not issued by " + dir_ + "/ca.crt; give --dir its CA's folder");
   }
   // Two revocations at once must not lose one.
-  const UniqueFd lock(open((dir_ + "/ca.key").c_str(), O_RDONLY | O_CLOEXEC));
-  flock(lock.get(), LOCK_EX);
+  const UniqueFd lock = Lock(dir_ + "/ca.key");
+  if (!lock) {
+    return Unusable("cannot lock " + dir_ + "/ca.key: " + std::strerror(errno) +
+                    "; copy the CA's folder to a local disk, and revoke there");
+  }
   const std::string list_path = dir_ + "/ca.crl";
-  const bool has_list = access(list_path.c_str(), F_OK) == 0;
+  const bool has_list = !IsAbsent(list_path);
   const auto lists = has_list ? ReadRevocationLists(list_path) : std::vector<Owned<X509_CRL>>();
   if (!lists.ok()) return lists.status();
   X509_CRL* earlier = nullptr;

@@ -39,7 +39,7 @@ std::pair<std::string, std::string> Judge(const Chain& chain, const Trust* trust
       X509_check_private_key(certificate, key->get()) != 1) {
     return {"untrusted", "does not match " + path.string() + "; copy both from the same folder"};
   }
-  return {"valid", ""};
+  return {trust != nullptr ? "valid" : "unchecked", ""};
 }
 
 Description Unreadable(const fs::path& path, const absl::Status& error) {
@@ -77,12 +77,13 @@ std::vector<fs::path> FilesOf(const fs::path& folder) {
 
 }  // namespace
 
-std::vector<Description> Inspect(const std::string& path) {
+std::vector<Description> Inspect(const std::string& path, const std::string& ca_dir) {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path, ignored);
   fs::path folder = is_folder ? fs::path(path) : fs::absolute(path, ignored).parent_path();
   if (!is_folder && folder.filename() == "issued") folder = folder.parent_path();
   const std::vector<fs::path> files = is_folder ? FilesOf(folder) : std::vector<fs::path>{path};
+  if (!ca_dir.empty()) folder = ca_dir;
   // The last one may bring the CA that signed ca.crl.
   const auto trust = Trust::Load(folder, ReadCertificates(files.back()).value_or(Chain()));
 
@@ -94,7 +95,8 @@ std::vector<Description> Inspect(const std::string& path) {
       all.push_back(Describe(*chain, trust.ok() ? &*trust : nullptr, file));
     }
   }
-  if (!trust.ok() && fs::exists(folder / "ca.crt", ignored) && all.front().problem.empty()) {
+  if (!trust.ok() && (!ca_dir.empty() || !IsAbsent(folder / "ca.crt")) &&
+      all.front().problem.empty()) {
     all.push_back(Unreadable(folder, trust.status()));
   }
   return all;

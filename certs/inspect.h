@@ -14,13 +14,14 @@ struct Description {
   std::vector<std::string> hosts;
   std::string key;
   int64_t expires_unix_s = 0;
-  std::string state;    // "valid", "revoked", "expired", "weak", "untrusted" or "unreadable".
-  std::string problem;  // With the remedy; empty if it is valid.
+  std::string state;    // valid, unchecked, revoked, expired, weak, untrusted or unreadable.
+  std::string problem;  // With the remedy; empty if none was found.
   bool in_use = true;   // False for the copies in issued/.
 };
 
-// `path` is a certificate or a folder. They are checked against the ca.crt and ca.crl beside them.
+// `path` is a certificate or a folder. They are checked against the ca.crt and ca.crl in `ca_dir`,
+// else beside them; with none, they are "unchecked".
 // A key beside a certificate must be its own, where that can be told without a password.
-std::vector<Description> Inspect(const std::string& path);
+std::vector<Description> Inspect(const std::string& path, const std::string& ca_dir = "");
 
 }  // namespace npud::certs

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <sys/stat.h>
 
 #include <cstring>
 
@@ -71,6 +72,11 @@ absl::StatusOr<std::string> KeyPassword::For(const std::string& key_path) {
   }
   if (typed_) return *typed_;
   return Unusable(key_path + " is encrypted; give --key-password-file FILE, or run in a terminal");
+}
+
+bool IsAbsent(const std::string& path) {
+  struct stat entry {};
+  return lstat(path.c_str(), &entry) != 0 && errno == ENOENT;
 }
 
 absl::StatusOr<Chain> ReadCertificates(const std::string& path) {

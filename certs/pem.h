@@ -28,6 +28,9 @@ class KeyPassword {
 
 using Chain = std::vector<Owned<X509>>;
 
+// False for a file that cannot be reached, as through a broken link: reading it then says why.
+bool IsAbsent(const std::string& path);
+
 // Each gives at least one.
 absl::StatusOr<Chain> ReadCertificates(const std::string& path);
 absl::StatusOr<std::vector<Owned<X509_CRL>>> ReadRevocationLists(const std::string& path);

@@ -43,6 +43,8 @@ absl::StatusOr<Trust> Trust::Load(const std::string& dir, const Chain& own_chain
     X509_STORE_add_cert(trust.store(), authority.get());
     unfit = WhyWeak(authority.get());
     if (unfit.empty()) unfit = WhyOutOfDate(authority.get());
+    if (unfit.empty())
+      trust.expiry_ = std::min(trust.expiry_, UnixSeconds(X509_get0_notAfter(authority.get())));
     has_fit |= unfit.empty();
     has_root |= X509_self_signed(authority.get(), 0) == 1;
   }
@@ -50,7 +52,7 @@ absl::StatusOr<Trust> Trust::Load(const std::string& dir, const Chain& own_chain
   if (!has_root) X509_STORE_set_flags(trust.store(), X509_V_FLAG_PARTIAL_CHAIN);
 
   const std::string list_path = dir + "/ca.crl";
-  if (access(list_path.c_str(), F_OK) != 0) return trust;
+  if (IsAbsent(list_path)) return trust;
   auto lists = ReadRevocationLists(list_path);
   if (!lists.ok()) return lists.status();
   for (const Owned<X509_CRL>& list : *lists) {
@@ -92,14 +94,13 @@ int Trust::Verify(const Chain& chain) const {
 }
 
 std::map<std::string, int64_t> Trust::Expiries() const {
-  std::map<std::string, int64_t> expiries;
-  const auto note = [&](const char* file, const ASN1_TIME* time) {
-    if (time == nullptr) return;
-    int64_t& soonest = expiries.try_emplace(file, INT64_MAX).first->second;
-    soonest = std::min(soonest, UnixSeconds(time));
-  };
-  for (const auto& authority : authorities_) note("ca.crt", X509_get0_notAfter(authority.get()));
-  for (const auto& list : lists_) note("ca.crl", X509_CRL_get0_nextUpdate(list.get()));
+  std::map<std::string, int64_t> expiries = {{"ca.crt", expiry_}};
+  for (const auto& list : lists_) {
+    const ASN1_TIME* due = X509_CRL_get0_nextUpdate(list.get());
+    if (due == nullptr) continue;
+    int64_t& soonest = expiries.try_emplace("ca.crl", INT64_MAX).first->second;
+    soonest = std::min(soonest, UnixSeconds(due));
+  }
   return expiries;
 }
 

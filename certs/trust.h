@@ -27,6 +27,7 @@ class Trust {
   int Revocation(X509* certificate) const;
 
   Chain authorities_;
+  int64_t expiry_ = INT64_MAX;  // The soonest of those that could be used when they were loaded.
   std::vector<Owned<X509_CRL>> lists_;
   Owned<X509_STORE> store_;
 };

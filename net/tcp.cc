@@ -103,6 +103,10 @@ absl::StatusOr<Stream> Dial(const std::string& host, int port, const std::string
   // Under TLS 1.3 the daemon's verdict on our certificate comes after the handshake.
   if (status.ok() && stream.NegotiatedHttp2()) status = stream.Peek(1, deadline).status();
   if (status.ok()) return stream;
+  if (absl::IsDeadlineExceeded(status)) {
+    return absl::DeadlineExceededError(
+        "it took the connection, but did not answer in time; is it stopped?");
+  }
   const auto verdict = SSL_get_verify_result(stream.tls());
   const bool misnamed =
       verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;

@@ -243,3 +243,37 @@ def test_tls_before_1_2_is_refused(site):
     with pytest.raises(ssl.SSLError):
         dyno_wire.call(port, {"fn": "getStatus"}, context)
     site.daemon.expect("refused 127.0.0.1:.*unsupported protocol")
+
+
+def test_a_list_that_cannot_be_reached_is_not_taken_for_none(site):
+    port = site.start_tcp_daemon("ca")
+    gone = issue(site, "gone")
+    site.ctl("certs", "revoke", "--dir", "ca", gone / "client.crt")
+    reload(site)
+    (site.folder / "ca/ca.crl").unlink()
+    (site.folder / "ca/ca.crl").symlink_to("unmounted/ca.crl")
+    reload(site, "the old certificates stay in use")
+    assert "revoked" in site.ctl("status", "--certs-dir", gone, "--port", port, code=4).stderr
+    for words in (["revoke", "ca/client.crt"], ["issue", "--user", "b", "--output", "b"]):
+        assert "ca.crl" in site.ctl("certs", *words, "--dir", "ca", code=1).stderr
+
+
+def test_inspect_calls_valid_only_what_it_has_checked(site):
+    path = issue(site, "gone") / "client.crt"
+    site.ctl("certs", "revoke", "--dir", "ca", path)
+    (path.parent / "ca.crt").unlink()
+    assert site.json("certs", "inspect", path)["certificates"][0]["state"] == "unchecked"
+    (checked,) = site.json("certs", "inspect", "--dir", "ca", path, code=1)["certificates"]
+    assert checked["state"] == "revoked"
+    assert "ca.crt" in site.ctl("certs", "inspect", "--dir", "absent", path, code=1).stderr
+
+
+def test_init_takes_hostname_for_hosts(bare_site):
+    assert bare_site.json("certs", "init", "--dir", "ca", "--hostname", "n1")["hosts"] == ["n1"]
+
+
+def test_a_stopped_daemon_is_not_blamed_on_certificates(site):
+    port = site.start_tcp_daemon("ca")
+    site.daemon.signal(signal.SIGSTOP)
+    error = site.ctl("status", "--certs-dir", "ca", "--port", port, code=4).stderr
+    assert "is it stopped?" in error and "NO_CERTS" not in error
