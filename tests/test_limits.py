@@ -8,6 +8,7 @@ import pytest
 import users
 from harness import BIN, eventually
 from jobs import dyno_wire, shim_wire
+from test_certificates import client_context
 from users import FIRST, SECOND
 
 
@@ -49,6 +50,32 @@ def test_connections_under_tls(bare_site):
     silent = [socket.create_connection(("127.0.0.1", port)) for _ in range(50)]
     site.ctl("status", "--certs-dir", "other", "--port", port)
     for connection in silent:
+        connection.close()
+
+
+def test_a_full_port_says_so_and_refused_connections_take_no_place(bare_site):
+    site = bare_site
+    site.ctl("certs", "init", "--dir", "ca")
+    port = site.start_tcp_daemon("ca", "--max-connections", 1)
+    site.start_job()
+    site.ctl("nputrace", "--iterations", 1)
+    waiters = []
+    for name in "abcd":
+        site.ctl("certs", "issue", "--dir", "ca", "--user", name, "--output", name)
+        waiters.append(site.spawn([BIN / "npuctl", "wait", "--certs-dir", name, "--port", port]))
+        site.daemon.expect(f"CN={name}: WatchCapture")
+    status = ["status", "--certs-dir", "ca", "--port", port]
+    assert "port is at its limit of 4 connections" in site.ctl(*status, code=1).stderr
+    reply = dyno_wire.call(port, {"fn": "getStatus"}, client_context(site.folder / "ca"))
+    assert "port is at its limit" in reply["error"]
+    context = client_context(site.folder / "a", "h2")
+    refused = [
+        context.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname="::1")
+        for _ in range(8)
+    ]
+    waiters[-1].kill()
+    eventually(lambda: site.ctl(*status, code=None).returncode == 0, "a free place")
+    for connection in refused:
         connection.close()
 
 

@@ -26,7 +26,7 @@ CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_
       core_(
           host, [this](const std::string& id) { OnChange(id); }, std::move(policy)) {
   loop_.AfterEvents([this] {
-    WakeAskers();
+    WakeWaiters();
     ScheduleExpiry();
   });
 }
@@ -127,7 +127,7 @@ void CoreClient::Close() {
   closed_ = true;
   for (auto& [id, follower] : followers_) follower.wake.notify_one();
   on_close_.notify_all();
-  Post([] {});  // Any event wakes the askers.
+  Post([] {});  // Any event wakes the waiters.
 }
 
 void CoreClient::AwaitClose(const Abandoned& abandoned) {
@@ -137,29 +137,34 @@ void CoreClient::AwaitClose(const Abandoned& abandoned) {
 
 absl::StatusOr<v1::Capture> CoreClient::AskRanks(
     const Caller& caller, const std::function<absl::StatusOr<std::string>()>& ask) {
-  Asker asker{caller, ""};
-  auto answer = asker.answer.get_future();
-  Post([&] {
-    asker.id = ask();
-    askers_.push_back(std::move(asker));
+  std::optional<absl::StatusOr<std::string>> id;
+  absl::StatusOr<v1::Capture> view = ShuttingDown();
+  AwaitOnLoop([&] {
+    if (!id) id = ask();
+    if (id->ok() && !core_.IsAnswered(**id)) return false;
+    view = id->ok() ? core_.Get(caller, **id) : id->status();
+    return true;
   });
-  absl::StatusOr<v1::Capture> view = answer.get();
   if (view.ok()) AwaitSaved(*view);
   return view;
 }
 
-void CoreClient::WakeAskers() {
-  askers_.remove_if([&](Asker& asker) {
-    if (!asker.id.ok()) {
-      asker.answer.set_value(asker.id.status());
-    } else if (core_.IsAnswered(*asker.id)) {
-      asker.answer.set_value(core_.Get(asker.caller, *asker.id));
-    } else if (closed_) {
-      asker.answer.set_value(ShuttingDown());
-    } else {
-      return false;
-    }
-    return true;
+void CoreClient::AwaitOnLoop(std::function<bool()> is_ready, Time deadline) {
+  Waiter waiter{std::move(is_ready), deadline};
+  const std::future<void> woken = waiter.wake.get_future();
+  Post([&] {
+    if (deadline != Time::max()) waiter.timer = loop_.RunAt(deadline, [] {});
+    waiters_.push_back(std::move(waiter));
+  });
+  woken.wait();
+}
+
+void CoreClient::WakeWaiters() {
+  waiters_.remove_if([&](Waiter& waiter) {
+    const bool is_over =
+        waiter.is_ready() || closed_ || std::chrono::steady_clock::now() >= waiter.deadline;
+    if (is_over) waiter.wake.set_value();
+    return is_over;
   });
 }
 

@@ -49,6 +49,9 @@ class CoreClient {
     Post([task] { (*task)(); });
     return result.get();
   }
+  // Runs `is_ready` on the loop, now and after each event, until it holds, the deadline has passed,
+  // or Close is called. Not for the loop's own thread.
+  void AwaitOnLoop(std::function<bool()> is_ready, Time deadline = Time::max());
   void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
   // While the loop does not run. It may be null.
   void SetRecorder(Recorder* recorder) { recorder_ = recorder; }
@@ -78,7 +81,7 @@ class CoreClient {
   // Runs `ask` on the loop, and returns the capture that it names once every rank has answered.
   absl::StatusOr<v1::Capture> AskRanks(const Caller& caller,
                                        const std::function<absl::StatusOr<std::string>()>& ask);
-  void WakeAskers();
+  void WakeWaiters();
   void AwaitSaved(v1::Capture& view);
   void OnChange(const std::string& id);
   void ScheduleExpiry();
@@ -91,12 +94,13 @@ class CoreClient {
   std::optional<Time> expiry_time_;
   EventLoop::Handle expiry_timer_;
 
-  struct Asker {
-    Caller caller;
-    absl::StatusOr<std::string> id;
-    std::promise<absl::StatusOr<v1::Capture>> answer;
+  struct Waiter {
+    std::function<bool()> is_ready;
+    Time deadline;
+    EventLoop::Handle timer;
+    std::promise<void> wake;
   };
-  std::list<Asker> askers_;  // Loop thread only.
+  std::list<Waiter> waiters_;  // Loop thread only.
 
   struct Follower {
     std::condition_variable wake;

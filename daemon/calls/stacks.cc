@@ -1,12 +1,11 @@
 #include "daemon/calls/stacks.h"
 
-#include <thread>
+#include <algorithm>
 
 namespace npud {
 namespace {
 
 constexpr std::chrono::milliseconds kStacksTimeout{1200};
-constexpr std::chrono::milliseconds kStacksLookPeriod{10};
 
 // Returns false while an answer may still come.
 bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
@@ -51,14 +50,16 @@ absl::StatusOr<v1::StackList> CollectStacks(CoreClient& core, const Caller& call
     return absl::OkStatus();
   });
   if (!status.ok()) return status;
-  do {
-    std::this_thread::sleep_for(kStacksLookPeriod);
-    core.OnLoop([&] {
-      std::erase_if(awaited, [&](const auto& each) {
-        return ReadAnswer(core.core().processes().Find(each.first), asked, *each.second);
-      });
-    });
-  } while (!awaited.empty() && std::chrono::steady_clock::now() < asked + kStacksTimeout);
+  const auto read = [&](const auto& each) {
+    return ReadAnswer(core.core().processes().Find(each.first), asked, *each.second);
+  };
+  core.AwaitOnLoop(
+      [&] {
+        while (!awaited.empty() && read(*awaited.begin())) awaited.erase(awaited.begin());
+        return awaited.empty();
+      },
+      asked + kStacksTimeout);
+  core.OnLoop([&] { std::for_each(awaited.begin(), awaited.end(), read); });
   return list;
 }
 

@@ -218,12 +218,12 @@ bool Coordinator::IsAnswered(const std::string& id) const {
   if (found == captures_.end()) return true;
   const std::vector<Rank>& ranks = found->second.ranks;
   // Those that were asked last answer last.
-  return std::none_of(ranks.rbegin(), ranks.rend(), [](const Rank& rank) {
-    const v1::RankResult& result = rank.result;
-    if (IsOver(result) || result.state() > v1::RUNNING) return false;
-    return (rank.awaited_round && rank.process != 0) ||
-           (result.state() == v1::PENDING && !result.indirect());
-  });
+  return std::none_of(ranks.rbegin(), ranks.rend(), std::mem_fn(&Rank::OwesAnswer));
+}
+
+bool Coordinator::Rank::OwesAnswer() const {
+  if (IsOver(result) || result.state() > v1::RUNNING) return false;
+  return (awaited_round && process != 0) || (result.state() == v1::PENDING && !result.indirect());
 }
 
 absl::StatusOr<v1::Capture> Coordinator::Get(const Caller& caller, const std::string& id) const {
@@ -339,7 +339,11 @@ Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankRepo
   if (!IsValidCaptureId(report.capture_id)) return nullptr;
   if (!captures_.contains(report.capture_id)) {
     Capture& rebuilt = AddCapture(report.capture_id, process.identity.uid);
-    rebuilt.ranks_before_restart = std::max<int64_t>(report.rank_count, 1);
+    rebuilt.ranks_before_restart = std::max<int64_t>(report.origin.rank_count, 1);
+    // A job cannot make its capture the newest for good.
+    if (const auto created = report.origin.created_unix_ms) {
+      rebuilt.header.set_created_unix_ms(std::min(*created, host_.NowUnixMs()));
+    }
     rebuilt.header.add_warnings("npud restarted; this is what the ranks have reported since");
   }
   Capture& capture = captures_[report.capture_id];
@@ -360,7 +364,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   const std::string outside =
       request::WhyOutsideRoots(request.options().log_file(), policy_.output_roots);
   ArmOrder order{.capture_id = id,
-                 .rank_count = std::ssize(processes),
+                 .origin = {std::ssize(processes), capture.header.created_unix_ms()},
                  .hold = hold,
                  .options = &request.options(),
                  .selector = &request.selector(),
@@ -411,7 +415,7 @@ std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture
     v1::RankResult& result = *view.add_ranks() = rank.result;
     const Process* process = processes_.Find(rank.process);
     if (process == nullptr || result.state() > v1::RUNNING) continue;
-    if (rank.awaited_round) {
+    if (rank.OwesAnswer()) {
       result.set_state(v1::PENDING);
       result.clear_indirect();
     } else if (!result.indirect()) {

@@ -24,10 +24,10 @@ namespace npud {
 
 struct RankReport {
   std::string capture_id;
-  int64_t rank_count = 0;  // From the ArmOrder.
-  v1::RankResult result;   // Without host, pid, rank and job, which the core fills in.
-  int round = 0;           // Of the latest release that the process has had.
-  bool own = false;        // The job took this capture by itself, so no record is kept of it.
+  Origin origin;
+  v1::RankResult result;  // Without host, pid, rank and job, which the core fills in.
+  int round = 0;          // Of the latest release that the process has had.
+  bool own = false;       // The job took this capture by itself, so no record is kept of it.
 };
 
 class Coordinator {
@@ -93,6 +93,8 @@ class Coordinator {
     Time answer_due;
     bool parser_attached = false;
     bool presumed_dead = false;  // The final state is the core's inference, which a report undoes.
+
+    bool OwesAnswer() const;
   };
 
   enum class Awaited { kAnswer, kStop, kReturn };

@@ -74,7 +74,7 @@ class CoreTest : public testing::Test {
   }
 
   void Report(const FakeJob& job, const std::string& id, v1::State state, bool parsing = false) {
-    RankReport report{id, 2};
+    RankReport report{id, {.rank_count = 2}};
     report.result.set_state(state);
     report.result.set_parsing(parsing);
     core_.OnReport(job.id, report);

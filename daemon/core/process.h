@@ -48,11 +48,17 @@ struct Policy {
   std::vector<std::string> output_roots;  // Empty means anywhere.
 };
 
+// A process repeats this in its reports, so that a restarted daemon can rebuild the capture.
+struct Origin {
+  int64_t rank_count = 0;  // On this host.
+  std::optional<int64_t> created_unix_ms;
+};
+
 struct ArmOrder {
   std::string capture_id;
   int64_t pid = 0;
-  int64_t rank_count = 0;  // On this host. Lets a restarted daemon know how many to expect.
-  bool hold = false;       // It waits for Release.
+  Origin origin;
+  bool hold = false;  // It waits for Release.
   const v1::TraceOptions* options = nullptr;
   const v1::Selector* selector = nullptr;
   std::vector<std::pair<std::string, std::string>> options_for_shim;  // As in request::ForJob.

@@ -79,7 +79,7 @@ void Poller::OnStatus(pid_t sender, const ipc::fabric::Status& status) {
 }
 
 bool Poller::Arm(const ArmOrder& order) {
-  RankReport report{order.capture_id, order.rank_count};
+  RankReport report{order.capture_id, order.origin};
   report.result.set_indirect(true);
   if (order_ || IsTracing()) {
     report.result.set_state(v1::REFUSED);

@@ -22,7 +22,6 @@ namespace {
 constexpr int kMaxCallsPerCaller = 512;
 constexpr int kMaxRequestBytes = 8 << 20;
 constexpr size_t kMaxIdleServers = 8;
-constexpr size_t kMaxRefusedConnections = 64;
 // Lets replies that are on their way reach the caller.
 constexpr std::chrono::milliseconds kShutdownGrace{200};
 
@@ -80,9 +79,9 @@ RpcServers::RpcServers(CoreClient& core, RuleBook& rules, Gate& gate,
 
 RpcServers::~RpcServers() = default;
 
-void RpcServers::Serve(const Caller& caller, UniqueFd connection) {
+bool RpcServers::Serve(const Caller& caller, UniqueFd connection) {
   const std::lock_guard lock(mutex_);
-  if (shut_down_) return;
+  if (shut_down_) return false;
   const auto known = std::find_if(servers_.begin(), servers_.end(),
                                   [&](const auto& server) { return server->IsFor(caller); });
   if (known != servers_.end()) {
@@ -92,12 +91,15 @@ void RpcServers::Serve(const Caller& caller, UniqueFd connection) {
   } else {
     const std::string text =
         absl::StrCat("npud is serving its limit of ", kMaxCallers, " callers; try again later");
-    return Refuse(caller, absl::ResourceExhaustedError(text), std::move(connection));
+    HandToRefuser(caller, absl::ResourceExhaustedError(text), std::move(connection));
+    return false;
   }
   if (servers_.front()->CountConnections() >= max_connections_) {
-    return Refuse(caller, TooManyConnections(), std::move(connection));
+    HandToRefuser(caller, TooManyConnections(), std::move(connection));
+    return false;
   }
   servers_.front()->Serve(std::move(connection));
+  return true;
 }
 
 absl::Status RpcServers::TooManyConnections() const {
@@ -116,6 +118,12 @@ void RpcServers::Shutdown() {
 }
 
 void RpcServers::Refuse(const Caller& caller, const absl::Status& reason, UniqueFd connection) {
+  const std::lock_guard lock(mutex_);
+  if (!shut_down_) HandToRefuser(caller, reason, std::move(connection));
+}
+
+void RpcServers::HandToRefuser(const Caller& caller, const absl::Status& reason,
+                               UniqueFd connection) {
   ++TheCounters().refused_over_limit;
   spdlog::warn("refused {}: {}", Printable(caller.name), ErrorText(reason));
   std::unique_ptr<Server>& refuser = refusers_[ErrorText(reason)];

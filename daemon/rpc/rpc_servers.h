@@ -21,13 +21,17 @@ namespace npud {
 class RpcServers {
  public:
   static constexpr size_t kMaxCallers = 256;  // That are connected at one time.
+  // For one reason. With more, the oldest is closed.
+  static constexpr size_t kMaxRefusedConnections = 64;
 
   RpcServers(CoreClient& core, RuleBook& rules, Gate& gate, size_t max_connections_per_caller);
   ~RpcServers();
 
-  // Past a limit, each call on the connection is refused with the reason.
-  void Serve(const Caller& caller, UniqueFd connection);
+  // Past a limit it returns false, and each call on the connection is refused with the reason.
+  bool Serve(const Caller& caller, UniqueFd connection);
 
+  // Each call on the connection fails with `reason`.
+  void Refuse(const Caller& caller, const absl::Status& reason, UniqueFd connection);
   size_t max_connections_per_caller() const { return max_connections_; }
   absl::Status TooManyConnections() const;
 
@@ -38,7 +42,7 @@ class RpcServers {
   class Server;
   using Servers = std::list<std::unique_ptr<Server>>;
 
-  void Refuse(const Caller& caller, const absl::Status& reason, UniqueFd connection);
+  void HandToRefuser(const Caller& caller, const absl::Status& reason, UniqueFd connection);
   // Returns how many servers have connections.
   size_t RetireIdleServers();
   void Retire(std::unique_ptr<Server> server);

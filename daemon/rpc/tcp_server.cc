@@ -58,21 +58,42 @@ void TcpServer::Stop() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+size_t TcpServer::MostConnections() const {
+  return kCallersAtTheirLimit * services_.rpc.max_connections_per_caller();
+}
+
+absl::Status TcpServer::PortIsFull() const {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("npud's port is at its limit of ", MostConnections(),
+                   " connections; try again later, or raise its --max-connections"));
+}
+
+bool TcpServer::MakeRoom() {
+  const auto has_place = [](const Connection& each) { return each.has_place.load(); };
+  if (connections_.size() < MostConnections() ||
+      std::cmp_less(std::count_if(connections_.begin(), connections_.end(), has_place),
+                    MostConnections())) {
+    return true;
+  }
+  // Connections that say nothing must not keep real callers out.
+  const auto silent = std::find_if(connections_.begin(), connections_.end(), [](auto& other) {
+    return other.has_place && !other.admitted.exchange(true);
+  });
+  if (silent == connections_.end()) return false;
+  silent->has_place = false;
+  shutdown(silent->stream.fd(), SHUT_RDWR);
+  return true;
+}
+
 void TcpServer::Accept(UniqueFd socket) {
   if (stopped_) return;
-  const size_t most = kCallersAtTheirLimit * services_.rpc.max_connections_per_caller();
-  if (connections_.size() >= most) {
-    // Connections that say nothing must not keep real callers out.
-    const auto silent = std::find_if(connections_.begin(), connections_.end(),
-                                     [](auto& other) { return !other.admitted.exchange(true); });
-    if (silent == connections_.end()) {
-      spdlog::warn("refused {}: {} connections are open", net::PeerAddress(socket.get()), most);
-      return;
-    }
-    shutdown(silent->stream.fd(), SHUT_RDWR);
+  const bool has_place = MakeRoom();
+  if (!has_place && connections_.size() >= MostConnections() + kMaxConnectionsWithoutPlace) {
+    spdlog::warn("refused {}: {}", net::PeerAddress(socket.get()), ErrorText(PortIsFull()));
+    return;
   }
   net::TuneConnection(socket.get());
-  const auto connection = connections_.emplace(connections_.end(), std::move(socket));
+  const auto connection = connections_.emplace(connections_.end(), std::move(socket), has_place);
   try {
     connection->thread = std::thread([this, connection] {
       Serve(*connection);
@@ -154,7 +175,11 @@ void TcpServer::Serve(Connection& connection) {
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) return;
   const UniqueFd local(pair[0]);
-  services_.rpc.Serve(caller, UniqueFd(pair[1]));
+  if (connection.has_place) {
+    connection.has_place = services_.rpc.Serve(caller, UniqueFd(pair[1]));
+  } else {
+    services_.rpc.Refuse(caller, PortIsFull(), UniqueFd(pair[1]));
+  }
   stream.Bridge(local.get());
 }
 
@@ -168,6 +193,7 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
       CountFrames(caller, stream.fd()) <= services_.rpc.max_connections_per_caller();
   const Admission admit = [&](const std::string& request) {
     absl::Status status = services_.gate.Admit(caller, request);
+    if (!connection.has_place) status.Update(PortIsFull());
     if (!has_room) status.Update(services_.rpc.TooManyConnections());
     return status;
   };

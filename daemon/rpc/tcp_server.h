@@ -28,6 +28,8 @@ class TcpServer {
 
   // The port takes this many times the connections that one caller may have.
   static constexpr size_t kCallersAtTheirLimit = 4;
+  // So many more are told why they are refused. Further ones are closed at once.
+  static constexpr size_t kMaxConnectionsWithoutPlace = 4 * RpcServers::kMaxRefusedConnections;
 
   // Without certificates the port is plain, and every caller is `anonymous`.
   TcpServer(Services services, UniqueFd socket, Caller anonymous);
@@ -41,9 +43,10 @@ class TcpServer {
 
  private:
   struct Connection {
-    explicit Connection(UniqueFd socket) : stream(std::move(socket)) {}
+    Connection(UniqueFd socket, bool has_place) : stream(std::move(socket)), has_place(has_place) {}
 
     net::Stream stream;
+    std::atomic<bool> has_place;         // Else it is there only to be told why it is refused.
     std::atomic<bool> admitted = false;  // It has shown who it is and what it speaks.
     std::thread thread;
   };
@@ -55,6 +58,10 @@ class TcpServer {
     bool has_sent_frame = false;
   };
 
+  size_t MostConnections() const;
+  absl::Status PortIsFull() const;
+  // Returns whether there is a place for one more connection.
+  bool MakeRoom();
   void Accept(UniqueFd socket);
   void Serve(Connection& connection);
   // Nothing, with the reason logged, if the connection is to end.

@@ -70,8 +70,10 @@ std::optional<RankReport> ToReport(const ipc::Message& message) {
   for (const std::string& warning : message.GetAll("warning")) {
     if (result.warnings_size() < kMaxWarnings) result.add_warnings(ValidUtf8(warning));
   }
-  return RankReport{NameIn(message, "capture"), Count(message, "rank_count").value_or(1),
-                    std::move(result), static_cast<int>(message.GetInt("round")),
+  return RankReport{NameIn(message, "capture"),
+                    {Count(message, "rank_count").value_or(1), Count(message, "created_unix_ms")},
+                    std::move(result),
+                    static_cast<int>(message.GetInt("round")),
                     message.Has("own")};
 }
 
@@ -90,7 +92,8 @@ void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks) {
 ipc::Message ToMessage(const ArmOrder& order) {
   ipc::Message message("arm");
   message.Set("capture", order.capture_id).Set("pid", order.pid);
-  message.Set("rank_count", order.rank_count);
+  message.Set("rank_count", order.origin.rank_count);
+  if (const auto created = order.origin.created_unix_ms) message.Set("created_unix_ms", *created);
   if (order.hold) message.Set("hold", 1);
   for (const std::string& root : order.output_roots) message.Add("output_root", root);
   for (const auto& [name, text] : order.options_for_shim) {

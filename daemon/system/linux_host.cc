@@ -7,6 +7,8 @@
 #include <climits>
 #include <csignal>
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <vector>
 
 namespace npud {
@@ -43,11 +45,19 @@ std::optional<Host::ProcessEntry> LinuxHost::FindProcess(int64_t pid) const {
 }
 
 std::string UserName(uid_t uid) {
+  // A lookup may go to a directory server, and the loop waits for it.
+  static std::mutex mutex;
+  static auto& known = *new std::map<uid_t, std::string>();
+  std::unique_lock lock(mutex);
+  if (const auto name = known.find(uid); name != known.end()) return name->second;
+  lock.unlock();
   passwd entry{};
   passwd* found = nullptr;
   char buffer[4096];
   getpwuid_r(uid, &entry, buffer, sizeof buffer, &found);
-  return found != nullptr ? found->pw_name : std::to_string(uid);
+  if (found == nullptr) return std::to_string(uid);
+  lock.lock();
+  return known[uid] = found->pw_name;
 }
 
 std::string PodOf(int64_t pid) {

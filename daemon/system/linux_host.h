@@ -20,7 +20,7 @@ class LinuxHost : public Host {
   std::string name_;
 };
 
-// The number, as text, if the user has no name.
+// The number, as text, if the user has no name. A name is looked up once.
 std::string UserName(uid_t uid);
 
 // The Kubernetes pod that a process is in, by its control group; empty if that is not known.
