@@ -5,7 +5,9 @@
 #include <cstdlib>
 
 #include "client/commands/commands.h"
+#include "client/connect/fleet.h"
 #include "client/shell/command_line.h"
+#include "client/shell/output.h"
 
 int main(int argc, char** argv) {
   using namespace npud;
@@ -20,8 +22,7 @@ int main(int argc, char** argv) {
   for (const auto& group : {AnalyzeCommands(), CertsCommands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
-  const ExitCode code = RunCommandLine(commands, {argv + 1, argv + argc});
+  const ExitCode code = RunCommandLine(commands, ConnectionFlags(), {argv + 1, argv + argc});
   // Connections are left to the kernel: an orderly gRPC shutdown takes longer than the command.
-  std::fflush(nullptr);
-  std::_Exit(code);
+  std::_Exit(FinishOutput(code));
 }

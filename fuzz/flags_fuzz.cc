@@ -2,6 +2,7 @@
 #include <absl/strings/str_split.h>
 
 #include "client/capture/trace_flags.h"
+#include "client/connect/fleet.h"
 #include "client/connect/schedulers.h"
 #include "client/shell/command_line.h"
 #include "daemon/config/config.h"
@@ -42,7 +43,7 @@ void npud::fuzz::Flags(std::string_view bytes) {
     case 5:
       return ParseConfig({"--flagfile", MemoryFile(text).path}).IgnoreError();
     default:
-      RunCommandLine({{"t", "", TraceFlags(), "", check_request}},
+      RunCommandLine({{"t", "", TraceFlags(), "", check_request}}, ConnectionFlags(),
                      absl::StrSplit("t\n" + text, '\n'));
   }
 }

@@ -11,7 +11,7 @@ import pytest
 
 import namespaces
 import traces
-from harness import BIN, TRAINING_LOOP, free_port
+from harness import BIN, TRAINING_LOOP, eventually, free_port
 
 CLUSTER = ["--certs-dir", "certs", "--hostname", "10.77.0.[1-4]"]
 
@@ -217,3 +217,18 @@ def test_a_thousand_ranks_fit_a_screen(site):
     result = site.ctl("nputrace", "--start-step", 9, "--iterations", 2, "--id", "big", code=3)
     assert len((result.stdout + result.stderr).splitlines()) <= 30
     assert "0-899" in result.stdout and "at step 900" in result.stdout
+
+
+def test_a_capture_that_a_restarted_daemon_has_rebuilt_is_still_the_newest(bare_site):
+    site = bare_site
+    first, second = site.neighbour("a"), site.neighbour("b")
+    ports = [host.start_tcp_daemon("NO_CERTS") for host in (first, second)]
+    for host, name in ((first, "older"), (second, "newer")):
+        host.capture(host.start_job(), "--iterations", 1, "--id", name, run=2)
+    (before,) = second.json("captures")["captures"]
+    second.daemon.kill()
+    ports[1] = second.start_tcp_daemon("NO_CERTS")
+    (after,) = eventually(lambda: second.json("captures")["captures"])
+    assert after["created_unix_ms"] == before["created_unix_ms"]
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    assert site.json("wait", "--hostname", hosts)["id"] == "newer"

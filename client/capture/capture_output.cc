@@ -15,14 +15,9 @@ namespace {
 using Ranks = std::vector<const v1::RankResult*>;
 
 // With more ranks than this, those with the same outcome share a row.
-constexpr int kMaxUnfoldedRanks = 16;
+constexpr size_t kMaxUnfoldedRanks = 16;
 constexpr size_t kMaxRows = 24;
 constexpr size_t kMaxWarningLines = 12;
-
-template <typename T>
-Json OrNull(bool present, const T& value) {
-  return present ? Json(value) : Json();
-}
 
 std::string RankNumbers(const Ranks& ranks) {
   std::vector<int64_t> numbers;
@@ -55,22 +50,6 @@ std::string Detail(const v1::RankResult& rank, bool folded) {
   return reason.empty() || path.empty() ? reason + path : reason + ": " + path;
 }
 
-std::vector<Ranks> GroupRanks(const v1::Capture& capture) {
-  std::vector<Ranks> groups;
-  std::map<Row, size_t> group_of_outcome;
-  for (const v1::RankResult& rank : capture.ranks()) {
-    size_t group = groups.size();
-    if (capture.ranks_size() > kMaxUnfoldedRanks) {
-      const Row outcome = {rank.job(), StateName(rank.state()), Steps(rank, capture.options()),
-                           Detail(rank, true)};
-      group = group_of_outcome.try_emplace(outcome, group).first->second;
-    }
-    if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(&rank);
-  }
-  return groups;
-}
-
 void PrintRanks(const v1::Capture& capture) {
   std::set<std::string> all_hosts;
   std::set<std::string> all_jobs;
@@ -80,7 +59,10 @@ void PrintRanks(const v1::Capture& capture) {
   }
   std::vector<Row> rows = {
       {"JOB", "RANK", "HOST", "PID", "STATE", "STEPS", "SIZE", "PAUSE", "PATH OR REASON"}};
-  std::vector<Ranks> groups = GroupRanks(capture);
+  std::vector<Ranks> groups = FoldRows(capture.ranks(), kMaxUnfoldedRanks, [&](const auto& rank) {
+    return Row{rank.job(), StateName(rank.state()), Steps(rank, capture.options()),
+               Detail(rank, true)};
+  });
   const size_t left_out = groups.size() - std::min(groups.size(), kMaxRows);
   if (left_out > 0) {
     // Rows that stand for many ranks come first, then those that have an error.
@@ -154,7 +136,7 @@ Json CaptureAsJson(const v1::Capture& capture) {
                      {"indirect", rank.indirect()},
                      {"unconfirmed", rank.unconfirmed()},
                      {"warnings", Row(rank.warnings().begin(), rank.warnings().end())},
-                     {"error", OrNull(!rank.error().empty(), rank.error())}});
+                     {"error", TextOrNull(rank.error())}});
   }
   return {{"id", capture.id()},
           {"state", StateName(capture.state())},

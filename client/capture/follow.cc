@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "client/capture/capture_output.h"
@@ -24,7 +25,6 @@ using Replies = std::vector<HostReply<v1::Capture>>;
 constexpr std::chrono::milliseconds kRedrawPeriod{100};
 // However short --timeout is, a host has this long for its first answer, or it would seem dead.
 constexpr double kFirstAnswerSeconds = 5;
-constexpr char kNoAnswerYet[] = "no answer yet";
 
 std::atomic<bool> interrupted = false;
 
@@ -35,6 +35,7 @@ struct Board {
   Replies latest;
   std::vector<HostError> lost;
   size_t watchers = 0;
+  std::set<size_t> unheard;  // Hosts that have given neither a view nor an error.
 };
 
 void WatchHost(Fleet& fleet, size_t index, const std::string& id, Board& board) {
@@ -44,6 +45,7 @@ void WatchHost(Fleet& fleet, size_t index, const std::string& id, Board& board) 
     status = (*daemon)->Watch(id, [&](const v1::Capture& capture) {
       const std::lock_guard lock(board.mutex);
       board.latest[index].reply = capture;
+      board.unheard.erase(index);
     });
   }
   const std::lock_guard lock(board.mutex);
@@ -58,6 +60,7 @@ void WatchHost(Fleet& fleet, size_t index, const std::string& id, Board& board) 
   } else if (!status.ok()) {
     board.latest[index].reply = status;
   }
+  board.unheard.erase(index);
   --board.watchers;
   board.watcher_ended.notify_one();
 }
@@ -69,11 +72,8 @@ Outcome AwaitOutcome(const Arguments& arguments, const FollowOptions& options, B
     std::unique_lock lock(board.mutex);
     Outcome outcome = Merge(options.id, board.latest, options.selector);
     const double elapsed_s = std::chrono::duration<double>(Clock::now() - start).count();
-    const bool all_heard = std::none_of(board.latest.begin(), board.latest.end(), [](auto& host) {
-      return ErrorText(host.reply.status()) == kNoAnswerYet;
-    });
     const bool timed_out = options.timeout_s && elapsed_s >= *options.timeout_s &&
-                           (all_heard || elapsed_s >= kFirstAnswerSeconds);
+                           (board.unheard.empty() || elapsed_s >= kFirstAnswerSeconds);
     if (board.watchers == 0 || interrupted || timed_out) {
       outcome.errors.insert(outcome.errors.end(), board.lost.begin(), board.lost.end());
       return outcome;
@@ -146,7 +146,8 @@ ExitCode Follow(const Arguments& arguments, Fleet& fleet, FollowOptions options)
     const std::lock_guard lock(board->mutex);
     for (size_t index = 0; index < fleet.size(); ++index) {
       if (!started_here) {
-        board->latest.push_back({fleet.name(index), absl::UnavailableError(kNoAnswerYet)});
+        board->latest.push_back({fleet.name(index), absl::UnavailableError("no answer yet")});
+        board->unheard.insert(index);
       } else if (const auto& reply = board->latest[index].reply; !reply.ok() || IsSettled(*reply)) {
         continue;
       }

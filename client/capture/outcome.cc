@@ -156,16 +156,32 @@ ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
   return std::cmp_equal(unreachable, outcome.host_count) ? kUnreachable : kFailed;
 }
 
-std::string ResolveId(Fleet& fleet, const std::string& id) {
-  if (!id.empty() || fleet.size() == 1) return Trim(id);
-  v1::Capture newest;
-  for (const auto& [host, list] : fleet.AskAll<v1::CaptureList>(&DaemonConnection::List)) {
-    if (list.ok() && !list->captures().empty() &&
-        list->captures().rbegin()->created_unix_ms() >= newest.created_unix_ms()) {
-      newest = *list->captures().rbegin();
+std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
+  std::map<std::string, std::vector<HostReply<v1::Capture>>> parts_of_id;
+  Row ids;  // In the daemons' order, which holds for captures of the same millisecond.
+  for (const auto& [host, list] : lists) {
+    if (!list.ok()) continue;
+    for (const v1::Capture& part : list->captures()) {
+      if (!parts_of_id.contains(part.id())) ids.push_back(part.id());
+      parts_of_id[part.id()].push_back({host, part});
     }
   }
-  return newest.id();
+  std::vector<v1::Capture> captures;
+  for (const std::string& id : ids) captures.push_back(Merge(id, parts_of_id[id], nullptr).capture);
+  // Of a capture with no time, all that is known is whether it still goes on.
+  const auto time = [](const v1::Capture& capture) {
+    return capture.has_created_unix_ms() || IsSettled(capture) ? capture.created_unix_ms()
+                                                               : INT64_MAX;
+  };
+  std::stable_sort(captures.begin(), captures.end(),
+                   [&](const auto& a, const auto& b) { return time(a) < time(b); });
+  return captures;
+}
+
+std::string ResolveId(Fleet& fleet, const std::string& id) {
+  if (!id.empty() || fleet.size() == 1) return Trim(id);
+  const auto captures = MergeLists(fleet.AskAll<v1::CaptureList>(&DaemonConnection::List));
+  return captures.empty() ? "" : captures.back().id();
 }
 
 }  // namespace npud

@@ -29,6 +29,9 @@ struct Outcome {
 Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
               const v1::Selector* selector);
 
+// Each capture of any host once, oldest first.
+std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists);
+
 enum class Goal { kArmed, kDone, kStopped };
 
 // How far the capture has met the command's goal.

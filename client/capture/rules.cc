@@ -76,8 +76,8 @@ Json RuleAsJson(const v1::Rule& rule) {
   const v1::Rule::Progress& progress = rule.progress();
   return {{"id", rule.id()},
           {"state", RuleState(rule)},
-          {"when_slower", rule.has_when_slower() ? Json(rule.when_slower()) : Json()},
-          {"every_s", rule.has_every_s() ? Json(rule.every_s()) : Json()},
+          {"when_slower", OrNull(rule.has_when_slower(), rule.when_slower())},
+          {"every_s", OrNull(rule.has_every_s(), rule.every_s())},
           {"cooldown_s", rule.cooldown_s()},
           {"captures", progress.captures()},
           {"max_captures", rule.max_captures()},
@@ -85,8 +85,8 @@ Json RuleAsJson(const v1::Rule& rule) {
           {"requester", rule.requester()},
           {"durable", progress.durable()},
           {"created_unix_ms", progress.created_unix_ms()},
-          {"fired_unix_ms", progress.has_fired_unix_ms() ? Json(progress.fired_unix_ms()) : Json()},
-          {"firing_error", progress.has_error() ? Json(progress.error()) : Json()}};
+          {"fired_unix_ms", OrNull(progress.has_fired_unix_ms(), progress.fired_unix_ms())},
+          {"firing_error", OrNull(progress.has_error(), progress.error())}};
 }
 
 ExitCode ReportRule(const Arguments& arguments, const RuleReplies& replies, const Row& lines) {

@@ -37,15 +37,11 @@ ExitCode RunSummary(const Arguments& arguments) {
 }
 
 ExitCode RunCluster(const Arguments& arguments) {
-  const std::string mode = FoldWord(arguments.Get("--mode", "all"));
-  const analysis::ClusterFiles wanted{mode == "all" || mode == "communicationtime",
-                                      mode == "all" || mode == "communicationmatrix"};
-  if (!wanted.times && !wanted.matrix) {
-    return Fail(arguments, kUsage,
-                "-m: " + IsNot(arguments.Get("--mode"),
-                               "one of all, communication_time, communication_matrix")
-                             .text);
-  }
+  const auto mode =
+      arguments.Choice("--mode", {"all", "communication_time", "communication_matrix"});
+  if (!mode.ok()) return Fail(arguments, kUsage, mode.error());
+  const analysis::ClusterFiles wanted{*mode != "communication_matrix",
+                                      *mode != "communication_time"};
   const std::string input = InputOf(arguments);
   return ShowAnalysis(arguments, [&] {
     return analysis::AnalyzeCluster(input, arguments.Get("--output-path", FolderOf(input)), wanted);
@@ -111,23 +107,14 @@ analysis::Report HandOverToEngine(const Arguments& arguments, const std::string&
 }
 
 ExitCode RunAdvisor(const Arguments& arguments) {
-  const std::string topic = FoldWord(arguments.Get("topic", "all"));
-  if (topic != "all" && topic != "computation" && topic != "schedule") {
-    return Fail(
-        arguments, kUsage,
-        IsNot(arguments.Get("topic"), "one of all, computation, schedule; the folder goes after -d")
-            .text);
-  }
-  const std::string engine = FoldWord(arguments.Get("--engine", "npuctl"));
-  if (engine != "npuctl" && engine != "msprofanalyze") {
-    return Fail(
-        arguments, kUsage,
-        "--engine: " + IsNot(arguments.Get("--engine"), "one of npuctl, msprof-analyze").text);
-  }
+  const auto topic = arguments.Choice("topic", {"all", "computation", "schedule"});
+  if (!topic.ok()) return Fail(arguments, kUsage, topic.error() + "; the folder goes after -d");
+  const auto engine = arguments.Choice("--engine", {"npuctl", "msprof-analyze"});
+  if (!engine.ok()) return Fail(arguments, kUsage, engine.error());
   const std::string output = arguments.Get("--output-path", ".");
   return ShowAnalysis(arguments, [&] {
-    return engine == "npuctl" ? analysis::Advise(InputOf(arguments), topic, output)
-                              : HandOverToEngine(arguments, topic, output);
+    return *engine == "npuctl" ? analysis::Advise(InputOf(arguments), *topic, output)
+                               : HandOverToEngine(arguments, *topic, output);
   });
 }
 
@@ -143,6 +130,7 @@ std::vector<Command> AnalyzeCommands() {
     return Flag{.name = "--output-path", .value_name = "PATH", .help = help, .alias = "-o"};
   };
   std::vector<Command> commands = {
+      {"analyze", "Find out from captures why a job is slow"},
       {"analyze summary",
        "Show where each rank's steps go, its top operators and its peak memory",
        {dir, input, output("A folder for summary.html (none)")},

@@ -9,26 +9,7 @@
 namespace npud {
 namespace {
 
-// Oldest first.
-std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
-  std::map<std::string, std::vector<HostReply<v1::Capture>>> parts_of_id;
-  Row ids;  // In the daemons' order, which holds for captures of the same millisecond.
-  for (const auto& [host, list] : lists) {
-    if (!list.ok()) continue;
-    for (const v1::Capture& part : list->captures()) {
-      if (!parts_of_id.contains(part.id())) ids.push_back(part.id());
-      parts_of_id[part.id()].push_back({host, part});
-    }
-  }
-  std::vector<v1::Capture> captures;
-  for (const std::string& id : ids) captures.push_back(Merge(id, parts_of_id[id], nullptr).capture);
-  std::stable_sort(captures.begin(), captures.end(), [](const auto& a, const auto& b) {
-    return a.created_unix_ms() < b.created_unix_ms();
-  });
-  return captures;
-}
-
-// It is not known for a capture that a restarted daemon has rebuilt from its ranks' reports.
+// It is not known if a restarted daemon has rebuilt the capture from an older shim's reports.
 std::string AskedAt(const v1::Capture& capture) {
   if (!capture.has_created_unix_ms()) return "";
   return absl::FormatTime("%F %T", absl::FromUnixMillis(capture.created_unix_ms()),

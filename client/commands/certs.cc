@@ -68,7 +68,9 @@ ExitCode RunInit(const Arguments& arguments) {
   if (dir.empty()) return Fail(arguments, kUsage, "say where to write, with --dir DIR");
   utsname machine{};
   uname(&machine);
-  auto order = ReadOrder(arguments, std::string("localhost,127.0.0.1,::1,") + machine.nodename);
+  auto order = ReadOrder(
+      arguments,
+      arguments.Get("--hostname", std::string("localhost,127.0.0.1,::1,") + machine.nodename));
   if (!order.ok()) return FailWith(arguments, order.status());
   const auto ca_days = ReadDays(arguments, "--ca-days", arguments.Get("--days", kCaDays));
   if (!ca_days.ok()) return FailWith(arguments, ca_days.status());
@@ -143,7 +145,7 @@ ExitCode RunInspect(const Arguments& arguments) {
   std::vector<Row> rows = {{"FILE", "ROLE", "SUBJECT", "HOSTS", "KEY", "EXPIRES", "STATE"}};
   Json list = Json::array();
   Row problems;
-  for (const certs::Description& each : certs::Inspect(path)) {
+  for (const certs::Description& each : certs::Inspect(path, CertsFolder(arguments))) {
     const bool was_read = each.state != "unreadable";
     rows.push_back({each.path, each.role, each.subject, Clipped(FoldHosts(each.hosts)), each.key,
                     was_read ? DayOf(each.expires_unix_s) : "", each.state});
@@ -154,9 +156,12 @@ ExitCode RunInspect(const Arguments& arguments) {
                     {"serial", each.serial},
                     {"hosts", each.hosts},
                     {"key", each.key},
-                    {"expires_unix_s", was_read ? Json(each.expires_unix_s) : Json()},
+                    {"expires_unix_s", OrNull(was_read, each.expires_unix_s)},
                     {"state", each.state},
-                    {"problem", each.problem.empty() ? Json() : Json(each.problem)}});
+                    {"problem", TextOrNull(each.problem)}});
+    if (each.state == "unchecked" && each.path == path && list.size() == 1) {
+      PrintNotice(path + " has no usable ca.crt beside it to be checked against; give --dir DIR");
+    }
     const bool matters = each.in_use || each.path == path;
     if (matters && !each.problem.empty()) problems.push_back(each.problem);
   }
@@ -171,6 +176,7 @@ std::vector<Command> CertsCommands() {
   const Flag ca_folder = {"--dir", "DIR", "The folder with ca.crt and ca.key"};
   const Flag password = {"--key-password-file", "FILE", "The password of an encrypted ca.key"};
   return {
+      {"certs", "Issue, revoke and inspect certificates"},
       {"certs init",
        "Make a CA, and certificates for daemons and callers",
        {{"--dir", "DIR", "Where to write them"},
@@ -204,7 +210,8 @@ std::vector<Command> CertsCommands() {
        .is_local = true},
       {.name = "certs inspect",
        .summary = "Show what certificates are for, and whether they are valid",
-       .flags = {{"path", "PATH", "A certificate, or a folder"}, {"--dir", "DIR", "The same"}},
+       .flags = {{"path", "PATH", "A certificate, or a folder"},
+                 {"--dir", "DIR", "The CA to check against (the one beside them)"}},
        .examples = "  npuctl certs inspect certs",
        .run = RunInspect,
        .is_local = true}};

@@ -50,10 +50,8 @@ ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
   for (const auto& [check, health, detail, remedy] : findings) {
     const char* result =
         std::array{"ok", "skipped", "warning", "failed"}[static_cast<size_t>(health)];
-    list.push_back({{"check", check},
-                    {"result", result},
-                    {"detail", detail},
-                    {"remedy", remedy.empty() ? Json() : Json(remedy)}});
+    list.push_back(
+        {{"check", check}, {"result", result}, {"detail", detail}, {"remedy", TextOrNull(remedy)}});
     rows.push_back({result, check, detail});
     if (!remedy.empty()) rows.push_back({" ", " ", "remedy: " + remedy});
     failed |= health == Health::kFailed;

@@ -99,9 +99,7 @@ ExitCode RunParse(const Arguments& arguments) {
   std::vector<Row> rows = {{"STATE", "PATH", "REASON"}};
   for (size_t i = 0; i < captures.size(); ++i) {
     const char* state = errors[i].empty() ? "done" : "failed";
-    list.push_back({{"path", captures[i]},
-                    {"state", state},
-                    {"error", errors[i].empty() ? Json() : Json(errors[i])}});
+    list.push_back({{"path", captures[i]}, {"state", state}, {"error", TextOrNull(errors[i])}});
     rows.push_back({state, captures[i], errors[i]});
   }
   arguments.json() ? PrintJson({{"captures", list}}) : PrintTable(rows);

@@ -51,13 +51,13 @@ Json StackGroupAsJson(const StackGroup& group) {
   Json json = {{"job", group[0].process().job()},
                {"ranks", Json::array()},
                {"threads", Json::array()},
-               {"error", group[0].has_error() ? Json(group[0].error()) : Json()}};
+               {"error", OrNull(group[0].has_error(), group[0].error())}};
   for (const RankStack& rank : group) {
     const v1::Process& process = rank.process();
-    json["ranks"].push_back({{"rank", process.has_rank() ? Json(process.rank()) : Json()},
+    json["ranks"].push_back({{"rank", OrNull(process.has_rank(), process.rank())},
                              {"host", process.host()},
                              {"pid", process.pid()},
-                             {"step", process.has_step() ? Json(process.step()) : Json()}});
+                             {"step", OrNull(process.has_step(), process.step())}});
   }
   for (const auto& thread : group[0].threads()) {
     json["threads"].push_back(

@@ -28,33 +28,33 @@ Json AsJson(const Processes& processes) {
         {{"host", p.host()},
          {"pid", p.pid()},
          {"rank", p.rank()},
-         {"world_size", p.has_world_size() ? Json(p.world_size()) : Json()},
+         {"world_size", OrNull(p.has_world_size(), p.world_size())},
          {"job", p.job()},
          {"user", p.user()},
          {"command", p.command()},
          {"backend", p.backend()},
-         {"step", p.has_step() ? Json(p.step()) : Json()},
-         {"step_source", p.step_source().empty() ? Json() : Json(p.step_source())},
-         {"seconds_since_step", p.has_seconds_since_step() ? Json(p.seconds_since_step()) : Json()},
+         {"step", OrNull(p.has_step(), p.step())},
+         {"step_source", TextOrNull(p.step_source())},
+         {"seconds_since_step", OrNull(p.has_seconds_since_step(), p.seconds_since_step())},
          {"state", StateOf(p)},
-         {"capture", p.has_capture_id() ? Json(p.capture_id()) : Json()},
+         {"capture", OrNull(p.has_capture_id(), p.capture_id())},
          {"default_target", p.default_target()}});
   }
   return list;
 }
 
-Row GroupRow(const Processes& group, bool name_hosts) {
+Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
   std::vector<int64_t> ranks;
   std::vector<std::string> hosts;
   std::set<int64_t> steps;
   double idle_s = -1;
-  for (const v1::Process& process : group) {
-    ranks.push_back(process.rank());
-    hosts.push_back(process.host());
-    steps.insert(process.step());
-    if (process.has_seconds_since_step()) idle_s = std::max(idle_s, process.seconds_since_step());
+  for (const v1::Process* process : group) {
+    ranks.push_back(process->rank());
+    hosts.push_back(process->host());
+    steps.insert(process->step());
+    if (process->has_seconds_since_step()) idle_s = std::max(idle_s, process->seconds_since_step());
   }
-  const v1::Process& first = group.front();
+  const v1::Process& first = *group.front();
   return {first.job(),
           Clipped(FormatRanges(ranks)),
           name_hosts ? Clipped(FoldHosts(hosts)) : "",
@@ -71,21 +71,12 @@ Row GroupRow(const Processes& group, bool name_hosts) {
 }
 
 void PrintProcesses(const Processes& processes, bool name_hosts) {
-  std::vector<Processes> groups;
-  std::map<Row, size_t> group_of_key;
-  for (const v1::Process& process : processes) {
-    size_t group = groups.size();
-    if (processes.size() > kMaxUnfoldedProcesses) {
-      const Row key = {process.job(), process.backend(), process.step_source(), StateOf(process),
-                       process.capture_id()};
-      group = group_of_key.try_emplace(key, group).first->second;
-    }
-    if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(process);
-  }
+  const auto groups = FoldRows(processes, kMaxUnfoldedProcesses, [](const v1::Process& each) {
+    return Row{each.job(), each.backend(), each.step_source(), StateOf(each), each.capture_id()};
+  });
   std::vector<Row> rows = {{"JOB", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
                             "STEP SOURCE", "STATE", "COMMAND"}};
-  for (const Processes& group : groups) rows.push_back(GroupRow(group, name_hosts));
+  for (const auto& group : groups) rows.push_back(GroupRow(group, name_hosts));
   PrintTable(rows);
 }
 

@@ -81,7 +81,7 @@ ExitCode ShowLive(Fleet& fleet) {
 ExitCode RunTop(const Arguments& arguments) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
-  const bool once = arguments.IsOn("--once") || arguments.json() || !Screen::IsAvailable();
+  const bool once = arguments.IsOn("--once") || arguments.json() || !IsTerminal(stdout);
   return once ? ShowOnce(arguments, **fleet) : ShowLive(**fleet);
 }
 

@@ -38,15 +38,27 @@ absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
 
 }  // namespace
 
+std::vector<Flag> ConnectionFlags() {
+  const char* group = kCommonGroup;
+  return {
+      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
+      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
+       group},
+      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
+      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
+      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
+      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
+      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
+      {"--port", "PORT", "TCP port (1778)", group}};
+}
+
 absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
   auto fleet = std::make_unique<Fleet>();
   bool remote = false;
-  for (const std::string flag :
-       {"--certs-dir", "--hostname", "--hostfile", "--slurm-job", "--k8s-selector",
-        "--k8s-namespace", "--port", "--key-password-file"}) {
-    if (!arguments.Has(flag)) continue;
-    remote |= flag != "--key-password-file";
-    fleet->command_prefix_ += " " + flag + " " + ShellQuote(arguments.Get(flag));
+  for (const Flag& flag : ConnectionFlags()) {
+    if (!arguments.Has(flag.name)) continue;
+    remote |= flag.name != "--key-password-file";
+    fleet->command_prefix_ += " " + flag.name + " " + ShellQuote(arguments.Get(flag.name));
   }
   if (!remote) {
     fleet->members_.emplace_back();
@@ -60,8 +72,9 @@ absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
   fleet->scope_ = placement->scope;
   for (const Endpoint& endpoint : placement->hosts) {
     const std::string& host = endpoint.node.empty() ? endpoint.host : endpoint.node;
-    fleet->members_.push_back(
-        {endpoint.port == *port ? host : net::JoinHostPort(host, endpoint.port), endpoint});
+    Member& member = fleet->members_.emplace_back();
+    member.name = endpoint.port == *port ? host : net::JoinHostPort(host, endpoint.port);
+    member.endpoint = endpoint;
   }
   if (const std::string dir = arguments.Get("--certs-dir", "NO_CERTS"); !certs::IsNoCerts(dir)) {
     certs::KeyPassword password(arguments.Get("--key-password-file"));
@@ -75,6 +88,7 @@ absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
 
 absl::StatusOr<DaemonConnection*> Fleet::Daemon(size_t index) {
   Member& member = members_[index];
+  const std::lock_guard lock(member.dialling);
   if (!member.connection) {
     member.connection =
         member.endpoint ? DialHost(*member.endpoint, tls_ ? &*tls_ : nullptr) : DialLocalDaemon();

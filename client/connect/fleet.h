@@ -3,8 +3,10 @@
 
 #include <absl/status/statusor.h>
 
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +30,9 @@ struct HostError {
   absl::Status status;
 };
 
+// The flags that Fleet::Open reads.
+std::vector<Flag> ConnectionFlags();
+
 class Fleet {
  public:
   // INVALID_ARGUMENT for bad flags, FAILED_PRECONDITION for bad certificates. A fleet lives until
@@ -38,7 +43,7 @@ class Fleet {
   const std::string& name(size_t index) const { return members_[index].name; }
   Endpoint endpoint(size_t index) const { return members_[index].endpoint.value_or(Endpoint()); }
 
-  // Connects on first use. Different indexes may be used from different threads.
+  // Connects on first use. Thread-safe.
   absl::StatusOr<DaemonConnection*> Daemon(size_t index);
 
   // Runs `call` for every daemon concurrently, so that dead hosts cost one timeout in all.
@@ -55,6 +60,7 @@ class Fleet {
 
   // Runs `work` for every index concurrently.
   void InParallel(const std::function<void(size_t)>& work) const;
+  // No other thread may be using that daemon.
   void Disconnect(size_t index) { members_[index].connection.reset(); }
 
   // Limits a request, or a list, to the Slurm job or the pods that named the hosts.
@@ -69,9 +75,10 @@ class Fleet {
     std::string name;
     std::optional<Endpoint> endpoint;  // Nothing for the local socket.
     std::optional<absl::StatusOr<std::unique_ptr<DaemonConnection>>> connection;
+    std::mutex dialling;
   };
 
-  std::vector<Member> members_;
+  std::deque<Member> members_;
   std::optional<certs::TlsContext> tls_;
   v1::Selector scope_;
   std::string command_prefix_ = "npuctl";

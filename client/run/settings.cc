@@ -66,20 +66,18 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   if (!typed.ok()) return typed.status();
   const auto schedule = OptionsFromFlags(arguments, request::ScheduleTable());
   if (!schedule.ok()) return schedule.status();
-  const std::string backend = FoldWord(arguments.Get("--backend", "auto"));
-  if (backend != "auto" && backend != "msprof") {
-    return InvalidIf(IsNot(arguments.Get("--backend"), "one of auto, msprof").text, "--backend");
-  }
+  const auto backend = arguments.Choice("--backend", {"auto", "msprof"});
+  if (!backend.ok()) return InvalidIf(backend.error());
+  const bool uses_msprof = *backend == "msprof";
   const bool has_steps = typed->trace.Has("iterations") || schedule->Has("active");
-  const auto mode =
-      ChooseMode(arguments, backend == "msprof" ||
-                                (typed->dialect == request::Dialect::kWholeRun && !has_steps));
+  const auto mode = ChooseMode(
+      arguments, uses_msprof || (typed->dialect == request::Dialect::kWholeRun && !has_steps));
   if (!mode.ok()) return mode.status();
-  if (backend == "msprof" && *mode != RunMode::kWhole)
+  if (uses_msprof && *mode != RunMode::kWhole)
     return InvalidIf("msprof profiles the whole run; leave out --mode and --function");
 
   RunSettings settings = Defaults(*mode);
-  settings.uses_msprof = backend == "msprof";
+  settings.uses_msprof = uses_msprof;
   settings.function = Trim(arguments.Get("--function"));
   if (schedule->Has("active") || typed->trace.Has("duration_ms"))
     settings.trace.Erase("iterations");

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
+
 namespace npud {
 
 enum ExitCode : int {
@@ -15,6 +17,9 @@ enum ExitCode : int {
   kUnreachable = 4,
   kInterrupted = 130,
 };
+
+// The heading of the flags that may also stand before a command.
+inline constexpr char kCommonGroup[] = "Connection and output";
 
 struct Flag {
   std::string name;        // "--iterations"; without dashes, a positional argument.
@@ -34,6 +39,12 @@ struct Arguments {
     return Has(flag) ? values.at(flag) : fallback;
   }
   bool IsOn(const std::string& flag) const { return Get(flag) == "true"; }
+  // The first of `choices` if the flag was not given.
+  Parsed<std::string> Choice(const std::string& flag,
+                             const std::vector<std::string>& choices) const {
+    auto choice = ParseChoice(Get(flag, choices.front()), choices);
+    return choice.ok() ? choice : Problem{flag + ": " + choice.error()};
+  }
   bool json() const { return IsOn("--json"); }
 };
 
@@ -42,7 +53,7 @@ struct Command {
   std::string summary;
   std::vector<Flag> flags;
   std::string examples;
-  ExitCode (*run)(const Arguments&) = nullptr;
+  ExitCode (*run)(const Arguments&) = nullptr;  // Null for a group, which its commands follow.
   bool takes_job = false;
   bool is_local = false;  // It talks to no daemon.
 };

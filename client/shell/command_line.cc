@@ -19,20 +19,7 @@ constexpr char kFooter[] = R"(Examples:
 Exit codes: 0 all succeeded; 1 refused or failed; 2 usage; 3 only part succeeded;
 4 no daemon reached, or TLS failed.)";
 
-std::vector<Flag> CommonFlags() {
-  const char* group = "Connection and output";
-  return {
-      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
-      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
-       group},
-      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
-      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
-      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
-      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
-      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
-      {"--port", "PORT", "TCP port (1778)", group},
-      {"--json", "", "Print one JSON object", group}};
-}
+Flag JsonFlag() { return {"--json", "", "Print one JSON object", kCommonGroup}; }
 
 // Spells flags the one way that the parser knows. It accepts --Log_File, "--with-stack True", and
 // a list that the shell split at a space after a comma.
@@ -62,14 +49,17 @@ std::vector<std::string> Canonical(const std::vector<std::string>& words,
 
 class Parser {
  public:
-  Parser(const std::vector<Command>& commands, const std::vector<std::string>& typed) {
+  Parser(const std::vector<Command>& commands, std::vector<Flag> connection_flags,
+         const std::vector<std::string>& typed)
+      : common_flags_(std::move(connection_flags)) {
+    common_flags_.push_back(JsonFlag());
     for (const std::string& word : typed)
       mentioned_.insert(FoldWord(word.substr(0, word.find('='))));
     app_.footer(kFooter);
     app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
     app_.require_subcommand(0, 1);
     app_.get_formatter()->column_width(35);
-    AddFlags(app_, CommonFlags());
+    AddFlags(app_, common_flags_);
     for (const Command& command : commands) AddCommand(command, typed);
   }
 
@@ -103,55 +93,44 @@ class Parser {
     const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
     const std::string first = extras.empty() ? "" : extras[0].substr(0, extras[0].find('='));
     if (chosen_ == nullptr && !extras.empty()) return NameACommand(first);
-    std::string text = error.what();
-    if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr) {
-      text = "'" + first + "' was not expected" +
-             (first.starts_with('-') ? DidYouMean(first, flag_names_) : "");
+    std::string advice = SeeHelp(chosen_ != nullptr ? chosen_->name : "");
+    if (chosen_ != nullptr && chosen_->takes_job && !has_dashes) {
+      advice.insert(0, "the command to run goes after '--'; ");
     }
-    if (chosen_ != nullptr && chosen_->takes_job && !has_dashes && !text.ends_with('?')) {
-      text += "; the command to run goes after '--'";
-    }
-    return WithHelp(text, chosen_ != nullptr ? chosen_->name + " " : "");
+    if (dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr)
+      return error.what() + ("; " + advice);
+    return NotExpected(first, first.starts_with('-') ? flag_names_ : Row(), advice);
   }
 
   std::string NameACommand(const std::string& typed) const {
     const CLI::App* parent = app_.get_subcommands().empty() ? &app_ : app_.get_subcommands()[0];
     std::vector<std::string> names;
     for (const CLI::App* each : parent->get_subcommands(nullptr)) names.push_back(each->get_name());
-    const std::string hint = DidYouMean(typed, typed.starts_with('-') ? flag_names_ : names);
-    const std::string text =
-        (typed.empty() ? "" : "'" + typed + "' was not expected") +
-        (!hint.empty() ? hint
-                       : (typed.empty() ? "" : "; ") + ("name a command: " + Join(names, ", ")));
-    return WithHelp(text, parent == &app_ ? "" : parent->get_name() + " ");
+    const std::string advice = "name a command: " + Join(names, ", ") + "; " +
+                               SeeHelp(parent == &app_ ? "" : parent->get_name());
+    return typed.empty() ? advice
+                         : NotExpected(typed, typed.starts_with('-') ? flag_names_ : names, advice);
   }
 
-  static std::string WithHelp(const std::string& text, const std::string& command) {
-    return text.ends_with('?') ? text : text + "; see 'npuctl " + command + "--help'";
+  static std::string SeeHelp(const std::string& command) {
+    return "see '" + Trim("npuctl " + command) + " --help'";
   }
 
   void AddCommand(const Command& command, const std::vector<std::string>& typed) {
-    CLI::App* parent = &app_;
     const size_t space = command.name.find(' ');
-    if (space != std::string::npos) parent = Group(command.name.substr(0, space));
+    CLI::App* parent =
+        space == std::string::npos ? &app_ : app_.get_subcommand(command.name.substr(0, space));
     CLI::App* app = parent->add_subcommand(command.name.substr(space + 1), command.summary);
+    if (command.run == nullptr) {
+      app->require_subcommand(0, 1)->footer("");
+      return;
+    }
     app->footer("Examples:\n" + command.examples);
     app->preparse_callback([this, &command](size_t) { chosen_ = &command; });
     // Setting up the flags of every command would take longer than running one.
     if (std::count(typed.begin(), typed.end(), app->get_name()) == 0) return;
     AddFlags(*app, command.flags);
-    AddFlags(*app, command.is_local ? std::vector{CommonFlags().back()} : CommonFlags());
-  }
-
-  CLI::App* Group(const std::string& name) {
-    CLI::App*& group = groups_[name];
-    if (group == nullptr) {
-      group =
-          app_.add_subcommand(name, name == "certs" ? "Issue, revoke and inspect certificates"
-                                                    : "Find out from captures why a job is slow");
-      group->require_subcommand(0, 1)->footer("");
-    }
-    return group;
+    AddFlags(*app, command.is_local ? std::vector{JsonFlag()} : common_flags_);
   }
 
   // CLI11 compares each new flag with all the others, which shows in a command of milliseconds.
@@ -181,7 +160,7 @@ class Parser {
   }
 
   CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
-  std::map<std::string, CLI::App*> groups_;
+  std::vector<Flag> common_flags_;
   std::set<std::string> mentioned_;  // The typed words, folded.
   std::vector<std::string> flag_names_;
   std::set<std::string> switches_;
@@ -193,13 +172,14 @@ class Parser {
 }  // namespace
 
 ExitCode RunCommandLine(const std::vector<Command>& commands,
+                        const std::vector<Flag>& connection_flags,
                         const std::vector<std::string>& words) {
   std::vector<std::string> typed = words;
   if (!typed.empty() && typed[0] == "help") {
     typed.erase(typed.begin());
     typed.emplace_back("--help");
   }
-  return Parser(commands, typed).Run(typed);
+  return Parser(commands, connection_flags, typed).Run(typed);
 }
 
 }  // namespace npud

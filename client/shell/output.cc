@@ -4,9 +4,13 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "proto/status.h"
@@ -14,23 +18,42 @@
 namespace npud {
 namespace {
 
+std::atomic<int> write_error = 0;
+
+void NoteWrite(int result) {
+  if (result == EOF) write_error = errno;
+}
+
 size_t Width(const std::string& text) {
   return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace
 
+bool IsTerminal(FILE* out) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fileno(out)) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+ExitCode FinishOutput(ExitCode code) {
+  NoteWrite(std::fflush(stdout));
+  // A reader such as head leaves once it has had enough.
+  if (write_error == 0 || write_error == EPIPE) return code;
+  PrintNotice(std::string("the output was lost: ") + std::strerror(write_error));
+  return code == kSucceeded ? kFailed : code;
+}
+
 void PrintLine(const std::string& text) {
-  std::puts(Printable(text).c_str());
-  std::fflush(stdout);
+  NoteWrite(std::puts(Printable(text).c_str()));
+  NoteWrite(std::fflush(stdout));
 }
 
 void PrintJson(const Json& json) {
-  std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+  NoteWrite(std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()));
 }
 
 void PrintNotice(const std::string& text) {
-  std::fflush(stdout);
+  NoteWrite(std::fflush(stdout));
   std::fprintf(stderr, "npuctl: %s\n", Printable(text).c_str());
 }
 
@@ -41,7 +64,7 @@ ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& erro
 }
 
 void PrintTable(const std::vector<Row>& rows) {
-  for (const std::string& line : FormatTable(rows)) std::puts(line.c_str());
+  for (const std::string& line : FormatTable(rows)) NoteWrite(std::puts(line.c_str()));
 }
 
 std::string CutToWidth(const std::string& text, size_t width) {

@@ -5,13 +5,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "client/shell/output.h"
 
 namespace npud {
 
-ProgressDisplay::ProgressDisplay(FILE* out) : out_(out) {
-  const char* term = std::getenv("TERM");
-  terminal_ = isatty(fileno(out)) == 1 && (term == nullptr || std::string(term) != "dumb");
-}
+ProgressDisplay::ProgressDisplay(FILE* out) : out_(out), terminal_(IsTerminal(out)) {}
 
 ProgressDisplay::~ProgressDisplay() {
   if (terminal_) std::fputs("\r\x1b[K", out_);
@@ -25,7 +23,7 @@ void ProgressDisplay::Show(const std::string& line, const std::string& detail) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     const std::string full = absl::StrFormat("%c %s (%.0f s)", "|/-\\"[frame_++ % 4],
                                              Printable(line + detail), elapsed.count());
-    std::fprintf(out_, "\r\x1b[K%s", full.substr(0, size.ws_col - size_t{1}).c_str());
+    std::fprintf(out_, "\r\x1b[K%s", CutToWidth(full, size.ws_col - size_t{1}).c_str());
   } else if (line != last_line_) {
     std::fprintf(out_, "%s\n", Printable(line).c_str());
   }

@@ -18,7 +18,7 @@ class ProgressDisplay {
  private:
   FILE* out_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  bool terminal_ = false;
+  const bool terminal_;
   unsigned frame_ = 0;
   std::string last_line_;
 };

@@ -44,11 +44,6 @@ void OnScreenSignal(int number) {
 
 }  // namespace
 
-bool Screen::IsAvailable() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
 Screen::Screen() {
   tcgetattr(STDIN_FILENO, &saved_terminal);
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP}) {

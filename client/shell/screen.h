@@ -10,7 +10,6 @@ namespace npud {
 // the terminal back first. One at a time.
 class Screen {
  public:
-  static bool IsAvailable();
   Screen();
   ~Screen();
 

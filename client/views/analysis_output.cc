@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <csignal>
 #include <future>
 
 #include "analysis/readers/input.h"
@@ -11,8 +12,14 @@
 namespace npud {
 namespace {
 
-constexpr size_t kMaxTerminalCellBytes = 90;
+constexpr size_t kMaxTerminalCellWidth = 90;
 constexpr int64_t kProgressStepBytes = 256 << 20;
+
+void EndWithoutDraft(int number) {
+  analysis::DraftFile::RemoveUnpublished();
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
 
 void PrintReportTable(const analysis::Table& table) {
   const size_t shown = std::min(table.rows.size(), table.terminal_rows);
@@ -22,9 +29,8 @@ void PrintReportTable(const analysis::Table& table) {
     Row& row = rows.emplace_back();
     for (const analysis::Json& cell : table.rows[i]) {
       const std::string text = analysis::CellText(cell);
-      row.push_back(text.size() > kMaxTerminalCellBytes
-                        ? text.substr(0, kMaxTerminalCellBytes) + "..."
-                        : text);
+      const std::string cut = CutToWidth(text, kMaxTerminalCellWidth);
+      row.push_back(cut == text ? text : cut + "...");
     }
   }
   PrintLine("");
@@ -38,6 +44,9 @@ void PrintReportTable(const analysis::Table& table) {
 
 std::optional<analysis::Report> RunAnalysis(const std::function<analysis::Report()>& analysis,
                                             std::string& error) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(number, EndWithoutDraft) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
   auto report = std::async(std::launch::async, analysis);
   ProgressDisplay display(stderr);
   while (report.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {

@@ -113,17 +113,17 @@ Json TopAsJson(const std::vector<v1::Process>& processes) {
          {"rank", p.rank()},
          {"host", p.host()},
          {"pid", p.pid()},
-         {"step", p.has_step() ? Json(p.step()) : Json()},
+         {"step", OrNull(p.has_step(), p.step())},
          {"last_s", latest.empty() ? Json() : Json(latest.back())},
          {"median_s", latest.empty() ? Json() : Json(times.median_s())},
          {"p99_s", latest.empty() ? Json() : Json(times.p99_s())},
          {"latest_s", latest},
-         {"seconds_since_step", p.has_seconds_since_step() ? Json(p.seconds_since_step()) : Json()},
-         {"slowdown", times.has_slowdown() ? Json(times.slowdown()) : Json()},
+         {"seconds_since_step", OrNull(p.has_seconds_since_step(), p.seconds_since_step())},
+         {"slowdown", OrNull(times.has_slowdown(), times.slowdown())},
          {"slow", times.slowdown() >= kSlowRatio},
          {"stalled", times.stalled()},
          {"state", p.has_capture_state() ? StateName(p.capture_state()) : "idle"},
-         {"capture", p.has_capture_id() ? Json(p.capture_id()) : Json()}});
+         {"capture", OrNull(p.has_capture_id(), p.capture_id())}});
   }
   return list;
 }
