@@ -13,6 +13,7 @@ cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang
 cmake --build build-fuzz -j "$(nproc)" --target npud_fuzz >build-fuzz/build.log || { cat build-fuzz/build.log; exit 1; }
 # The system's Protobuf is not instrumented, so its containers carry no annotations.
 export ASAN_OPTIONS=detect_container_overflow=0
+.venv/bin/python fuzz/profile_seeds.py build-fuzz/corpus/profile
 for name in "${targets[@]}"; do
   mkdir -p "build-fuzz/corpus/$name"
   NPUD_FUZZ_TARGET=$name build-fuzz/bin/npud_fuzz -max_total_time="$seconds" -timeout=60 -close_fd_mask=3 \

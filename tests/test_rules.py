@@ -63,6 +63,26 @@ def test_a_rank_that_starts_to_sleep_makes_one_capture_and_checkpoints_make_none
     assert (rule["captures"], rule["state"], rule["firing_error"]) == (1, "active", None)
 
 
+@pytest.mark.full
+def test_a_cool_down_holds_back_only_the_rule_that_has_it(site):
+    job = site.start_job(PACED_LOOP)
+    flags = ["nputrace", "--when-slower", 6, "--iterations", 1]
+
+    def slow_down_until(capture):
+        job.evaluate("globals().update(extra=0)")
+        job.run(300)
+        job.evaluate("globals().update(extra=0.4)")
+        eventually(lambda: job.run(1) and capture in [each["id"] for each in captures(site)])
+        job.run(3)
+
+    site.ctl(*flags, "--cooldown", "1h", "--id", "rests")
+    slow_down_until("rests-1")
+    # Rules are looked at in order, so the first has seen the same slowdown when this one fires.
+    site.ctl(*flags, "--id", "witness")
+    slow_down_until("witness-1")
+    assert [rule["captures"] for rule in site.json("rules")["rules"]] == [1, 1]
+
+
 def test_a_routine_rule_fires_once_for_all_hosts_and_names_one_that_is_away(bare_site):
     site = bare_site
     hosts, cluster = start_two_hosts(site)

@@ -19,6 +19,7 @@ import urllib.request
 import pytest
 
 from harness import BIN, PATIENCE_S, ROOT, eventually, free_port
+from jobs import shim_wire
 from packages import debian_programs
 
 PRELUDE = "import time, npushim\nfrom leash import iterations\nnpushim.init()"
@@ -159,3 +160,12 @@ def test_prometheus_scrapes_the_metrics_and_the_example_rules_fire(bare_site):
     assert (steps["metric"]["job_key"], steps["value"][1]) == (site.processes(1)[0]["job"], "30")
     for alert in ("CertificateExpiring", "TrainingStalled"):
         eventually(lambda alert=alert: query(f'ALERTS{{alertname="{alert}"}}'), alert)
+
+
+def test_metrics_have_a_bounded_number_of_ranks(bare_site):
+    _, url = start_with_metrics(bare_site)
+    shims = [shim_wire.connect(bare_site.runtime_dir, rank) for rank in range(2050)]
+    page = get(url)
+    assert page.count("npud_rank_steps_total{") == 2048 and "\nnpud_ranks_omitted 2\n" in page
+    for shim in shims:
+        shim.close()
