@@ -67,7 +67,7 @@ std::vector<fs::path> FilesOf(const fs::path& folder) {
   std::error_code ignored;
   std::vector<fs::path> files = {folder / "ca.crt"};
   for (const char* name : {"server.crt", "client.crt"}) {
-    if (fs::exists(folder / name, ignored)) files.push_back(folder / name);
+    if (!IsAbsent(folder / name)) files.push_back(folder / name);
   }
   const std::set<fs::path> issued(fs::directory_iterator(folder / "issued", ignored), {});
   std::copy_if(issued.begin(), issued.end(), std::back_inserter(files),

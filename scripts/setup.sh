@@ -69,7 +69,8 @@ print("import site;", *(f"site.addsitedir({p!r});" for p in sys.path if p.endswi
     fi
     pip_install numpy
   fi
-  .venv/bin/python -m pip install --quiet --upgrade 'pip>=23' 2>/dev/null
+  .venv/bin/python -m pip install --quiet --upgrade 'pip>=23' 2>.venv/pip.log ||
+    { cat .venv/pip.log >&2; exit 1; }
   # An outer torchrun would start its ranks in the outer Python, which has no npushim.
   if [[ ! -e .venv/bin/torchrun ]]; then
     printf '#!/bin/sh\nexec "${0%%/*}/python" -m torch.distributed.run "$@"\n' >.venv/bin/torchrun

@@ -461,6 +461,7 @@ def test_the_right_tables_are_read_and_all_of_their_slices(site):
     output = site.folder / "PROF_1/mindstudio_profiler_output"
     output.mkdir(parents=True)
     names = ["20250101000000", "slice_0_20260101000000", "slice_1_20260101000001", "mine"]
+    names.append("slice_1_20260101000001.old")
     for number, name in enumerate(names):
         rows = [
             ["Op Name", "Task Start Time(us)", "Task Duration(us)"],

@@ -266,6 +266,9 @@ def test_inspect_calls_valid_only_what_it_has_checked(site):
     (checked,) = site.json("certs", "inspect", "--dir", "ca", path, code=1)["certificates"]
     assert checked["state"] == "revoked"
     assert "ca.crt" in site.ctl("certs", "inspect", "--dir", "absent", path, code=1).stderr
+    (site.folder / "ca/server.crt").unlink()
+    (site.folder / "ca/server.crt").symlink_to("unmounted")
+    assert "server.crt" in site.ctl("certs", "inspect", "ca", code=1).stderr
 
 
 def test_init_takes_hostname_for_hosts(bare_site):

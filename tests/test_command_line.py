@@ -131,7 +131,7 @@ def test_help_is_also_a_word(bare_site):
     assert bare_site.ctl("help", "wait").stdout == bare_site.ctl("wait", "--help").stdout
 
 
-@pytest.mark.parametrize("words", ["version", "--json captures", "status"])
+@pytest.mark.parametrize("words", ["--version", "--json captures", "nputrace --help"])
 def test_output_that_is_lost_is_no_success(site, words):
     child = site.spawn(["sh", "-c", f'exec "$0" {words} >/dev/full', BIN / "npuctl"])
-    assert child.wait() == 1 and "the output was lost: No space left" in child.output
+    assert child.wait() == 1 and "the output could not be written" in child.output

@@ -125,7 +125,7 @@ def test_nputrace_reads_the_same_file(site, save):
 
 
 AWKWARD_BLOCKS = """
-    import npushim, threading, time
+    import dataclasses, npushim, threading, time
     npushim.step()
 
     def outlast_the_timeout():
@@ -172,6 +172,19 @@ AWKWARD_BLOCKS = """
         leaf.sum().backward()
         return block
 
+    def raise_what_is_frozen():
+        block = npushim.profile()
+        Stop = dataclasses.dataclass(frozen=True)(type("Stop", (Exception,), {}))
+
+        @block
+        def stop():
+            raise Stop
+
+        try:
+            stop()
+        except Stop:
+            return block
+
     may_run(0)
 """
 
@@ -183,7 +196,8 @@ AWKWARD_BLOCKS = """
         ("fork", ["done"]),
         ("jump_to_the_next_window", ["partial", "refused"]),
         ("end_on_another_thread", ["running"]),
-        ("begin_inside_backward", ["refused"]),
+        ("begin_inside_backward", ["done"]),
+        ("raise_what_is_frozen", ["done"]),
     ],
 )
 def test_a_block_neither_hangs_nor_raises_however_it_is_left(bare_site, block, states):

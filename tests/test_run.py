@@ -270,3 +270,16 @@ def test_scripts_with_windows_line_endings_and_jobs_that_fail_at_once(site):
         said = site.ctl("run", "--", name, code=7).stderr
         assert "the job exited with 7 before its first step" in said
         assert ("Windows line endings" in said) == (name == "a.sh")
+
+
+@pytest.mark.parametrize(("calls", "code", "said"), [(1, 0, "done"), (2, 1, "inside backward")])
+def test_a_function_that_only_backward_calls(bare_site, calls, code, said):
+    (bare_site.folder / "job.py").write_text(
+        "import torch\n"
+        "def hook(gradient): return gradient + 1\n"
+        "leaf = torch.ones(1, requires_grad=True)\n"
+        "leaf.register_hook(hook)\n"
+        "for _ in range(3): leaf.sum().backward()\n"
+    )
+    words = ["--function", "__main__:hook", "--iterations", calls, "--", sys.executable, "job.py"]
+    assert said in bare_site.ctl("run", *words, code=code).stderr

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import traces
-from harness import TRAINING_LOOP
+from harness import TRAINING_LOOP, eventually
 
 ZERO_LIKE = """
     class Sharded:
@@ -415,7 +415,11 @@ def test_optimizers_that_step_inside_backward(site):
                 loss = model(torch.randn(4, 8)).sum()
             loss.backward()
     """)
-    (rank,) = site.capture(job, "--start-step", 3, "--iterations", 2, run=6)
+    site.ctl("nputrace", "--start-step", 0, "--iterations", 1)
+    eventually(lambda: job.evaluate("torch.autograd._profiler_enabled()"), "the profiler's start")
+    job.run(2)
+    assert "under one label" in "".join(site.json("wait")["ranks"][0]["warnings"])
+    (rank,) = site.capture(job, "--start-step", 3, "--iterations", 2, run=4)
     traces.assert_iterations(rank["path"], [3, 4])
     assert traces.names(rank["path"]).count("Optimizer.step#SGD.step") == 2 * 4
     assert site.processes(1)[0]["step"] == 6
@@ -429,3 +433,14 @@ def test_a_model_or_a_class_is_no_step_function(site, name):
     job.run(2)
     job.expect(f"{name} is not a function; name one, or a method")
     assert job.evaluate("isinstance(Net, type)") and site.processes(1)[0]["step"] == 2
+
+
+def test_a_step_function_keeps_its_members(site):
+    source = """
+        import functools
+        step = functools.lru_cache(lambda i: i)
+        for i in iterations():
+            step(i), step.cache_clear()
+    """
+    site.start_job(source, listed=0, env={"NPUD_STEP_FN": "__main__:step"}).run(3)
+    assert site.processes(1)[0]["step"] == 3

@@ -1,6 +1,7 @@
 #include "analysis/readers/ascend_folder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analysis/readers/folders.h"
 #include "analysis/readers/input.h"
@@ -16,7 +17,11 @@ Paths LatestExport(Paths files) {
   for (const std::string& path : files) {
     if (Matched(Leaf(path), "(_slice_[1-9])").empty()) began = std::max(began, stamp(path));
   }
-  std::erase_if(files, [&](const std::string& path) { return stamp(path) < began; });
+  // A copy that is packed, or has a further suffix, comes after its original.
+  std::set<std::string> stems;
+  std::erase_if(files, [&](const std::string& path) {
+    return stamp(path) < began || !stems.insert(Matched(Leaf(path), "^([^.]*)")).second;
+  });
   return files;
 }
 
@@ -34,7 +39,9 @@ Paths KernelTablesIn(const std::string& folder) {
   const auto is_renamed = [](const std::string& path) {
     return Matched(Leaf(path), R"(^(op_summary)(_slice)?[_\d]*\.)").empty();
   };
-  if (!std::all_of(tables.begin(), tables.end(), is_renamed)) std::erase_if(tables, is_renamed);
+  if (!tables.empty() && std::all_of(tables.begin(), tables.end(), is_renamed))
+    return {tables.back()};
+  std::erase_if(tables, is_renamed);
   return LatestExport(std::move(tables));
 }
 

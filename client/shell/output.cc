@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,12 +19,6 @@
 namespace npud {
 namespace {
 
-std::atomic<int> write_error = 0;
-
-void NoteWrite(int result) {
-  if (result == EOF) write_error = errno;
-}
-
 size_t Width(const std::string& text) {
   return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
@@ -36,24 +31,26 @@ bool IsTerminal(FILE* out) {
 }
 
 ExitCode FinishOutput(ExitCode code) {
-  NoteWrite(std::fflush(stdout));
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
   // A reader such as head leaves once it has had enough.
-  if (write_error == 0 || write_error == EPIPE) return code;
-  PrintNotice(std::string("the output was lost: ") + std::strerror(write_error));
+  struct stat out {};
+  if (fstat(STDOUT_FILENO, &out) != 0 || S_ISFIFO(out.st_mode) || S_ISSOCK(out.st_mode))
+    return code;
+  PrintNotice("the output could not be written; is the disk full?");
   return code == kSucceeded ? kFailed : code;
 }
 
 void PrintLine(const std::string& text) {
-  NoteWrite(std::puts(Printable(text).c_str()));
-  NoteWrite(std::fflush(stdout));
+  std::puts(Printable(text).c_str());
+  std::fflush(stdout);
 }
 
 void PrintJson(const Json& json) {
-  NoteWrite(std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()));
+  std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
 
 void PrintNotice(const std::string& text) {
-  NoteWrite(std::fflush(stdout));
+  std::fflush(stdout);
   std::fprintf(stderr, "npuctl: %s\n", Printable(text).c_str());
 }
 
@@ -64,7 +61,7 @@ ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& erro
 }
 
 void PrintTable(const std::vector<Row>& rows) {
-  for (const std::string& line : FormatTable(rows)) NoteWrite(std::puts(line.c_str()));
+  for (const std::string& line : FormatTable(rows)) std::puts(line.c_str());
 }
 
 std::string CutToWidth(const std::string& text, size_t width) {

@@ -138,33 +138,34 @@ void CoreClient::AwaitClose(const Abandoned& abandoned) {
 absl::StatusOr<v1::Capture> CoreClient::AskRanks(
     const Caller& caller, const std::function<absl::StatusOr<std::string>()>& ask) {
   std::optional<absl::StatusOr<std::string>> id;
-  absl::StatusOr<v1::Capture> view = ShuttingDown();
-  AwaitOnLoop([&] {
+  absl::StatusOr<v1::Capture> view;
+  const absl::Status status = AwaitOnLoop([&] {
     if (!id) id = ask();
     if (id->ok() && !core_.IsAnswered(**id)) return false;
     view = id->ok() ? core_.Get(caller, **id) : id->status();
     return true;
   });
+  if (!status.ok()) return status;
   if (view.ok()) AwaitSaved(*view);
   return view;
 }
 
-void CoreClient::AwaitOnLoop(std::function<bool()> is_ready, Time deadline) {
+absl::Status CoreClient::AwaitOnLoop(std::function<bool()> is_ready, Time deadline) {
   Waiter waiter{std::move(is_ready), deadline};
-  const std::future<void> woken = waiter.wake.get_future();
+  auto woken = waiter.wake.get_future();
   Post([&] {
     if (deadline != Time::max()) waiter.timer = loop_.RunAt(deadline, [] {});
     waiters_.push_back(std::move(waiter));
   });
-  woken.wait();
+  return woken.get();
 }
 
 void CoreClient::WakeWaiters() {
   waiters_.remove_if([&](Waiter& waiter) {
-    const bool is_over =
-        waiter.is_ready() || closed_ || std::chrono::steady_clock::now() >= waiter.deadline;
-    if (is_over) waiter.wake.set_value();
-    return is_over;
+    const bool is_over = waiter.is_ready() || std::chrono::steady_clock::now() >= waiter.deadline;
+    if (!is_over && !closed_) return false;
+    waiter.wake.set_value(is_over ? absl::OkStatus() : ShuttingDown());
+    return true;
   });
 }
 

@@ -50,8 +50,8 @@ class CoreClient {
     return result.get();
   }
   // Runs `is_ready` on the loop, now and after each event, until it holds, the deadline has passed,
-  // or Close is called. Not for the loop's own thread.
-  void AwaitOnLoop(std::function<bool()> is_ready, Time deadline = Time::max());
+  // or Close is called, which alone is an error. Not for the loop's own thread.
+  absl::Status AwaitOnLoop(std::function<bool()> is_ready, Time deadline = Time::max());
   void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
   // While the loop does not run. It may be null.
   void SetRecorder(Recorder* recorder) { recorder_ = recorder; }
@@ -98,7 +98,7 @@ class CoreClient {
     std::function<bool()> is_ready;
     Time deadline;
     EventLoop::Handle timer;
-    std::promise<void> wake;
+    std::promise<absl::Status> wake;
   };
   std::list<Waiter> waiters_;  // Loop thread only.
 

@@ -1,7 +1,5 @@
 #include "daemon/calls/stacks.h"
 
-#include <algorithm>
-
 namespace npud {
 namespace {
 
@@ -53,13 +51,13 @@ absl::StatusOr<v1::StackList> CollectStacks(CoreClient& core, const Caller& call
   const auto read = [&](const auto& each) {
     return ReadAnswer(core.core().processes().Find(each.first), asked, *each.second);
   };
-  core.AwaitOnLoop(
+  const absl::Status waited = core.AwaitOnLoop(
       [&] {
-        while (!awaited.empty() && read(*awaited.begin())) awaited.erase(awaited.begin());
+        std::erase_if(awaited, read);
         return awaited.empty();
       },
       asked + kStacksTimeout);
-  core.OnLoop([&] { std::for_each(awaited.begin(), awaited.end(), read); });
+  if (!waited.ok()) return waited;
   return list;
 }
 

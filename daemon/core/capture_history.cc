@@ -68,6 +68,16 @@ void Coordinator::Restore(const daemon::StoredCapture& record) {
   if (!capture.counted) AddDeadline(capture, Awaited::kReturn, kSilenceTimeout);
 }
 
+void Coordinator::PutNewestInOrder() {
+  const auto created = [&](const std::string& id) {
+    return captures_.at(id).header.created_unix_ms();
+  };
+  for (auto at = capture_order_.end() - 1;
+       at != capture_order_.begin() && created(*(at - 1)) > created(*at); --at) {
+    std::iter_swap(at - 1, at);
+  }
+}
+
 bool Coordinator::ForgetAnOldCapture() {
   std::multimap<size_t, std::deque<std::string>*, std::greater<>> longest_first;
   for (auto& [owner, order] : capture_order_of_owner_) longest_first.emplace(order.size(), &order);

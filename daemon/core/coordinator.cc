@@ -343,6 +343,7 @@ Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankRepo
     // A job cannot make its capture the newest for good.
     if (const auto created = report.origin.created_unix_ms) {
       rebuilt.header.set_created_unix_ms(std::min(*created, host_.NowUnixMs()));
+      PutNewestInOrder();
     }
     rebuilt.header.add_warnings("npud restarted; this is what the ranks have reported since");
   }

@@ -127,6 +127,8 @@ class Coordinator {
   void ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited);
   // From the user who has the most, so that no one can push another's out. False if none has ended.
   bool ForgetAnOldCapture();
+  // Moves the capture that was added last before those that were asked for later.
+  void PutNewestInOrder();
   void CountOutcome(Capture& capture);
 
   const Host& host_;

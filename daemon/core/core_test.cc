@@ -114,6 +114,16 @@ TEST_F(CoreTest, ARankIsArmedOnlyOnceItSaysSo) {
   EXPECT_EQ(Get("c").state(), v1::PARTIAL);
 }
 
+TEST_F(CoreTest, RebuiltCapturesAreOrderedByWhenTheyWereAskedFor) {
+  for (const int64_t created : {2, 3, 1}) {
+    RankReport report{std::to_string(created), {1, created}};
+    report.result.set_state(v1::ARMED);
+    core_.OnReport(Connect(10 + created, Trainer(0)).id, report);
+  }
+  EXPECT_EQ(Get("").id(), "3");
+  EXPECT_EQ(core_.List(caller_).captures(0).id(), "1");
+}
+
 TEST_F(CoreTest, ASilentRankFailsAndIsToldToStandDown) {
   const FakeJob& job = Connect(10, Trainer(0));
   ASSERT_TRUE(Start("c").ok());

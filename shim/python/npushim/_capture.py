@@ -35,6 +35,7 @@ class Capture:
         self.pause_s = 0.0
         self.state = "done"
         self.reason = ""
+        self.began_in_backward = _process.backend.is_in_backward()
         self.stopped = threading.Event()
         # The job's profiler began while this one was on, and this one's thread did not respond.
         self.is_overtaken = False

@@ -100,8 +100,8 @@ def arm_own(request: list[str], begin_here: bool) -> str:
     """Returns the reason for a refusal, or "". To begin here, it waits for the previous writer."""
     if not begin_here:
         return unflatten(_native.arm(request, False)).get("error", [""])[0]
-    if not _process.backend.is_safe_point():
-        return "a profiler cannot start inside backward, or while a graph is being captured"
+    if _process.backend.is_capturing_graph():
+        return "a profiler cannot start while a graph is being captured"
     began = time.perf_counter()
     _finish.wait_for_writers()
     with _uninterrupted():
@@ -115,8 +115,12 @@ def arm_own(request: list[str], begin_here: bool) -> str:
 @contained
 def end_own(capture_id: str, reason: str) -> bool:
     """Ends that capture if it has not ended. Returns whether its profiler is off."""
-    if _capture is not None and _capture.request.id == capture_id:
-        return end_early(reason, ends_open_ended=True, here=_process.backend.is_safe_point())
+    capture, backend = _capture, _process.backend
+    if capture is not None and capture.request.id == capture_id:
+        # One that began inside a call of backward can end in the same.
+        is_nested = backend.is_in_backward() and not capture.began_in_backward
+        here = not is_nested and not backend.is_capturing_graph()
+        return end_early(reason, ends_open_ended=True, here=here)
     if unflatten(_native.report(capture_id)).get("state") == ["armed"]:
         _native.request_stop(capture_id, "partial", f"{reason} before the capture began")
         tell_listeners()
@@ -158,6 +162,11 @@ def _act(at_boundary: bool) -> None:
             capture.report(warning="steps that ran on other threads are not in the trace")
         return
     if not _process.backend.is_safe_point():
+        if capture is not None and at_boundary:
+            capture.report(
+                warning="a step ended inside backward or a graph capture, so the trace has it "
+                "under one label with the next"
+            )
         return
     with _uninterrupted():
         if _capture is not capture:

@@ -116,9 +116,17 @@ class Backend:
         """The rank and the world size, once there is a group."""
         return None
 
+    def is_capturing_graph(self) -> bool:
+        """Whether the device's work is being recorded rather than run. Nothing may wait for it."""
+        return False
+
+    def is_in_backward(self) -> bool:
+        """Whether the thread's state will be put back, which undoes a profiler's start or stop."""
+        return False
+
     def is_safe_point(self) -> bool:
         """Whether the profiler may start or stop here, if this is where a step ends."""
-        return True
+        return not self.is_capturing_graph() and not self.is_in_backward()
 
     def can_interrupt(self) -> bool:
         """Whether the profiler may start or stop here, in the middle of a step."""

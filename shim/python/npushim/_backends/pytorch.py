@@ -70,13 +70,11 @@ class PyTorch(Backend):
     def is_in_backward(self) -> bool:
         return bool(self.torch._C._current_graph_task_id() != -1)
 
-    def is_safe_point(self) -> bool:
-        torch = self.torch
-        if self.is_in_backward():  # The engine restores the thread's state, and drops a profiler.
-            return False
+    def is_capturing_graph(self) -> bool:
         if self._ascend:
-            return not self._ascend.is_capturing_graph()
-        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+            return self._ascend.is_capturing_graph()
+        cuda = self.torch.cuda
+        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
     def can_interrupt(self) -> bool:
         return self.torch._C._len_torch_dispatch_stack() == 0 and not any(

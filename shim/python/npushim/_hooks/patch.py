@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any, Callable, ContextManager, cast
+from typing import Any, Callable, cast
 
 from npushim import _compiler
 from npushim._safety import Function
@@ -53,23 +53,40 @@ def replace(owner: Any, name: str, decorate: Callable[[Any], Any]) -> None:
     elif inspect.isclass(owner) and not hasattr(stored, "__get__"):
         setattr(owner, name, staticmethod(decorate(stored)))
     else:
-        setattr(owner, name, decorate(getattr(owner, name)))
+        original = getattr(owner, name)
+        wrapper = decorate(original)
+        for member in dir(original):  # Such as an lru_cache's cache_clear.
+            if not member.startswith("_"):
+                setattr(wrapper, member, getattr(original, member))
+        setattr(owner, name, wrapper)
 
 
-def inside(function: Function, context: Callable[[], ContextManager[Any]]) -> Function:
-    """Runs each call inside a new `context()`, to the end of its coroutine or generator."""
+def between(function: Function, enter: Callable[[], Any], leave: Callable[[Any], None]) -> Function:
+    """Calls `leave` with what `enter` returned, once a call or its coroutine or generator has ended.
+
+    A contextmanager would write to the job's exceptions, which may be frozen.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with context():
+        entry = enter()
+        try:
             return function(*args, **kwargs)
+        finally:
+            leave(entry)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with context():
+        entry = enter()
+        try:
             return await function(*args, **kwargs)
+        finally:
+            leave(entry)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        with context():
+        entry = enter()
+        try:
             return (yield from function(*args, **kwargs))
+        finally:
+            leave(entry)
 
     wrapper: Any = generate if inspect.isgeneratorfunction(function) else call
     wrapper = call_async if inspect.iscoroutinefunction(function) else wrapper

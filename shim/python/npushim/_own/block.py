@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
-from typing import Any, Iterator
+from typing import Any
 
 from npushim import _control, _native, _runtime
 from npushim._hooks import patch
@@ -34,7 +33,7 @@ class profile:
         return self.results[-1] if self.results else None
 
     def __call__(self, function: Function) -> Function:
-        return patch.inside(function, self._call)
+        return patch.between(function, lambda: _enter(self), self._leave)
 
     def __enter__(self) -> profile:
         self._entries.append((threading.get_ident(), _enter(self)))
@@ -46,14 +45,6 @@ class profile:
         for each in (own or self._entries)[-1:]:
             self._entries.remove(each)
             self._leave(each[1])
-
-    @contextlib.contextmanager
-    def _call(self) -> Iterator[None]:
-        entry = _enter(self)
-        try:
-            yield
-        finally:
-            self._leave(entry)
 
     def _leave(self, entry: _Entry | None) -> None:
         if entry is not None:

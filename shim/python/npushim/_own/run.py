@@ -12,7 +12,7 @@ import json
 import os
 import sys
 import threading
-from typing import Any, Iterator
+from typing import Any
 
 from _npushim_boot import when_imported
 from npushim import _control, _native, _process
@@ -47,6 +47,7 @@ class _Run:
         if "id" in plan:
             self._request["capture"] = [plan["id"]]
         self._calls = 0
+        self._has_passed_over_calls = False
         self._reset()
         _control.before_exit.append(self._before_exit)
         _process.on_publish.append(self._on_publish)
@@ -104,30 +105,32 @@ class _Run:
             windows.start(self._request, self._on_result, here)
 
     def _wrap_function(self, owner: Any, name: str) -> None:
-        patch.replace(owner, name, lambda function: patch.inside(function, self._call))
+        patch.replace(
+            owner, name, lambda function: patch.between(function, self._enter, self._leave)
+        )
 
-    @contextlib.contextmanager
-    def _call(self) -> Iterator[None]:
+    def _enter(self) -> bool:
         """Calls stand for steps, and a capture spans its window's calls."""
+        is_last = self._depth == 0 and bool(self._before_call())
         self._depth += 1
-        is_outermost, is_last = self._depth == 1, False
-        try:
-            is_last = is_outermost and bool(self._before_call())
-            yield
-        finally:
-            self._depth -= 1
-            if is_last:
-                _control.end_own(self._open_id, "")
+        return is_last
+
+    def _leave(self, is_last: bool) -> None:
+        self._depth -= 1
+        if is_last:
+            _control.end_own(self._open_id, "")
 
     @contained
     def _before_call(self) -> bool:
         """Returns whether this call is the last of a window."""
-        if not _process.backend.is_safe_point():
-            return False  # The call is only being recorded into a graph, or repeated in backward.
         request = dict(self._request)
         length, warmup = (
             int(request.pop(f"option.{k}", ["0"])[0]) for k in ("iterations", "warmup")
         )
+        backend = _process.backend
+        if backend.is_capturing_graph() or (length > 1 and backend.is_in_backward()):
+            self._has_passed_over_calls = True
+            return False
         first, period, count = (int(request[key][0]) for key in ("first", "period", "count"))
         window, position = divmod(self._calls - first - warmup, period)
         self._calls += 1
@@ -146,6 +149,12 @@ class _Run:
             missed = schedule.missed_window("the job", remedy)
             if missed and _native.current_step() > 0 and windows.is_for_this_rank(self._request):
                 self._on_result(missed)
+        if self._has_passed_over_calls and not self._calls:
+            reason = (
+                "the function was called only while a graph was captured, or inside backward, "
+                "where a capture cannot span calls; name another, or use --iterations 1"
+            )
+            self._on_result(windows.result_of("none", {"state": ["failed"], "error": [reason]}))
         if schedule is not None or self._calls:
             self._save()
 
