@@ -13,6 +13,7 @@ namespace {
 
 constexpr unsigned char kHttp2Alpn[] = {2, 'h', '2'};
 constexpr unsigned char kPeerAlpn[] = {4, 'n', 'p', 'u', 'd'};
+constexpr size_t kMaxListedHosts = 6;
 
 absl::StatusOr<Identity> LoadIdentity(const std::string& stem, KeyPassword& password) {
   const std::string path = stem + ".crt";
@@ -184,7 +185,12 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
       break;
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH: {
-      const std::string names = Join(HostNamesOf(RejectedBy(session)), ", ");
+      std::vector<std::string> hosts = HostNamesOf(RejectedBy(session));
+      if (const size_t count = hosts.size(); count > kMaxListedHosts) {
+        hosts.resize(kMaxListedHosts);
+        hosts.back() = std::to_string(count - kMaxListedHosts + 1) + " more";
+      }
+      const std::string names = Join(hosts, ", ");
       return "the daemon's server.crt is valid for " + (names.empty() ? "no host at all" : names) +
              ", not for '" + host + "'; give --hostname one of those, or issue it again";
     }

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import time
 
 import torch
 
@@ -17,7 +18,8 @@ WIDTH = 64
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20_000)
-    steps = parser.parse_args().steps
+    parser.add_argument("--slow-rank", help="this rank sleeps for 0.2 s in each step")
+    arguments = parser.parse_args()
 
     layer = torch.nn.TransformerEncoderLayer(WIDTH, nhead=4, dim_feedforward=256, batch_first=True)
     model = torch.nn.Sequential(
@@ -31,7 +33,9 @@ def main() -> None:
         model = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 
-    for step in range(steps):
+    for step in range(arguments.steps):
+        if os.environ.get("RANK", "0") == arguments.slow_rank:
+            time.sleep(0.2)
         tokens = torch.randint(VOCABULARY, (16, 64))
         loss = torch.nn.functional.cross_entropy(model(tokens).transpose(1, 2), tokens.flip(1))
         optimizer.zero_grad()

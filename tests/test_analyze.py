@@ -505,3 +505,11 @@ def test_a_name_that_xml_cannot_hold_leaves_the_workbook_sound(site):
     trace = write_kineto(site.folder / "t.json", gpu_step(1, 0, 5, 5, "a::\uffff"))
     book = site.json("analyze", "compare", "-d", trace, "-bp", trace)["files"][0]
     assert sheets(site.folder / book)["OperatorCompareStatistic"][1][0] == "a::\\uffff"
+
+
+def test_captures_of_different_lengths_are_compared_by_the_step(site):
+    for name, count, compute in (("base.json", 1, 1990), ("new.json", 4, 990)):
+        events = [e for n in range(count) for e in gpu_step(n, n * (compute + 10), compute, 0)]
+        write_kineto(site.folder / name, events)
+    first = site.json("analyze", "compare", "-d", "new.json", "-bp", "base.json")["headlines"][0]
+    assert "takes 1.0 ms a step and the base (GPU) 2.0 ms: -49.9%" in first

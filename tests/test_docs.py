@@ -27,7 +27,7 @@ if torch.distributed.is_initialized():
 # These are the tests themselves, or the demo, which has its own.
 RUN_ELSEWHERE = "scripts/"
 OTHER_PROGRAMS_FLAGS = "--fix --from-file --full --dev --dynolog --nproc-per-node --purge --now"
-OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help"
+OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help --slow-rank --steps"
 
 
 def test_the_reference_is_what_the_programs_say():

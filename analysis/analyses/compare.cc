@@ -16,8 +16,7 @@ Source OneSource(const std::string& path) {
   std::vector<Source> sources = FindSources(path);
   if (sources.size() == 1) return sources[0];
   throw Error(absl::StrCat(path, ": it holds ", sources.size(),
-                           " captures, and compare takes one; name one, such as ",
-                           sources[0].path));
+                           " traces, and compare takes one; name one, such as ", sources[0].path));
 }
 
 Json DiffRatio(double base, double other) {
@@ -160,12 +159,23 @@ Json RowsJson(const Table& table, const std::string& unit, double scale) {
   return list;
 }
 
+void AddCompareHeadlines(const Breakdown& base, const Breakdown& other, Report& report) {
+  const bool differs = base.step_count != other.step_count;
+  const bool by_step = differs && base.step_count > 0 && other.step_count > 0;
+  const auto ms = [&](const Breakdown& side) {
+    return side.overall[0].value / 1000 / static_cast<double>(by_step ? side.step_count : 1);
+  };
+  report.headlines.push_back(absl::StrFormat(
+      "The comparison (%s) takes %.1f ms%s and the base (%s) %.1f ms: %+.1f%%.",
+      PlatformName(other.platform), ms(other), by_step ? " a step" : "",
+      PlatformName(base.platform), ms(base), ms(base) > 0 ? (ms(other) / ms(base) - 1) * 100 : 0));
+  if (!differs) return;
+  report.headlines.push_back(
+      absl::StrFormat("The base has %d steps and the comparison %d; the tables have totals.",
+                      base.step_count, other.step_count));
+}
+
 void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& report) {
-  if (base.step_count != other.step_count) {
-    report.headlines.push_back(
-        absl::StrFormat("The base has %d steps and the comparison %d; the times are totals.",
-                        base.step_count, other.step_count));
-  }
   for (const auto& [side, breakdown] :
        {std::pair("the base", &base), std::pair("the comparison", &other)}) {
     for (const std::string& note : breakdown->notes)
@@ -198,12 +208,7 @@ Report Compare(const std::string& path, const std::string& base_path, const std:
   report.json["base"] = {{"path", sources[0].path}, {"platform", PlatformName(base.platform)}};
   report.json["comparison"] = {{"path", sources[1].path},
                                {"platform", PlatformName(other.platform)}};
-  const double was = base.overall[0].value / 1000;
-  const double is = other.overall[0].value / 1000;
-  report.headlines.push_back(
-      absl::StrFormat("The comparison (%s) takes %.1f ms and the base (%s) %.1f ms: %+.1f%%.",
-                      PlatformName(other.platform), is, PlatformName(base.platform), was,
-                      was > 0 ? (is / was - 1) * 100 : 0));
+  AddCompareHeadlines(base, other, report);
   AddCompareNotes(base, other, report);
   report.tables.push_back(OverallTable(base, other, report.json));
   const auto add = [&](const char* key, Table table, const std::string& unit = "us",

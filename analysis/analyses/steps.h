@@ -24,9 +24,8 @@ template <typename Ranks>
 void NoteRepeatedRanks(const Ranks& ranks, Report& report) {
   const auto is_same = [](const auto& a, const auto& b) { return a.rank == b.rank; };
   if (std::adjacent_find(ranks.begin(), ranks.end(), is_same) == ranks.end()) return;
-  report.notes.emplace_back(
-      "some ranks have several captures, and all are used; to see one, put it in a folder of its "
-      "own");
+  report.headlines.emplace_back(
+      "Some ranks have several captures, and all are used; to see one, name its file or folder.");
 }
 // Adds the bars, the table of steps, and each note once with its ranks.
 void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report);

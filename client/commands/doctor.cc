@@ -17,10 +17,10 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
   // Without flags for one, the user may want no daemon at all.
   const bool is_local = replies[0].host.empty();
   for (const std::string& line : DescribeErrors(ErrorsOf(replies))) {
-    findings.push_back(
-        {"daemon", is_local ? Health::kWarning : Health::kFailed, line,
-         is_local ? "start npud; only 'npuctl run' works without it"
-                  : "check that npud runs there; its log says why it refuses a certificate"});
+    findings.push_back({"daemon", is_local ? Health::kWarning : Health::kFailed, line,
+                        is_local
+                            ? "until then, only 'npuctl run' and the analyses work"
+                            : "mend that, and ask again; npud's log on that host may say more"});
   }
   std::map<std::string, Row> hosts_of_version;
   for (const auto& [host, reply] : replies) {

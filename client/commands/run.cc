@@ -26,16 +26,23 @@ ExitCode ShowSettings(const Arguments& arguments, const RunSettings& settings, c
   return kSucceeded;
 }
 
+// The folder may hold earlier captures too. Of those, only cluster leaves out the older ones.
 std::string NextCommand(const RunSettings& settings, const v1::Capture& capture) {
+  Row paths;
+  std::set<int64_t> ranks;
   for (const v1::RankResult& rank : capture.ranks()) {
-    std::error_code error;
     if (!rank.has_path()) continue;
-    const std::string folder = ShellQuote(settings.trace.Text("log_file"));
-    const bool is_raw = std::filesystem::is_directory(rank.path(), error) &&
-                        !settings.uses_msprof && !settings.trace.IsOn("analyse");
-    return (is_raw ? "npuctl parse " : "npuctl analyze summary ") + folder;
+    paths.push_back(rank.path());
+    ranks.insert(rank.rank());
   }
-  return "";
+  if (paths.empty()) return "";
+  std::error_code error;
+  const std::string folder = ShellQuote(settings.trace.Text("log_file"));
+  const bool is_raw = std::filesystem::is_directory(paths[0], error) && !settings.uses_msprof &&
+                      !settings.trace.IsOn("analyse");
+  if (is_raw) return "npuctl parse " + folder;
+  if (ranks.size() > 1) return "npuctl analyze cluster " + folder;
+  return "npuctl analyze summary " + (paths.size() == 1 ? ShellQuote(paths[0]) : folder);
 }
 
 ExitCode ReportRun(const Arguments& arguments, const RunSettings& settings, const Outcome& outcome,

@@ -17,7 +17,7 @@ using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
 inline constexpr char kNoJobs[] =
-    "No jobs. Start one with NPUD_ENABLE=1, in a Python that has npushim.";
+    "No jobs yet. Start one with NPUD_ENABLE=1, in a Python that has npushim.";
 
 template <typename T>
 Json OrNull(bool present, const T& value) {
