@@ -161,7 +161,7 @@ def test_a_truncated_or_foreign_file_is_named(site):
         ("communication.json", '{"step'),
     ]:
         (output / name).write_text(text)
-        assert f"/{name}: " in site.json("analyze", "advisor", "-d", ".", code=1)["error"]
+        assert f"/{name}: " in site.json("analyze", "summary", ".", code=1)["error"]
 
 
 @pytest.mark.parametrize(
@@ -450,12 +450,12 @@ def test_the_right_tables_are_read_and_all_of_their_slices(site):
     folder = write_ascend(site.folder / "a", kernels=[("Add", "AI_CORE", 0, 5)])
     output = folder / "ASCEND_PROFILER_OUTPUT"
     (output / "kernel_details_top10.csv").write_text("a,b\n")
-    (output / "communication.json").write_text("summary does not need it")
+    (output / "communication.json").write_text("{}")
+    (output / "communication.json.bak").write_text("cut short")
     rows = [["Component", "Total Reserved(MB)"], ["PTA", 100], ["APP", 160]]
     profiles.write_table(output / "memory_record.csv", rows)
     (rank,) = site.json("analyze", "summary", folder)["ranks"]
     assert (times(rank), rank["peak_reserved_bytes"]) == ([(1, 5, 0, 0)], 100 << 20)
-    (output / "communication.json").unlink()
     assert site.json("analyze", "merge", folder, "-o", "m.json")["events"] > 0
 
     output = site.folder / "PROF_1/mindstudio_profiler_output"

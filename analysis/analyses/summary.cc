@@ -89,6 +89,7 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
     const Totals operators = OperatorTotals(profile);
     const Totals kernels = KernelTotals(profile);
     ranks[index] = TakeSteps(profile);
+    ranks[index].communication = ranks[index].matrix = Json();
     list[index] = RankJson(ranks[index]);
     list[index].update({{"top_operators", TopJson(operators)}, {"top_kernels", TopJson(kernels)}});
     const std::lock_guard lock(mutex);

@@ -234,10 +234,9 @@ void ReadProfilerDatabase(const std::string& path, Depth depth, Profile& profile
   reader.ReadMemory(depth == Depth::kEverything);
 }
 
-void ReadAnalysisDatabase(const std::string& path, Depth depth, Profile& profile) {
+void ReadAnalysisDatabase(const std::string& path, Profile& profile) {
   const Database database(path, Database::Mode::kRead);
-  if (profile.communication.empty() && depth != Depth::kSummary)
-    ReadCommunication(database, profile);
+  if (profile.communication.empty()) ReadCommunication(database, profile);
   if (!database.Has("StepTraceTime") || !profile.reported_steps.empty()) return;
   std::string sql = "SELECT step";
   for (const StepColumn& column : kStepColumns)

@@ -56,16 +56,16 @@ void ReadIdentity(const Source& source, Profile& profile) {
   }
 }
 
-void ReadCommunicationFiles(const Source& source, Depth depth, Profile& profile) {
+void ReadCommunicationFiles(const Source& source, Profile& profile) {
   for (const std::string& folder : {source.path + "/analyze", source.output_folder}) {
     for (const auto& [name, json] : {std::pair("communication.json", &profile.communication),
                                      std::pair("communication_matrix.json", &profile.matrix)}) {
       const std::string path = Newest(folder, name, "");
-      if (!path.empty() && depth != Depth::kSummary) *json = ReadJsonFile(path);
+      if (!path.empty()) *json = ReadJsonFile(path);
     }
     for (const char* name : {"analysis.db", "communication_analyzer.db"}) {
       if (const auto path = Newest(folder, name, ".db"); !path.empty()) {
-        ReadAnalysisDatabase(path, depth, profile);
+        ReadAnalysisDatabase(path, profile);
         profile.has_database = true;
       }
     }
@@ -118,7 +118,7 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
   const auto lacks = [&](const char* text) { profile.notes.emplace_back(text); };
   ReadIdentity(source, profile);
   if (!file("step_trace_time").empty()) ReadStepTable(file("step_trace_time"), profile);
-  ReadCommunicationFiles(source, depth, profile);
+  ReadCommunicationFiles(source, profile);
   if (!profile.reported_steps.empty()) profile.platform = Platform::kNpu;
   if (depth == Depth::kSteps && profile.reported_steps.empty()) depth = Depth::kSummary;
   const Paths kernels = KernelTablesIn(source.output_folder);

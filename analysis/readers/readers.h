@@ -7,7 +7,7 @@ namespace npud::analysis {
 
 enum class Depth {
   kSteps,    // Where the vendor reports step times, no spans at all.
-  kSummary,  // No runtime calls, modules, shapes, link tasks, messages or single allocations.
+  kSummary,  // No runtime calls, modules, shapes, link tasks or single allocations.
   kEverything,
 };
 
@@ -23,7 +23,7 @@ void ReadOperatorMemory(const std::string& path, Profile& profile);
 // ascend_pytorch_profiler_<rank>.db and its like. With Depth::kSteps, only the rank and the host.
 void ReadProfilerDatabase(const std::string& path, Depth depth, Profile& profile);
 // analysis.db: step times and communication.
-void ReadAnalysisDatabase(const std::string& path, Depth depth, Profile& profile);
+void ReadAnalysisDatabase(const std::string& path, Profile& profile);
 
 // Files a host span by its name. A step's range goes to the steps, and to no span.
 void AddHostSpan(Span span, Profile& profile);
