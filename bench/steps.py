@@ -1,15 +1,11 @@
-"""What an idle step costs, explicit and through the optimizer, beside torch_npu's Python layer."""
+"""What an idle step costs, explicit and through the optimizer, beside torch_npu's own."""
 
 from __future__ import annotations
 
-import os
 from typing import Any, Iterator
 
+from ascend import STAND_INS, Stack
 from figures import Figure, new_site
-from harness import ROOT
-from packages import torch_npu_source
-
-STAND_INS = ROOT / "tests" / "stand_ins"
 
 # PyTorch does not wrap a step() that says it is hooked, and its wrapper's 10 us would drown ours.
 IDLE_OPTIMIZER = """
@@ -26,9 +22,9 @@ AUTOMATIC = "    optimizer.step()\n    may_run(0)"
 THEIRS = """
     import torch_npu
     from torch_npu.profiler.dynamic_profile import step
-    torch.npu.mstx.range_start = torch.npu.mstx.range_end = lambda *_: 1
-    make_model()[1].step()
-    hook = torch_npu._NonIntrusiveProfile._optimizer_step_post_hook
+    from torch_npu.profiler._non_intrusive_profile import _NonIntrusiveProfile
+    make_model("npu")[1].step()
+    hook = _NonIntrusiveProfile._optimizer_step_post_hook
     may_run(0)
 """
 
@@ -54,10 +50,9 @@ def measure() -> Iterator[Figure]:
         env = {
             "NPUD_ENABLE": "0",
             "MSMONITOR_USE_DAEMON": "1",
-            "TORCH_NPU_SOURCE": torch_npu_source("2.14.0"),
-            "PYTHONPATH": os.pathsep.join(map(str, (STAND_INS, STAND_INS / "ipc_monitor"))),
+            "PYTHONPATH": str(STAND_INS / "ipc_monitor"),
         }
-        job = site.start_job(IDLE_OPTIMIZER + THEIRS, listed=0, env=env)
+        job = Stack(site).start(IDLE_OPTIMIZER + THEIRS, listed=0, env=env)
         their_step_ns = nanoseconds(job, "step()", 20_000)
         their_hook_ns = nanoseconds(job, "hook(optimizer, (), None)", 20_000)
     yield Figure(

@@ -22,6 +22,11 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   absl::Status status = daemon->rules_.Load();
   if (status.ok() && config.metrics_port) status = daemon->OpenMetrics();
   if (status.ok() && config.listen_on_tcp) status = daemon->OpenPort();
+  if (config.ipc_monitor && !config.metric_log_dir.empty()) {
+    // Not fatal: captures matter more, and the folder may appear later.
+    const absl::Status logging = daemon->fabric_.LogRecordsTo(config.metric_log_dir);
+    if (!logging.ok()) spdlog::warn("{}", ErrorText(logging));
+  }
   if (status.ok() && config.ipc_monitor) status = daemon->fabric_.Listen();
   if (status.ok()) status = daemon->OpenLocalSockets();
   if (!status.ok()) return status;

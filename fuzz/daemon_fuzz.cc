@@ -61,7 +61,7 @@ void Apply(const std::string& line, Coordinator& core, ProcessId process) {
 
 void Daemon(std::string_view bytes) {
   ReadAsPage(bytes);
-  Counters().AddRecord(std::string(bytes));
+  Counters().AddRecord(MonitorRecord::Parse(std::string(bytes)));
   Require(AnswerScrape(std::string(bytes), [] { return "up 1\n"; }).starts_with("HTTP/1.1 "));
   if (bytes.starts_with("\x28\xb5")) ChunkCodec().Unpack(bytes);
 

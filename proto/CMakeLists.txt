@@ -19,6 +19,7 @@ add_library(npud_proto STATIC agreement.cc capture_state.cc file_chunks.cc optio
 npud_generate(npud/v1/npud)
 npud_generate(npud/daemon)
 npud_generate(health/health)
+npud_generate(tensorboard/event)
 target_include_directories(npud_proto SYSTEM PUBLIC ${generated_dir})
 target_compile_definitions(npud_proto PUBLIC NPUD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npud_proto PUBLIC npud_request npud_third_party OpenSSL::Crypto)

@@ -272,7 +272,7 @@ class Site:
         """Returns once its ranks wait at iteration 0, and `listed` processes are in status."""
         script = self.write_job(source, options.pop("prelude", "from torch_job import *"))
         python = options.pop("python", sys.executable)
-        launcher = torchrun(ranks) if ranks > 1 else [python]
+        launcher = [python, *torchrun(ranks)[1:]] if ranks > 1 else [python]
         job = self.launch([*wrapper, *launcher, script], ranks, **options)
         if listed != 0:
             self.processes(listed or ranks)

@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import importlib.metadata
+import importlib.util
 import os
 import platform
 import shutil
 import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
 from harness import ROOT
 
@@ -16,7 +18,7 @@ CONDA = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), 
 
 
 @contextlib.contextmanager
-def _once(name, version=""):
+def once(name, version=""):
     """Yields the folder to fill, or None if it is already filled. Test workers take turns."""
     CACHE.mkdir(exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:
@@ -31,8 +33,8 @@ def _once(name, version=""):
         (folder / "ready").write_text(version)
 
 
-def _pip(*words):
-    subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, words)], check=True)
+def _pip_install(python, *words):
+    subprocess.run([python, "-m", "pip", "-q", "install", *words], check=True)
 
 
 def _conda_create(prefix, *packages):
@@ -40,25 +42,10 @@ def _conda_create(prefix, *packages):
     subprocess.run([*command, *packages], check=True, capture_output=True)
 
 
-def torch_npu_source(version):
-    """The Python part of the wheel, unpacked: installing it would make `import torch` need CANN."""
-    with _once(f"torch-npu-{version}") as folder:
-        if folder:
-            platforms = ["--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
-            wheel = [f"torch-npu=={version}", "--python-version=3.11", *platforms]
-            _pip("download", "--no-deps", "--dest", folder, *wheel)
-            (path,) = folder.glob("*.whl")
-            with zipfile.ZipFile(path) as archive:
-                parts = ("torch_npu/profiler/", "torch_npu/utils/")
-                archive.extractall(folder, [n for n in archive.namelist() if n.startswith(parts)])
-            path.unlink()
-    return str(CACHE / f"torch-npu-{version}" / "torch_npu")
-
-
 def python_with(name, *requirements):
     """An interpreter that has this one's packages, npushim among them, and `requirements` on top."""
     python = CACHE / name / "bin" / "python"
-    with _once(name) as folder:
+    with once(name) as folder:
         if folder:
             subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
             (own,) = folder.glob("lib/python*/site-packages")
@@ -66,8 +53,43 @@ def python_with(name, *requirements):
             (own / "outer.pth").write_text(
                 "".join(f"import site; site.addsitedir({p!r})\n" for p in outer)
             )
-            subprocess.run([python, "-m", "pip", "-q", "install", *requirements], check=True)
+            _pip_install(python, *requirements)
     return python
+
+
+def python_with_torch_npu(version):
+    """An interpreter with PyPI's whole wheel, the PyTorch that it was built for, and npushim.
+
+    None where that PyTorch cannot be installed.
+    """
+    name, torch = f"torch_npu-{version}", version.partition(".post")[0]
+    wheel = ["--no-deps", f"torch-npu=={version}", "pyyaml"]
+    if importlib.metadata.version("torch") == torch and not importlib.util.find_spec("nvidia"):
+        return python_with(name, *wheel)
+    if not CONDA:
+        return None
+    python = CACHE / name / "env" / "bin" / "python"
+    with once(name) as folder:
+        if folder and torch == "2.1.0":  # conda-forge's build has another C++ ABI.
+            _conda_create(folder / "env", "python=3.11", "pip", "setuptools<70")
+            _pip_install(python, f"torch=={torch}", "numpy<2")
+        elif folder:
+            _conda_create(folder / "env", "python=3.11", "pip", "numpy", f"pytorch-cpu={torch}")
+        if folder:
+            _pip_install(python, *wheel)
+            installed = Path(importlib.util.find_spec("npushim").origin).parent.parent
+            for entry in ("npushim", "npushim.pth", "_npushim_boot.py"):
+                (folder / "env/lib/python3.11/site-packages" / entry).symlink_to(installed / entry)
+    return python
+
+
+def folder_with(requirement):
+    """A folder for PYTHONPATH that has this package alone."""
+    name = requirement.replace("==", "-")
+    with once(name) as folder:
+        if folder:
+            _pip_install(sys.executable, "--no-deps", "--target", folder / "path", requirement)
+    return str(CACHE / name / "path")
 
 
 def conda_program(name, package=None):
@@ -75,7 +97,7 @@ def conda_program(name, package=None):
     package = package or name
     if shutil.which(name) or not CONDA:
         return shutil.which(name)
-    with _once(package) as folder:
+    with once(package) as folder:
         if folder:
             _conda_create(folder / "env", package)
     return CACHE / package / "env" / "bin" / name
@@ -86,19 +108,19 @@ def other_python(version):
     python = CACHE / f"python-{version}" / "env" / "bin" / "python"
     if not CONDA:
         return None
-    with _once(f"python-{version}") as folder:
+    with once(f"python-{version}") as folder:
         if folder and version == "3.8":
             _conda_create(folder / "env", f"python={version}", "pytorch-cpu", "numpy")
         elif folder:  # conda-forge's PyTorch lags behind the newest Python.
             _conda_create(folder / "env", f"python={version}", "pip")
-            subprocess.run([python, "-m", "pip", "-q", "install", "torch", "numpy"], check=True)
+            _pip_install(python, "torch", "numpy")
     return python
 
 
 def debian_programs(programs, packages):
     """Whether the programs are there, after installing `packages` if they were not."""
     if not all(map(shutil.which, programs)) and shutil.which("apt-get"):
-        with _once("apt"):  # Only for its lock, since apt-get does not wait for another.
+        with once("apt"):  # Only for its lock, since apt-get does not wait for another.
             subprocess.run(["apt-get", "update", "-qq"], check=True)
             install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
             subprocess.run(["env", "DEBIAN_FRONTEND=noninteractive", *install], check=True)
@@ -109,7 +131,7 @@ def debian_root(release, *packages):
     """A minimal Debian system, or None where it cannot be made."""
     if not debian_programs(["mmdebstrap"], ["mmdebstrap"]):
         return None
-    with _once(f"debian-{release}", " ".join(packages)) as folder:
+    with once(f"debian-{release}", " ".join(packages)) as folder:
         if folder:
             options = ["--quiet", "--variant=apt", *(f"--include={name}" for name in packages)]
             subprocess.run(["mmdebstrap", *options, release, folder / "root"], check=True)
@@ -121,7 +143,7 @@ def debian_root(release, *packages):
 def release_file(script, pattern):
     """What one of the scripts leaves in dist/. It is built anew for each run of the tests."""
     run = os.environ.get("PYTEST_XDIST_TESTRUNUID", str(os.getpid()))
-    with _once(f"built-{script}", run) as folder:
+    with once(f"built-{script}", run) as folder:
         if folder:
             subprocess.run([ROOT / "scripts" / script], check=True)
     version = (ROOT / "VERSION").read_text().strip()

@@ -1,9 +1,14 @@
 """npuctl doctor."""
 
+import fcntl
+import json
+import os
 import subprocess
 import sys
 
-import test_torch_npu
+import pytest
+
+from ascend import LIBRARY, STAND_INS, VERSIONS, Stack
 from harness import eventually
 
 
@@ -58,8 +63,67 @@ def test_each_fault_is_named(bare_site):
 
 
 def test_torch_npu_is_imported_to_see_that_it_works(bare_site):
-    bare_site.env.update(test_torch_npu.environment(), TORCH_NPU_SOURCE="/nowhere")
-    assert checks(bare_site, code=1)["torch_npu"].startswith("failed: ModuleNotFoundError")
+    found = checks(bare_site, code=1, python=Stack(bare_site).python)  # Without CANN's libraries.
+    assert found["torch_npu"].startswith("failed: RuntimeError: Failed to load the backend")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_self_test_on_an_npu_leaves_one_small_report(bare_site, version):
+    stack = Stack(bare_site, version)
+    bare_site.env.update(stack.env)
+    found = checks(bare_site, "--self-test", python=stack.python)
+    assert found["self-test"] == "ok: captured and checked 2 steps on the npu"
+    (path,) = bare_site.folder.glob("npud-self-test-*.json")
+    assert found["report"] == f"ok: {path.name}" and path.stat().st_size < 32_000
+    report = json.loads(path.read_text())
+    versions = {"torch_npu": version, "cann": "8.5.0", "model": "Ascend910B3"}
+    assert report["passed"] and versions.items() <= report["versions"].items()
+    assert [trial["trial"] for trial in report["trials"] if trial["passed"]] == [
+        *("Level_none", "Level0", "Level1", "Level2", "cancel", "warm-up", "cancel in a warm-up"),
+        *(f"{what}parsing to {kind}" for what in ("", "analysis of ") for kind in ("Text", "Db")),
+    ]
+    assert report["trials"][1]["files"]["PROF/device_0/data/stars_soc.data.0.slice_0"] > 0
+
+
+def test_a_self_test_that_gets_no_device_data_fails_and_says_where(bare_site):
+    stack = Stack(bare_site)
+    bare_site.env.update(stack.env)
+    with open(stack.state / "channel0", "w") as channel:
+        fcntl.flock(channel, fcntl.LOCK_EX)
+        found = checks(bare_site, "--self-test", "--report", "r.json", python=stack.python, code=1)
+    assert found["self-test: Level_none"].startswith("ok")
+    assert found["self-test: Level0"].startswith("failed: partial: CANN recorded none")
+    assert not json.loads((bare_site.folder / "r.json").read_text())["passed"]
+
+
+def test_a_self_test_that_crashes_names_its_trial(bare_site):
+    (bare_site.folder / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.addaudithook(lambda e, a: e == 'open' and '/2/' in str(a[0]) and os.abort())\n"
+    )
+    bare_site.env["PYTHONPATH"] = str(bare_site.folder)
+    found = checks(bare_site, "--self-test", code=1)
+    assert found["self-test: cancel"].startswith("ok")
+    assert found["self-test: warm-up"].startswith("failed: the job exited with 134")
+    assert any(bare_site.folder.glob("npud-self-test-*.json"))
+
+
+def test_npu_monitor_needs_a_preloaded_library_before_cann_9(bare_site):
+    site, home = bare_site, bare_site.folder / "cann"
+    info = home / f"{os.uname().machine}-linux" / "ascend_toolkit_install.info"
+    info.parent.mkdir(parents=True)
+    (home / "libmspti.so").symlink_to(LIBRARY)
+    site.env["ASCEND_HOME_PATH"] = str(home)
+    for version, plugin, preload, start in [
+        ("8.2.RC1", False, "", "skipped: only it needs"),
+        ("8.2.RC1", True, "", "warning: before CANN 9 it records nothing"),
+        ("8.2.RC1", True, "/nowhere/libmspti.so", "warning: LD_PRELOAD names /nowhere"),
+        ("8.2.RC1", True, f"libm.so.6:{home}/libmspti.so", "ok: LD_PRELOAD has"),
+        ("10.0.0", True, "", "ok: CANN 10.0.0 loads"),
+    ]:
+        info.write_text(f"package_name=toolkit\r\nversion={version}\r\ninnerversion=V100\r\n")
+        site.env.update(PYTHONPATH=str(STAND_INS / "ipc_monitor") * plugin, LD_PRELOAD=preload)
+        assert checks(site)["npu-monitor"].startswith(start)
 
 
 def test_pid_says_why_a_process_is_not_listed(bare_site):

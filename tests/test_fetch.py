@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-import test_torch_npu
 import traces
+from ascend import Stack
 from harness import AS_NOBODY, BIN
 from packages import conda_program
 
@@ -89,7 +89,7 @@ def test_an_unprivileged_daemon_sends_a_containers_files_after_it_has_gone(bare_
 
 
 def test_an_ascend_folder_keeps_its_layout_and_nothing_else_is_given_out(site):
-    job = test_torch_npu.start(site, test_torch_npu.NEWEST)
+    job = Stack(site).start()
     (rank,) = site.capture(job, "--start-step", 1, "--iterations", 1, "--analyse", run=3)
     source = Path(rank["path"])
     site.ctl("fetch", "--output", "held")

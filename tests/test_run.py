@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import test_torch_npu
+import ascend
 import traces
 from harness import BIN, ROOT, torchrun
 
@@ -40,9 +40,8 @@ def site(bare_site):
 
 
 def use_ascend(site):
-    env = test_torch_npu.environment()
-    site.env.update(env, PYTHONPATH=f"{env['PYTHONPATH']}:{site.env['PYTHONPATH']}")
-    site.env["PATH"] = f"{Path(sys.executable).parent}:{site.env['PATH']}"
+    stack = ascend.Stack(site)
+    site.env.update(stack.env, PATH=f"{stack.python.parent}:{stack.env['PATH']}")
 
 
 def run(site, *words, code=0):
@@ -198,7 +197,7 @@ def test_no_second_profiler_starts_beside_ms_profiler_options(site):
 
 def test_on_ascend_it_parses_at_once_or_leaves_that_to_parse(site):
     use_ascend(site)
-    script = site.write_job("\n    torch.npu._lazy_init()" + LOOP, test_torch_npu.PRELUDE)
+    script = site.write_job(LOOP.replace("make_model()", "make_model('npu')"), ascend.PRELUDE)
     (rank,) = run(site, "--", script, 5)["ranks"]
     parsed = Path(rank["path"], "ASCEND_PROFILER_OUTPUT/trace_view.json")
     written_at = parsed.stat().st_mtime_ns
@@ -229,7 +228,7 @@ def test_on_ascend_it_parses_at_once_or_leaves_that_to_parse(site):
 def test_msprof_gets_translated_options_and_its_output_is_checked(site):
     flags = ["--backend", "msprof", "--log-file", "a b;c"]
     assert "set_env.sh" in site.ctl("run", *flags, "--", "true", code=1).stderr
-    site.env["ASCEND_HOME_PATH"] = str(test_torch_npu.STAND_INS / "cann")
+    site.env["ASCEND_HOME_PATH"] = str(ascend.STAND_INS / "cann")
     options = "--profiler-level level2 --aic-metrics memory --l2-cache --msprof-tx"
     options += " --mstx-domain-include a --mstx-domain-exclude b"
     options += " --host-sys cpu,mem --sys-io --duration-ms 1500 --storage-limit 1G --export-type db --iterations 2"

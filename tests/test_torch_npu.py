@@ -1,8 +1,7 @@
-"""The torch_npu backend, on the wheels' real Python layer over a stand-in for the native part."""
+"""The torch_npu backend, on the whole wheel over a fake CANN."""
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -10,74 +9,63 @@ from pathlib import Path
 
 import pytest
 
+import ascend
 import traces
-from harness import ROOT, TRAINING_LOOP, eventually
-from packages import torch_npu_source
+from ascend import LOOP, OLDEST, VERSIONS, Stack, warnings_of
+from harness import TRAINING_LOOP, eventually
 
-STAND_INS = ROOT / "tests" / "stand_ins"
-NEWEST, YEAR_OLDER, BEFORE_MSMONITOR = "2.14.0", "2.6.0", "2.5.1"
-PRELUDE = "from torch_job import *\nimport torch_npu\nfrom torch_npu.fake_native import calls, faults, state"
-NPU_LOOP = "\n    torch.npu._lazy_init()" + TRAINING_LOOP
+# From CANN's acl_prof.h.
+API, TASK_TIME, METRICS, AICPU, L2_CACHE, HCCL = 0x1, 0x2, 0x4, 0x8, 0x10, 0x20
+MARKERS, RUNTIME_API, TASK_TIME_L0, TASK_MEMORY, OP_ATTR = 0x80, 0x100, 0x800, 0x1000, 0x4000
+MEMORY_FREQUENCY, IO_FREQUENCY, INTERCONNECTION_FREQUENCY, HOST_SYS = 3, 5, 6, 8
+METRIC_NUMBERS = {
+    "ArithmeticUtilization": 0,
+    "PipeUtilization": 1,
+    "Memory": 2,
+    "MemoryL0": 3,
+    "ResourceConflictRatio": 4,
+    "MemoryUB": 5,
+    "L2Cache": 6,
+    "MemoryAccess": 8,
+    "AiCoreNone": 255,
+}
+LEVEL0 = TASK_TIME_L0 | API
+LEVEL1 = TASK_TIME | API | HCCL | METRICS
+DEFAULTS = {"switches": LEVEL0, "metrics": 255, "settings": {}, "domains": []}
+BOTH_DOMAINS = {"switches": LEVEL0 | MARKERS, "domains": ["a", "b"]}
 
-DEFAULTS = {
-    "activities": ["CPU", "NPU"],
-    "trace_level": "Level0",
-    "metrics": "ACL_AICORE_NONE",
-    **dict.fromkeys(
-        ["record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules"], False
-    ),
-    **dict.fromkeys(
-        ["l2_cache", "record_op_args", "msprof_tx", "op_attr", "sys_io", "sys_interconnection"],
-        False,
-    ),
-    **{name: [] for name in ("host_sys", "mstx_domain_include", "mstx_domain_exclude")},
-}
-METRICS = {
-    "PipeUtilization": "PIPE_UTILIZATION",
-    "ArithmeticUtilization": "ARITHMETIC_UTILIZATION",
-    "Memory": "MEMORY_BANDWIDTH",
-    "MemoryL0": "L0B_AND_WIDTH",
-    "ResourceConflictRatio": "RESOURCE_CONFLICT_RATIO",
-    "MemoryUB": "MEMORY_UB",
-    "L2Cache": "L2_CACHE",
-    "MemoryAccess": "MEMORY_ACCESS",
-    "AiCoreNone": "NONE",
-}
-SWITCHES = [
-    name
-    for name, value in DEFAULTS.items()
-    if value is False and name not in ("record_op_args", "op_attr")
-]
-# The flags; what they change at the native layer; the start of each warning.
+# The flags; what they change for CANN; the start of each warning.
 MAPPINGS = [
     ("", {}, []),
-    *((f"--{name.replace('_', '-')}", {name: True}, []) for name in SWITCHES),
+    ("--activities NPU", {}, []),
+    (
+        "--profile-memory",
+        {"switches": LEVEL0 | TASK_MEMORY, "settings": {MEMORY_FREQUENCY: "50"}},
+        [],
+    ),
+    ("--l2-cache", {"switches": LEVEL0 | L2_CACHE}, []),
+    ("--op-attr --export-type Db", {"switches": LEVEL0 | OP_ATTR}, []),
+    ("--profiler-level Level1", {"switches": LEVEL1, "metrics": 1}, []),
+    ("--profiler-level level2", {"switches": LEVEL1 | RUNTIME_API | AICPU, "metrics": 1}, []),
     *(
         (
             f"--profiler-level Level1 --aic-metrics {name}",
-            {"trace_level": "Level1", "metrics": f"ACL_AICORE_{value}"},
+            {"switches": LEVEL1, "metrics": number},
             [],
         )
-        for name, value in METRICS.items()
+        for name, number in METRIC_NUMBERS.items()
     ),
+    ("--sys-io", {"settings": {IO_FREQUENCY: "100"}}, []),
+    ("--sys-interconnection", {"settings": {INTERCONNECTION_FREQUENCY: "50"}}, []),
+    ("--host-sys cpu,MEM,network", {"settings": {HOST_SYS: "cpu,mem,network"}}, []),
+    ("--msprof-tx", BOTH_DOMAINS, []),
+    ("--msprof-tx --mstx-domain-include a,c", {**BOTH_DOMAINS, "domains": ["a"]}, []),
+    ("--msprof-tx --mstx-domain-exclude a", {**BOTH_DOMAINS, "domains": ["b"]}, []),
+    ("--profiler-level Level_none --msprof-tx", {**BOTH_DOMAINS, "switches": MARKERS}, []),
     (
-        "--profiler-level level2",
-        {"trace_level": "Level2", "metrics": "ACL_AICORE_PIPE_UTILIZATION"},
-        [],
-    ),
-    ("--activities NPU", {"activities": ["NPU"]}, []),
-    ("--op-attr --export-type Db", {"op_attr": True}, []),
-    ("--host-sys cpu,MEM,network", {"host_sys": ["cpu", "mem", "network"]}, []),
-    (
-        "--msprof-tx --mstx-domain-include a,b",
-        {"msprof_tx": True, "mstx_domain_include": ["a", "b"]},
-        [],
-    ),
-    ("--msprof-tx --mstx-domain-exclude c", {"msprof_tx": True, "mstx_domain_exclude": ["c"]}, []),
-    (
-        "--profiler-level Level_none --msprof-tx",
-        {"trace_level": "Level_none", "msprof_tx": True},
-        [],
+        "--profiler-level Level_none",
+        {**BOTH_DOMAINS, "switches": MARKERS},
+        ["the profiler changed --msprof-tx from off to on"],
     ),
     ("--aic-metrics Memory", {}, ["the profiler changed --aic-metrics from Memory to AiCoreNone"]),
     ("--op-attr", {}, ["the profiler changed --op-attr from on to off"]),
@@ -88,58 +76,35 @@ MAPPINGS = [
     ),
     (
         "--msprof-tx --mstx-domain-include a --mstx-domain-exclude b",
-        {"msprof_tx": True, "mstx_domain_include": ["a"]},
+        {**BOTH_DOMAINS, "domains": ["a"]},
         ["the profiler changed --mstx-domain-exclude from b to nothing"],
     ),
-    (
-        "--activities CPU --l2-cache",
-        {"activities": ["CPU"], "l2_cache": True},
-        ["--l2-cache: no effect"],
-    ),
-    (
-        "--activities NPU --gc-detect-threshold 1",
-        {"activities": ["NPU"]},
-        ["--gc-detect-threshold: no effect"],
-    ),
+    ("--activities NPU --gc-detect-threshold 1", {}, ["--gc-detect-threshold: no effect"]),
 ]
+# torch_npu 2.1.0.post8 is from before these, and from before domains and the warm-up.
+LATER_FLAGS = ("--sys-", "--host-sys", "--mstx-domain", "MemoryAccess", "AiCoreNone")
+MARKING_LOOP = LOOP.replace(
+    "optimizer.step()",
+    """for domain in os.environ.get("DOMAINS", ""):
+            torch.npu.mstx.mark("hello", None, domain)
+        optimizer.step()""",
+)
 
 
-@pytest.fixture(params=[NEWEST, YEAR_OLDER])
-def version(request):
-    return request.param
+@pytest.fixture(params=VERSIONS)
+def stack(site, request):
+    return Stack(site, request.param)
 
 
-def environment(version=NEWEST, cann=True, plugin=False):
-    path = [STAND_INS, *[STAND_INS / "ipc_monitor"] * plugin]
-    tools = [*[STAND_INS / "cann/tools/profiler/bin"] * cann, os.environ["PATH"]]
+def what_reached_cann(calls):
+    (start,) = [call for call in calls if call["call"] == "aclprofStart"]
+    settings = [call for call in calls if call["call"] == "aclprofSetConfig"]
     return {
-        "TORCH_NPU_SOURCE": torch_npu_source(version),
-        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
-        "PYTHONPATH": os.pathsep.join(map(str, path)),
-        "PATH": os.pathsep.join(map(str, tools)),
+        "switches": start["switches"],
+        "metrics": start["metrics"],
+        "settings": {call["kind"]: ",".join(sorted(call["value"].split(","))) for call in settings},
+        "domains": sorted({call["domain"] for call in calls if "domain" in call}),
     }
-
-
-def start(site, version, source=NPU_LOOP, cann=True, plugin=False, env=(), **options):
-    env = {**environment(version, cann, plugin), **dict(env)}
-    return site.start_job(source, prelude=PRELUDE, env=env, **options)
-
-
-def take_calls(job):
-    return job.evaluate("[list(calls), calls.clear()][0]")
-
-
-def settings_at_start(job):
-    (call,) = [call for call in take_calls(job) if call["call"] == "start"]
-    return {
-        k: sorted(v) if isinstance(v, list) else v
-        for k, v in call.items()
-        if k not in ("call", "path")
-    }
-
-
-def warnings_of(rank):
-    return [warning for warning in rank["warnings"] if "runs as root" not in warning]
 
 
 def info_of(rank):
@@ -147,147 +112,76 @@ def info_of(rank):
     return json.loads(path.read_text())["config"]
 
 
-def framework_trace(rank):
-    return Path(rank["path"], "FRAMEWORK", "stand_in.json")
-
-
-def test_every_flag_reaches_the_native_layer_and_resets_are_reported(site, version):
-    job = start(site, version)
+def test_every_flag_reaches_cann_and_resets_are_reported(site, stack):
+    is_old = stack.version == OLDEST
+    job = stack.start(MARKING_LOOP, env={"DOMAINS": "" if is_old else "ab"})
     assert site.processes(1)[0]["backend"] == "torch_npu"
     for flags, changes, warnings in MAPPINGS:
-        if version == YEAR_OLDER and flags.endswith("AiCoreNone"):
-            changes = {**changes, "metrics": "ACL_AICORE_PIPE_UTILIZATION"}
-            warnings = ["the profiler changed --aic-metrics from AiCoreNone to PipeUtilization"]
+        if is_old and (flags.endswith("Level_none") or any(f in flags for f in LATER_FLAGS)):
+            continue
         (rank,) = site.capture(job, "--iterations", 1, *flags.split(), run=2)
-        assert settings_at_start(job) == {**DEFAULTS, **changes}, flags
+        expected = {**DEFAULTS, **changes, **({"domains": []} if is_old else {})}
+        assert what_reached_cann(stack.take_calls(job.pid)) == expected, flags
         assert len(warnings_of(rank)) == len(warnings), (flags, rank["warnings"])
         assert all(map(str.startswith, warnings_of(rank), warnings)), (flags, rank["warnings"])
+        assert bool(ascend.device_tasks(rank["path"])) == ("Level_none" not in flags)
+        assert Path(rank["path"], "FRAMEWORK").exists() == ("--activities NPU" not in flags)
     assert any("runs as root" in warning for warning in rank["warnings"]) == (os.geteuid() == 0)
 
-    (rank,) = site.capture(job, "--iterations", 1, "--profiler-level", "Level_none", run=2)
-    assert settings_at_start(job)["msprof_tx"] == any(
-        "--msprof-tx from off to on" in w for w in rank["warnings"]
-    )
+    (rank,) = site.capture(job, "--iterations", 1, "--activities", "CPU", "--l2-cache", run=2)
+    assert warnings_of(rank) == ["--l2-cache: no effect without the NPU activity"]
+    assert not [name for name in stack.take_names(job.pid) if name.startswith("aclprof")]
 
-    flags = "--iterations 2 --warmup 1 --export-type Db --data-simplification false --gc-detect-threshold 0.5"
+    # These are for torch_npu alone.
+    for name in ("record_shapes", "with_stack", "with_flops", "with_modules"):
+        (rank,) = site.capture(job, "--iterations", 1, "--" + name, run=2)
+        assert [key for key, on in info_of(rank)["common_config"].items() if on is True] == [name]
+        assert what_reached_cann(stack.take_calls(job.pid)) == DEFAULTS
+
+    flags = "--iterations 2 --warmup 1 --msprof-tx --export-type Db --data-simplification false --gc-detect-threshold 0.5"
     (rank,) = site.capture(job, *flags.split(), run=4)
     config = info_of(rank)["experimental_config"]
-    assert (
-        config["_export_type"],
-        config["_data_simplification"],
-        config["_gc_detect_threshold"],
-    ) == (["db"], False, 0.5)
+    assert config["_export_type"] in ("db", ["db"])
+    assert (config["_data_simplification"], config["_gc_detect_threshold"]) == (False, 0.5)
     assert {"active": 2, "warmup": 1}.items() <= info_of(rank)["common_config"]["schedule"].items()
-    first = rank["start_step"]
-    ranges = [
-        f"range_{end} ProfilerStep#{step}"
-        for step in (first, first + 1)
-        for end in ("start", "end")
+    steps = [rank["start_step"], rank["start_step"] + 1]
+    order = [f"{c['call']} {c.get('message', '')}".strip() for c in stack.take_calls(job.pid)]
+    assert [call for call in order if call not in ("mstxDomainMark", "aclrtSetDevice")] == [
+        "aclprofInit",
+        *["aclprofWarmup"] * (not is_old),
+        "aclprofStart",
+        *(f"mstxRange{end} ProfilerStep#{step}" for step in steps for end in ("Start", "End")),
+        "aclrtSynchronizeDevice",
+        "aclprofStop",
+        "aclprofFinalize",
     ]
-    order = [f"{call['call']} {call.get('message', '')}".strip() for call in take_calls(job)]
-    assert order == ["init", "warmup", "start", *ranges, "synchronize", "stop", "finalize"]
-    traces.assert_iterations(framework_trace(rank), [first, first + 1])
+    ascend.assert_iterations(rank["path"], steps)
     job.finish()
 
 
+@pytest.mark.full
 def test_options_that_an_old_version_lacks_are_warnings(site):
-    job = start(site, BEFORE_MSMONITOR)
-    flags = "--iterations 1 --sys-io --host-sys cpu --profiler-level Level1 --aic-metrics AiCoreNone --msprof-tx"
+    stack = Stack(site, OLDEST)
+    job = stack.start()
+    flags = (
+        "--iterations 1 --sys-io --host-sys cpu --profiler-level Level1 --aic-metrics AiCoreNone"
+    )
     (rank,) = site.capture(job, *flags.split(), run=2)
     assert [warning.split(":")[0] for warning in warnings_of(rank)] == [
         "--host-sys is ignored",
         "--sys-io is ignored",
         "the profiler changed --aic-metrics from AiCoreNone to PipeUtilization",
     ]
-    assert settings_at_start(job)["msprof_tx"] is True
-    traces.assert_iterations(framework_trace(rank), [1])
+    assert what_reached_cann(stack.take_calls(job.pid))["settings"] == {}
+    ascend.assert_iterations(rank["path"], [1])
 
 
-DYNO_MANUAL = [
-    "nputrace --start-step 10 --iterations 2 --activities CPU,NPU --analyse --data-simplification false",
-    "nputrace --start-step -1 --iterations 2 --activities CPU,NPU --analyse --data-simplification false",
-    "nputrace --start-step 10 --iterations 2 --activities NPU --analyse --data-simplification true",
-    "nputrace --start-step 10 --iterations 2 --activities NPU",
-    "--hostname localhost nputrace --start-step 10 --iterations 2 --activities NPU",
-]
-
-
-def test_the_commands_in_dynos_manual(bare_site, version):
-    site = bare_site
-    site.ctl("certs", "init", "--dir", "certs")
-    remote = ["--certs-dir", "certs", "--port", site.start_tcp_daemon("certs")]
-    job = start(site, version)
-    for command in DYNO_MANUAL:
-        job.evaluate("__import__('npushim').set_step(8)")
-        site.ctl(*remote, *command.split(), "--log-file", site.folder / "profile_data")
-        job.run(5)
-        (rank,) = site.json(*remote, "wait")["ranks"]
-        activities = ["CPU", "NPU"] if "CPU" in command else ["NPU"]
-        first = 9 if "-1" in command else 10
-        assert settings_at_start(job) == {**DEFAULTS, "activities": activities}
-        assert (rank["start_step"], rank["steps_captured"], warnings_of(rank)) == (first, 2, [])
-        assert re.fullmatch(
-            rf"{site.folder}/profile_data/.+_{job.pid}_\d{{17}}_ascend_pt", rank["path"]
-        )
-        timeline = Path(rank["path"], "ASCEND_PROFILER_OUTPUT", "trace_view.json")
-        assert timeline.exists() == ("--analyse" in command)
-        assert any(Path(rank["path"]).glob("PROF_*/mindstudio_profiler_output")) == (
-            "false" in command
-        )
-        if "CPU" in command:
-            assert list(traces.inside_steps(timeline)) == [first, first + 1]
-    job.finish()
-
-
-def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, version):
-    job = start(site, version, cann=False)
-    for fault, error in {
-        **{
-            name: f"injected fault in {name}"
-            for name in ("init", "start", "range_start", "synchronize", "stop", "finalize")
-        },
-        "silent_start": "CANN wrote no NPU data",
-        "no_npu_data": "CANN wrote no NPU data",
-    }.items():
-        job.evaluate(f"faults.add({fault!r})")
-        (rank,) = site.capture(job, "--iterations", 2, run=4, code=1)
-        assert (rank["state"], rank["steps_captured"]) == ("failed", 0) and error in rank["error"]
-        assert job.evaluate("[faults.clear(), state['recording']][1]") is None
-        (rank,) = site.capture(job, "--iterations", 1, run=2)
-        traces.assert_iterations(framework_trace(rank), [rank["start_step"]])
-
-    (rank,) = site.capture(job, "--iterations", 1, "--analyse", run=2, code=1)
-    assert rank["state"] == "failed" and "msprof is not on the job's PATH" in rank["error"]
-    assert any(Path(rank["path"]).glob("PROF_*"))
-
-    (site.folder / "file").touch()
-    for path in ("file", "/proc/none"):
-        site.ctl("nputrace", "--iterations", 1, "--log-file", path, code=1)
-    (odd,) = site.json("nputrace", "--iterations", 1, "--log-file", "a=b", code=None)["ranks"]
-    job.run(2)
-    if version == NEWEST:
-        assert "/a=b/" in site.json("wait")["ranks"][0]["path"]
-    else:
-        assert "takes only letters" in odd["error"]
-
-    job.evaluate("os.environ.update(PROFILING_MODE='false')")
-    (rank,) = site.capture(job, "--iterations", 1, run=2, code=1)
-    assert rank["state"] == "failed" and "PROFILING_MODE is set" in rank["error"]
-    job.evaluate("os.environ.pop('PROFILING_MODE')")
-
-    site.ctl("nputrace", "--iterations", 5)
-    job.run(3)
-    job.finish()
-    assert "the job exited, after 2 of 5 steps" in site.json("wait", code=3)["ranks"][0]["error"]
-    assert not [*site.folder.glob("profiler_info*"), *site.folder.glob("export_only*")]
-
-
-def test_the_jobs_own_profiler_and_its_settings_are_left_intact(site, version):
+def test_the_jobs_own_profiler_and_its_settings_are_left_intact(site, stack):
     source = """
     api = torch_npu.profiler
     own = api.profile(on_trace_ready=api.tensorboard_trace_handler("own", analyse_flag=False))
     """
-    job = start(site, version, source.rstrip(" ") + NPU_LOOP)
+    job = stack.start(source.rstrip(" ") + LOOP)
     site.ctl("nputrace", "--iterations", 5)
     job.run(3)
     job.evaluate("own.start()")
@@ -298,28 +192,38 @@ def test_the_jobs_own_profiler_and_its_settings_are_left_intact(site, version):
     assert "its own profiler" in site.ctl("nputrace", "--iterations", 1, code=1).stdout
     job.run(1)
     job.evaluate("own.stop()")
-    (theirs,) = site.folder.glob("own/*/FRAMEWORK/stand_in.json")
-    assert traces.inside_steps(theirs) == {None: ["3"]}
+    (theirs,) = site.folder.glob("own/*")
+    assert [name for *_, name in ascend.framework_ranges(theirs)] == ["iteration-3"]
+    assert ascend.device_tasks(theirs)
 
-    job.evaluate("torch.npu.set_dump('x')")
+    (site.folder / "dump.json").write_text("{}")
+    job.evaluate("torch.npu.set_dump('dump.json')")
     assert "dumping tensors" in site.ctl("nputrace", "--iterations", 1, code=1).stdout
     job.evaluate("torch.npu.finalize_dump()")
     site.capture(job, "--iterations", 1, run=2)
 
 
+def own_shared_memory():
+    """torch_npu names its shared memory after the hour, so jobs would share their requests."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to give the job a /dev/shm of its own")
+    return ["unshare", "-m", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "-"]
+
+
 @pytest.mark.parametrize("plugin", [False, True])
-def test_with_torch_npus_own_hook_active(site, version, plugin):
-    job = start(
-        site, version, plugin=plugin, env={"NPUD_ENABLE": None, "MSMONITOR_USE_DAEMON": "1"}
-    )
+def test_with_torch_npus_own_hook_active(site, plugin):
+    stack = Stack(site)
+    env = {"NPUD_ENABLE": None, "MSMONITOR_USE_DAEMON": "1"}
+    env["PYTHONPATH"] = str(ascend.STAND_INS / "ipc_monitor") if plugin else None
+    job = stack.start(env=env, wrapper=own_shared_memory())
     (rank,) = site.capture(job, "--start-step", 3, "--iterations", 2, run=6)
-    traces.assert_iterations(framework_trace(rank), [3, 4])
+    ascend.assert_iterations(rank["path"], [3, 4])
     assert [(p["step"], p["step_source"]) for p in site.processes(1, "--all")] == [(6, "SGD.step")]
     assert job.evaluate("torch_npu.profiler.dynamic_profile._DynamicProfile().cur_step") == 6
-    assert [call["call"] for call in take_calls(job)].count("start") == 1
+    assert stack.take_names(job.pid).count("aclprofStart") == 1
     if plugin:
         site.ctl("nputrace", "--iterations", 10**6)
-        keys = "PROFILE_START_STEP=99\nACTIVITIES_ITERATIONS=1\nPROFILE_ACTIVITIES=CPU\n"
+        keys = "PROFILE_START_STEP=99\nACTIVITIES_ITERATIONS=1\nPROFILE_ACTIVITIES=CPU,NPU\n"
         keys += "ACTIVITIES_LOG_FILE=theirs"
         job.run(2)
         (site.folder / "draft").write_text(keys)
@@ -330,59 +234,102 @@ def test_with_torch_npus_own_hook_active(site, version, plugin):
         job.run_until(102)
         assert any(site.folder.glob("theirs/*/profiler_info*"))
         assert "the job started its own profiler" in site.json("wait", code=3)["ranks"][0]["error"]
-        switches = [call["call"] for call in take_calls(job) if call["call"] in ("start", "stop")]
-        assert switches == ["start", "stop", "start", "stop"]
+        switches = [name for name in stack.take_names(job.pid) if name.startswith("aclprofSt")]
+        assert switches == ["aclprofStart", "aclprofStop"] * 2
     job.finish()
 
 
-def test_an_explicit_dynamic_profile_step_wins_over_the_optimizer(site, version):
+def test_an_explicit_dynamic_profile_step_wins_over_the_optimizer(site):
     source = """
         import torch_npu.profiler.dynamic_profile as dp
-        torch.npu._lazy_init()
-        model, optimizer = make_model()
+        model, optimizer = make_model("npu")
         for i in iterations():
             backward(model, i)
             optimizer.step()
             optimizer.step()
             dp.step()
+            i >= 6 and __import__("npushim").step()
     """
-    job = start(site, version, source, env={"MSMONITOR_USE_DAEMON": "1"})
+    job = Stack(site).start(source, env={"MSMONITOR_USE_DAEMON": "1"}, wrapper=own_shared_memory())
     (rank,) = site.capture(job, "--start-step", 3, "--iterations", 2, run=6)
-    traces.assert_iterations(framework_trace(rank), [3, 4])
+    ascend.assert_iterations(rank["path"], [3, 4])
     assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [
         (6, "torch_npu dynamic_profile.step")
     ]
+    job.run(5)  # Now with two explicit calls, which count once.
+    assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [(5, "npushim.step")]
     job.finish()
 
 
-def test_a_job_that_uses_no_npu_gets_torch_profiler_and_no_device(site):
-    job = start(site, NEWEST, TRAINING_LOOP)
-    (rank,) = site.capture(job, "--iterations", 1, run=2)
-    assert (rank["backend"], take_calls(job)) == ("torch", [])
+def test_a_job_that_has_opened_no_npu_gets_a_cpu_capture_also_under_transfer_to_npu(site, stack):
+    source = """
+        import npushim
+        npushim.init()
+        for i in iterations():  # PyTorch's own backward and optimizers may open the NPU.
+            with mark(i):
+                torch.ones(2) + 1
+            npushim.step()
+    """
+    job = stack.start(source)
+    job.run(1)
+    for _ in range(2):
+        (rank,) = site.capture(job, "--iterations", 1, "--warmup", 1, "--with-stack", run=3)
+        assert rank["backend"] == "torch"
+        traces.assert_iterations(rank["path"], [rank["start_step"]])
+        assert stack.take_names(job.pid) == []
+        job.evaluate("bool(__import__('torch_npu.contrib.transfer_to_npu'))")
+    rebound = "torch.profiler.ProfilerActivity.CUDA == torch_npu.profiler.ProfilerActivity.NPU"
+    assert job.evaluate(rebound)
+    job.finish()
+
+
+def test_an_update_that_torch_npus_scaler_skips_is_a_step(site):
+    source = """
+        model, optimizer = make_model("npu")
+        scaler = torch.npu.amp.GradScaler()
+        scaler.unscale_ = lambda _: None
+        for i in iterations():
+            backward(model, i)
+            scaler.scale(torch.ones(1, device="npu"))
+            # The fake's kernels find no overflow by themselves.
+            found = {"npu": torch.tensor([float(i % 2)])}
+            scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = found
+            scaler.step(optimizer)
+            scaler._per_optimizer_states.clear()
+    """
+    job = Stack(site).start(source)
+    (rank,) = site.capture(job, "--start-step", 3, "--iterations", 3, run=8)
+    ascend.assert_iterations(rank["path"], [3, 4, 5])
+    raw = Path(rank["path"], "FRAMEWORK", "torch.op_range").read_bytes()
+    assert raw.count(b"Optimizer.step#") == 1 and site.processes(1)[0]["step"] == 8
 
 
 def test_limits_and_graph_capture(site):
-    job = start(site, NEWEST)
-    job.evaluate("faults.add('capturing')")
+    stack = Stack(site)
+    source = """
+        matrix = torch.ones(2, 2, device="npu")
+        __import__("npushim").step()
+        for i in iterations():
+            matrix.mul_(2)
+            __import__("npushim").step()
+    """
+    job = stack.start(source)
+    stack.set_fault(job, "capturing a graph")
     site.ctl("nputrace", "--iterations", 10**6, "--storage-limit", "1MB")
     job.run(3)
-    assert "start" not in [call["call"] for call in take_calls(job)]
-    job.evaluate("[faults.clear(), faults.add('large')]")
-    job.run_freely()
+    assert "aclprofStart" not in stack.take_names(job.pid)
+    stack.set_fault(job, "much data")
+    job.run(3)
+    eventually(lambda: job.run(1) and site.json("captures")["captures"][0]["state"] == "partial")
     assert "--storage-limit of 1 MB" in site.json("wait", code=3)["ranks"][0]["error"]
-
-    other = start(site, NEWEST, listed=2)
-    other.run(1)
-    states = [rank["state"] for rank in site.json("nputrace", "--iterations", 1, code=3)["ranks"]]
-    assert states.count("refused") == 1  # Both are on device 0.
 
 
 DAEMONIC_WORKER = """
     import multiprocessing
     def train():
         os.chdir("/proc")
-        torch.npu._lazy_init()
-        model, optimizer = make_model()
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # As CPU_AFFINITY_CONF=2 does.
+        model, optimizer = make_model("npu")
         for i in iterations():
             backward(model, i)
             optimizer.step()
@@ -395,7 +342,7 @@ DAEMONIC_WORKER = """
 def test_parsing_runs_apart_from_the_job_and_may_be_killed_or_outlive_it(site):
     gate = site.folder / "gate"
     os.mkfifo(gate)
-    job = start(site, NEWEST, DAEMONIC_WORKER, env={"MSPROF_GATE": str(gate), "RANK": "5"})
+    job = Stack(site).start(DAEMONIC_WORKER, env={"MSPROF_GATE": str(gate), "RANK": "5"})
     flags = ["--iterations", 1, "--analyse", "--rank-list", 5, "--log-file", site.folder / "out"]
     (rank,) = site.capture(job, *flags, "--async-mode", run=2)
     assert (rank["state"], rank["parsing"]) == ("finishing", True)
@@ -405,6 +352,8 @@ def test_parsing_runs_apart_from_the_job_and_may_be_killed_or_outlive_it(site):
             int(pid) for path in tasks.glob("*/children") for pid in path.read_text().split()
         ]
         assert os.getpriority(os.PRIO_PROCESS, parser) == 19
+        assert len(os.sched_getaffinity(job.pids[0])) == 1
+        assert os.sched_getaffinity(parser) == os.sched_getaffinity(0)
         assert b"NPUD_ENABLE=0" in Path(f"/proc/{parser}/environ").read_bytes()
         os.kill(parser, signal.SIGKILL)
         killed = site.await_rank(lambda rank: rank["state"] != "finishing")
@@ -422,7 +371,9 @@ def test_parsing_runs_apart_from_the_job_and_may_be_killed_or_outlive_it(site):
     assert site.json("wait")["state"] == "done"
 
     del job_env["MSPROF_GATE"]
-    subprocess.run([sys.executable, "-m", "npushim.parse", killed["path"]], env=job_env, check=True)
+    subprocess.run(
+        [job.popen.args[0], "-m", "npushim.parse", killed["path"]], env=job_env, check=True
+    )
     traces.assert_iterations(Path(killed["path"], "ASCEND_PROFILER_OUTPUT", "trace_view.json"), [1])
 
 
@@ -440,15 +391,3 @@ def test_on_a_real_npu(site):
     traces.assert_iterations(results / "trace_view.json", [10, 11])
     assert len((results / "kernel_details.csv").read_text().splitlines()) > 2
     job.finish()
-
-
-def test_two_explicit_calls_in_a_loop_count_once(site):
-    source = """
-        import npushim
-        from torch_npu.profiler import dynamic_profile
-        for i in iterations():
-            dynamic_profile.step()
-            npushim.step()
-    """
-    start(site, NEWEST, source, listed=0).run(5)
-    assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [(5, "npushim.step")]

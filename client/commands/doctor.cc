@@ -1,3 +1,7 @@
+#include <absl/time/clock.h>
+
+#include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "client/commands/commands.h"
@@ -12,7 +16,7 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok())
     return findings.push_back(
-        {"daemon", Health::kFailed, ErrorText(fleet.status()), "mend that, and ask again"});
+        {"daemon", Health::kFailed, ErrorText(fleet.status()), "fix that, and ask again"});
   const auto replies = (*fleet)->AskAll<v1::Version>(&DaemonConnection::Version);
   // Without flags for one, the user may want no daemon at all.
   const bool is_local = replies[0].host.empty();
@@ -20,7 +24,7 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
     findings.push_back({"daemon", is_local ? Health::kWarning : Health::kFailed, line,
                         is_local
                             ? "until then, only 'npuctl run' and the analyses work"
-                            : "mend that, and ask again; npud's log on that host may say more"});
+                            : "fix that, and ask again; npud's log on that host may say more"});
   }
   std::map<std::string, Row> hosts_of_version;
   for (const auto& [host, reply] : replies) {
@@ -43,21 +47,50 @@ Finding CheckPid(int64_t pid) {
                         replies[0].reply.ok() ? std::optional(*replies[0].reply) : std::nullopt);
 }
 
-ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
+const char* NameOf(Health health) {
+  return std::array{"ok", "skipped", "warning", "failed"}[static_cast<size_t>(health)];
+}
+
+Json ChecksAsJson(const Findings& findings) {
   Json list = Json::array();
+  for (const auto& [check, health, detail, remedy] : findings) {
+    list.push_back({{"check", check},
+                    {"result", NameOf(health)},
+                    {"detail", detail},
+                    {"remedy", TextOrNull(remedy)}});
+  }
+  return list;
+}
+
+ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
   std::vector<Row> rows = {{"RESULT", "CHECK", "DETAIL"}};
   bool failed = false;
   for (const auto& [check, health, detail, remedy] : findings) {
-    const char* result =
-        std::array{"ok", "skipped", "warning", "failed"}[static_cast<size_t>(health)];
-    list.push_back(
-        {{"check", check}, {"result", result}, {"detail", detail}, {"remedy", TextOrNull(remedy)}});
-    rows.push_back({result, check, detail});
+    rows.push_back({NameOf(health), check, detail});
     if (!remedy.empty()) rows.push_back({" ", " ", "remedy: " + remedy});
     failed |= health == Health::kFailed;
   }
-  arguments.json() ? PrintJson({{"checks", list}}) : PrintTable(rows);
+  arguments.json() ? PrintJson({{"checks", ChecksAsJson(findings)}}) : PrintTable(rows);
   return failed ? kFailed : kSucceeded;
+}
+
+// A pass on the CPU says nothing that is worth sending, so it leaves a report only on request.
+void RunSelfTest(const Arguments& arguments, const std::string& python, Findings& findings) {
+  if (!arguments.json()) PrintNotice("capturing a tiny job; on an NPU this takes a few minutes");
+  SelfTestResult result = SelfTest(python);
+  result.report["checks"] = ChecksAsJson(findings);
+  findings.insert(findings.end(), result.findings.begin(), result.findings.end());
+  if (result.passed && !result.on_accelerator && !arguments.Has("--report")) return;
+  const std::string path = arguments.Get(
+      "--report",
+      absl::FormatTime("npud-self-test-%Y%m%d-%H%M%S.json", absl::Now(), absl::LocalTimeZone()));
+  std::ofstream file(path);
+  file << result.report.dump(1, ' ', false, Json::error_handler_t::replace) << "\n" << std::flush;
+  findings.push_back(file ? Finding{"report", Health::kOk, path}
+                          : Finding{"report",
+                                    arguments.Has("--report") ? Health::kFailed : Health::kWarning,
+                                    "cannot write " + path + ": " + std::strerror(errno),
+                                    "name another file with --report"});
 }
 
 ExitCode RunDoctor(const Arguments& arguments) {
@@ -71,19 +104,21 @@ ExitCode RunDoctor(const Arguments& arguments) {
                   .text);
     }
   }
+  if (arguments.Has("--report") && !arguments.IsOn("--self-test"))
+    return Fail(arguments, kUsage, "--report needs --self-test");
   if (arguments.Has("--pid"))
     return PrintFindings(arguments, {CheckPid(*ParseInteger(arguments.Get("--pid")))});
   Findings findings;
   const std::string python = arguments.Get("--python", DefaultPython());
   const int devices = CheckAscend(findings);
-  CheckPython(python, findings);
+  CheckNpuMonitor(CheckPython(python, findings), findings);
   CheckDaemons(arguments, findings);
   CheckCertificates(arguments.Get("--certs-dir"), findings);
   CheckEnvironment(findings);
   CheckOutput(arguments.Get("--log-file", "profiling_result"),
               static_cast<int>(*ParseInteger(arguments.Get("--devices", std::to_string(devices)))),
               findings);
-  if (arguments.IsOn("--self-test")) SelfTest(python, findings);
+  if (arguments.IsOn("--self-test")) RunSelfTest(arguments, python, findings);
   return PrintFindings(arguments, findings);
 }
 
@@ -92,9 +127,11 @@ ExitCode RunDoctor(const Arguments& arguments) {
 Command DoctorCommand() {
   return {
       "doctor",
-      "Check that this host is ready to profile, and say how to mend it",
+      "Check that this host is ready to profile, and say how to fix it",
       {{"--pid", "PID", "Only say why this local process is not listed"},
-       {"--self-test", "", "Also capture a tiny job, on the accelerator if there is one"},
+       {"--self-test", "",
+        "Also capture a tiny job in several ways, on the accelerator if there is one"},
+       {"--report", "FILE", "Where the self-test leaves its report (npud-self-test-<time>.json)"},
        {"--python", "PATH", "The job's Python (python3)"},
        {"--log-file", "DIR", "The output folder to check (profiling_result)"},
        {"--devices", "N", "Devices that will write there (the NPUs of this host)"}},

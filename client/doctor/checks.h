@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "client/shell/command.h"
+#include "client/shell/output.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
@@ -24,8 +24,19 @@ void CheckEnvironment(Findings& findings);
 void CheckCertificates(const std::string& dir, Findings& findings);
 void CheckOutput(const std::string& folder, int devices, Findings& findings);
 
-void CheckPython(const std::string& python, Findings& findings);
-void SelfTest(const std::string& python, Findings& findings);
+// `has_plugin` says whether the job's Python has msMonitor's plugin.
+void CheckNpuMonitor(bool has_plugin, Findings& findings);
+
+// Returns whether it has msMonitor's plugin.
+bool CheckPython(const std::string& python, Findings& findings);
+
+struct SelfTestResult {
+  bool passed = false;
+  bool on_accelerator = false;
+  Findings findings;
+  Json report;  // Versions and results, for a bug report.
+};
+SelfTestResult SelfTest(const std::string& python);
 
 // `status` is the local daemon's, if there is one.
 Finding ExplainProcess(int64_t pid, const std::optional<v1::HostStatus>& status);

@@ -1,5 +1,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -10,6 +11,7 @@
 #include "base/unique_fd.h"
 #include "certs/inspect.h"
 #include "certs/tls_context.h"
+#include "client/doctor/cann.h"
 #include "client/doctor/checks.h"
 #include "client/run/job.h"
 #include "client/run/msprof.h"
@@ -35,8 +37,7 @@ constexpr std::pair<const char*, const char*> kConflicts[] = {
 
 Finding CheckCann(bool has_npu) {
   std::error_code error;
-  const std::string home = Variable("ASCEND_HOME_PATH").empty() ? Variable("ASCEND_TOOLKIT_HOME")
-                                                                : Variable("ASCEND_HOME_PATH");
+  const std::string home = CannHome();
   if (!home.empty() && !std::filesystem::is_directory(home, error)) {
     return {"CANN", Health::kFailed, "the environment names " + home + ", which is not there",
             "source the set_env.sh of the CANN that is installed"};
@@ -106,6 +107,36 @@ int CheckAscend(Findings& findings) {
                         result.ok() ? result->LastWords() : ErrorText(result.status()), remedy});
   }
   return devices;
+}
+
+void CheckNpuMonitor(bool has_plugin, Findings& findings) {
+  if (CannHome().empty()) return;
+  const std::string version = CannVersion();
+  const auto major = ParseInteger(version.substr(0, version.find('.')));
+  const std::string preload = "LD_PRELOAD=" + ShellQuote(CannHome() + "/lib64/libmspti.so");
+  const auto add = [&](Health health, const std::string& detail, const std::string& remedy = "") {
+    findings.push_back({"npu-monitor", health, detail, remedy});
+  };
+  const bool loads_itself = major.ok() && *major >= 9;
+  if (!has_plugin) {
+    return add(Health::kSkipped, "only it needs msMonitor's plugin, which this Python lacks" +
+                                     (loads_itself ? "" : "; before CANN 9, also " + preload));
+  }
+  if (loads_itself) return add(Health::kOk, "CANN " + version + " loads libmspti.so by itself");
+  const std::string remedy = "export " + preload + " before the job starts";
+  const Row preloaded = absl::StrSplit(Variable("LD_PRELOAD"), absl::ByAnyChar(": "));
+  for (const std::filesystem::path library : preloaded) {
+    if (!library.filename().string().starts_with("libmspti.so")) continue;
+    if (library.has_parent_path() && access(library.c_str(), R_OK) != 0) {
+      return add(Health::kWarning, "LD_PRELOAD names " + library.string() + ", which is not there",
+                 remedy);
+    }
+    return add(Health::kOk, "LD_PRELOAD has libmspti.so");
+  }
+  add(Health::kWarning,
+      "before CANN 9 it records nothing unless libmspti.so is preloaded, and " +
+          (major.ok() ? "this is CANN " + version : "this CANN's version is not known"),
+      remedy);
 }
 
 void CheckEnvironment(Findings& findings) {

@@ -22,6 +22,7 @@ def version(name):
         return "(version unknown)"
 found = {name: version(name) for name in ("torch", "torch_npu", "mindspore")}
 found.update(python=sys.version.split()[0], path=sys.executable, old=sys.version_info < (3, 8))
+found["plugin"] = bool(importlib.util.find_spec("IPCMonitor"))
 found["boots"] = "_npushim_boot" in sys.modules
 try:
     import npushim
@@ -68,15 +69,18 @@ Finding CheckTorchNpu(const std::string& python) {
 
 }  // namespace
 
-void CheckPython(const std::string& python, Findings& findings) {
+bool CheckPython(const std::string& python, Findings& findings) {
   const char* remedy = "activate the job's environment, or name its Python with --python";
   const auto found = AskPython({python, "-c", kProbe});
-  if (!found.ok())
-    return findings.push_back({"Python", Health::kFailed, ErrorText(found.status()), remedy});
+  if (!found.ok()) {
+    findings.push_back({"Python", Health::kFailed, ErrorText(found.status()), remedy});
+    return false;
+  }
   const std::string name = found->value("python", "") + " at " + found->value("path", "");
-  if (found->value("old", false))
-    return findings.push_back(
-        {"Python", Health::kFailed, name, "npushim needs Python 3.8 or later"});
+  if (found->value("old", false)) {
+    findings.push_back({"Python", Health::kFailed, name, "npushim needs Python 3.8 or later"});
+    return false;
+  }
   findings.push_back({"Python", Health::kOk, name});
   Row frameworks;
   for (const std::string module : {"torch", "torch_npu", "mindspore"}) {
@@ -89,15 +93,7 @@ void CheckPython(const std::string& python, Findings& findings) {
                          : Finding{"frameworks", Health::kOk, Join(frameworks, ", ")});
   if (!found->value("torch_npu", "").empty()) findings.push_back(CheckTorchNpu(python));
   findings.push_back(CheckShim(*found));
-}
-
-void SelfTest(const std::string& python, Findings& findings) {
-  const auto answer = AskPython({python, "-m", "npushim._own.self_test"});
-  const bool passed = answer.ok() && answer->value("passed", false);
-  findings.push_back(
-      {"self-test", passed ? Health::kOk : Health::kFailed,
-       answer.ok() ? answer->value("detail", "") : ErrorText(answer.status()),
-       passed ? "" : "mend the other findings first; 'npuctl run' on a job of yours shows more"});
+  return found->value("plugin", false);
 }
 
 }  // namespace npud

@@ -58,6 +58,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
                "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
   app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");
+  app.add_option("--metric-log-dir", config.metric_log_dir,
+                 "Write npu-monitor's records to this folder, for TensorBoard");
   app.add_option("--state-dir", config.state_dir,
                  "Folder in which rules and capture records outlive a restart");
   app.add_option("--metrics-port", config.metrics_port, "Serve Prometheus metrics on this port")
@@ -115,6 +117,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   }
   if (!config.metrics_port && app.count("--metrics-bind") > 0) {
     config.warnings.emplace_back("--metrics-bind has no effect without --metrics-port");
+  }
+  if (!config.ipc_monitor && !config.metric_log_dir.empty()) {
+    config.warnings.emplace_back("--metric-log-dir has no effect without --enable-ipc-monitor");
   }
   for (const std::string& root : config.policy.output_roots) {
     if (request::WhyOutsideRoots(root, {"/"}).empty()) continue;

@@ -26,6 +26,7 @@ struct Config {
   std::optional<gid_t> admin_group;
   bool ipc_monitor = false;
   bool log_records = false;
+  std::string metric_log_dir;  // Empty writes no TensorBoard events.
   bool verbose = false;
   std::string state_dir;  // Empty keeps rules and records in memory alone.
   std::optional<int> metrics_port;

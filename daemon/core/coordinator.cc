@@ -360,7 +360,12 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   const bool uses_device = WantsAccelerator(capture.header.options());
   std::map<std::string, const Process*> device_holders;
   for (const Process* process : processes_.VisibleTo({.sees_all_jobs = true})) {
-    if (!process->capture_id.empty()) device_holders[process->facts.device] = process;
+    if (process->capture_id.empty()) continue;
+    // The options of a job's own capture are not known here.
+    const auto held = captures_.find(process->capture_id);
+    if (held == captures_.end() || WantsAccelerator(held->second.header.options())) {
+      device_holders[process->facts.device] = process;
+    }
   }
   const std::string outside =
       request::WhyOutsideRoots(request.options().log_file(), policy_.output_roots);
@@ -390,7 +395,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       if (holder != process) {
         End(rank.result, v1::REFUSED,
             absl::StrCat("its device takes one capture at a time, and pid ", holder->identity.pid,
-                         " has it; wait for that one, or choose with --pids"));
+                         " (rank ", holder->rank(), ") has it; wait for that capture, choose with ",
+                         "--pids, or use --activities CPU"));
         continue;
       }
     }

@@ -273,6 +273,19 @@ TEST_F(CoreTest, ADeviceTakesOneCaptureAtATime) {
   EXPECT_EQ(Get(Start("free", "pids", "11").value()).state(), v1::PENDING);
 }
 
+TEST_F(CoreTest, ACaptureOfTheCpuAloneDoesNotHoldTheDevice) {
+  ProcessFacts facts = Trainer(0);
+  facts.device = "npu0";
+  Connect(10, facts);
+  Connect(11, facts);
+  v1::StartCaptureRequest request;
+  request.mutable_options()->set_iterations(1);
+  request.mutable_options()->add_activities(v1::TraceOptions::CPU);
+  request.mutable_selector()->add_pids(10);
+  ASSERT_TRUE(core_.Start({.sees_all_jobs = true}, request).ok());
+  EXPECT_EQ(Get(Start("npu", "pids", "11").value()).state(), v1::PENDING);
+}
+
 TEST_F(CoreTest, ForgetsOldCapturesButNotOneInProgress) {
   const FakeJob& job = Connect(10, Trainer(0));
   for (size_t i = 0; i < Coordinator::kMaxSettledCaptures + 5; ++i) {

@@ -6,8 +6,11 @@ namespace npud {
 namespace {
 
 bool Serves(const Process& plugin, const Process& process) {
+  // A shim may know more of its job's key than can be seen from outside.
+  const std::string& rendezvous = plugin.facts.rendezvous;
   return plugin.identity.uid == process.identity.uid &&
-         (plugin.job == process.job || plugin.identity.parent == process.identity.pid);
+         (plugin.job == process.job || plugin.identity.parent == process.identity.pid ||
+          (!rendezvous.empty() && rendezvous == process.facts.rendezvous));
 }
 
 }  // namespace

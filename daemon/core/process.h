@@ -126,7 +126,8 @@ struct ProcessFacts {
   std::string step_source;
   std::string command;
   std::string scheduler_job;
-  std::string rendezvous;        // Address, port and run id; empty without one.
+  std::string rendezvous;            // Address, port and run id; empty without one.
+  bool is_rendezvous_local = false;  // Only ranks on one host can meet there.
   std::string device;            // A device that takes one capture at a time; empty without one.
   bool confines_output = false;  // It resolves its output folder, and keeps it within the roots.
 };

@@ -129,9 +129,7 @@ std::string ProcessRegistry::JobKey(const Process& process) const {
   std::string key = process.identity.user;
   if (!facts.scheduler_job.empty()) absl::StrAppend(&key, "/", facts.scheduler_job);
   // Unrelated jobs on two hosts can both meet at 127.0.0.1:29500.
-  for (const char* loopback : {"127.", "localhost:", "::1:"}) {
-    if (facts.rendezvous.starts_with(loopback)) absl::StrAppend(&key, "/", host_.Name());
-  }
+  if (facts.is_rendezvous_local) absl::StrAppend(&key, "/", host_.Name());
   if (!facts.rendezvous.empty()) return absl::StrCat(key, "/", facts.rendezvous);
   if (!facts.scheduler_job.empty()) return key;
   const auto entry = facts.rank ? host_.FindProcess(process.identity.pid) : std::nullopt;

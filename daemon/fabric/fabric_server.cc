@@ -16,6 +16,11 @@ constexpr int kDatagramsPerTurn = 64;
 
 }  // namespace
 
+absl::Status FabricServer::LogRecordsTo(const std::string& folder) {
+  metric_log_.emplace(folder, services_.workers);
+  return MetricLog::Prepare(folder);
+}
+
 absl::Status FabricServer::Listen() {
   std::vector<std::tuple<std::string, mode_t, Reach>> wanted = {{"@dynolog", 0, Reach::kKineto}};
   if (const char* dir = std::getenv("KINETO_IPC_SOCKET_DIR"); dir != nullptr && dir[0] != '\0') {
@@ -70,11 +75,11 @@ void FabricServer::Handle(FabricSocket& socket, Reach reach,
       return plugin->OnStatus(received.sender.pid, *status);
     }
     plugin->OnRecord();
-    TheCounters().AddRecord(std::get<fabric::Record>(datagram).json);
-    if (log_records_) {
-      spdlog::info("pid {}: {}", received.sender.pid,
-                   Printable(std::get<fabric::Record>(datagram).json));
-    }
+    const std::string& json = std::get<fabric::Record>(datagram).json;
+    const MonitorRecord record = MonitorRecord::Parse(json);
+    TheCounters().AddRecord(record);
+    if (metric_log_) metric_log_->Add(record);
+    if (log_records_) spdlog::info("pid {}: {}", received.sender.pid, Printable(json));
   }
 }
 

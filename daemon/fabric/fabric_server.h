@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/fabric/fabric_socket.h"
+#include "daemon/fabric/metric_log.h"
 #include "daemon/fabric/poller.h"
 
 namespace npud {
@@ -11,6 +12,8 @@ class FabricServer {
   FabricServer(Poller::Services services, bool log_records)
       : services_(services), log_records_(log_records) {}
 
+  // Writes npu-monitor's records there too, for TensorBoard.
+  absl::Status LogRecordsTo(const std::string& folder);
   // Fails if another daemon has an address. One that merely cannot be made is a warning.
   absl::Status Listen();
 
@@ -30,6 +33,7 @@ class FabricServer {
 
   Poller::Services services_;
   const bool log_records_;
+  std::optional<MetricLog> metric_log_;
   std::vector<Address> addresses_;
   std::map<Key, std::shared_ptr<Poller>> pollers_;
 };

@@ -11,22 +11,13 @@
 #include <fstream>
 
 #include "base/json_check.h"
+#include "ipc/launch.h"
 #include "request/output_roots.h"
 
 namespace npud {
 namespace {
 
 constexpr size_t kMaxProcBytes = 1 << 18;
-constexpr size_t kMaxFactBytes = 256;
-
-// They import PyTorch, and so they poll, but they do not train.
-constexpr std::string_view kLaunchers[] = {"torchrun",
-                                           "torch.distributed.run",
-                                           "torch.distributed.launch",
-                                           "accelerate",
-                                           "deepspeed",
-                                           "deepspeed.launcher.launch",
-                                           "tensorboard"};
 
 std::vector<std::string> ReadProcWords(pid_t pid, const char* name) {
   std::string bytes(kMaxProcBytes, '\0');
@@ -83,35 +74,15 @@ UniqueFd MakeFolders(UniqueFd at, const std::filesystem::path& folder) {
 }  // namespace
 
 ProcessFacts ReadFactsFromOutside(pid_t pid) {
-  std::map<std::string, std::string> environment;
-  for (const std::string& entry : ReadProcWords(pid, "environ")) {
-    const size_t equals = entry.find('=');
-    environment[entry.substr(0, equals)] = ValidUtf8(entry.substr(equals + 1, kMaxFactBytes));
-  }
-  const auto count = [&](std::initializer_list<const char*> names) -> std::optional<int64_t> {
-    for (const char* name : names) {
-      if (const auto value = ParseInteger(environment[name]); value.ok() && *value >= 0)
-        return *value;
-    }
-    return std::nullopt;
-  };
-  ProcessFacts facts{.rank = count({"RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}),
-                     .world_size = count({"WORLD_SIZE", "RANK_SIZE", "OMPI_COMM_WORLD_SIZE"}),
-                     .scheduler_job = environment["SLURM_JOB_ID"]};
-  if (!environment["MASTER_ADDR"].empty()) {
-    const std::string& run = environment["TORCHELASTIC_RUN_ID"];
-    facts.rendezvous = environment["MASTER_ADDR"] + ":" + environment["MASTER_PORT"] +
-                       (run.empty() || run == "none" ? "" : "/" + run);
-  }
-  const std::vector<std::string> words = ReadProcWords(pid, "cmdline");
-  for (size_t i = 1; i < words.size() && facts.command.empty(); ++i) {
-    if (words[i] == "-c") facts.command = "-c";
-    if (words[i][0] != '-')
-      facts.command = ValidUtf8(words[i].substr(words[i].rfind('/') + 1, kMaxFactBytes));
-  }
-  facts.default_target =
-      std::count(std::begin(kLaunchers), std::end(kLaunchers), facts.command) == 0;
-  return facts;
+  const ipc::Launch launch =
+      ipc::ReadLaunch(ReadProcWords(pid, "environ"), ReadProcWords(pid, "cmdline"));
+  return {.default_target = !launch.is_launcher,
+          .rank = launch.rank,
+          .world_size = launch.world_size,
+          .command = launch.program,
+          .scheduler_job = launch.scheduler_job,
+          .rendezvous = launch.rendezvous,
+          .is_rendezvous_local = ipc::IsLocalRendezvous(launch.rendezvous)};
 }
 
 absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,

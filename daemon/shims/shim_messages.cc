@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "ipc/launch.h"
 #include "proto/capture_state.h"
 #include "proto/validate.h"
 
@@ -27,6 +28,16 @@ std::string NetworkSuffix(const ipc::Message& facts) {
   return "/net" + std::to_string(*theirs);
 }
 
+// An older shim names a device within its /dev. In the host's own, that is the physical device.
+std::string DeviceIn(const ipc::Message& facts) {
+  const std::string device = NameIn(facts, "device");
+  const size_t at = device.find('@');
+  struct stat own {};
+  const bool is_in_own = at != std::string::npos && stat("/dev", &own) == 0 &&
+                         device.substr(at + 1) == std::to_string(own.st_dev);
+  return is_in_own ? device.substr(0, at) : device;
+}
+
 }  // namespace
 
 std::string NameIn(const ipc::Message& message, const char* key) {
@@ -46,7 +57,8 @@ ProcessFacts ToFacts(const ipc::Message& message) {
           .command = NameIn(message, "command"),
           .scheduler_job = NameIn(message, "scheduler_job"),
           .rendezvous = NameIn(message, "rendezvous") + NetworkSuffix(message),
-          .device = NameIn(message, "device"),
+          .is_rendezvous_local = ipc::IsLocalRendezvous(message.Get("rendezvous")),
+          .device = DeviceIn(message),
           .confines_output = message.Has("confines_output")};
 }
 

@@ -290,12 +290,12 @@ std::string Agent::Arm(Plan plan, Lock& lock) {
   std::string refusal = tracker_.WhyBusy();
   if (refusal.empty()) refusal = CheckAgainstFacts(facts_, plan);
   if (refusal.empty()) refusal = tracker_.WhyTooLate(plan);
-  const bool ascend_names = facts_.GetInt("ascend_names") != 0;
+  const PathRules rules{facts_.GetInt("ascend_names") != 0, facts_.Get("refused_in_paths")};
   lock.unlock();
 
   if (refusal.empty()) {
     const OutputFolder folder =
-        PrepareOutputFolder(plan.output_dir, ascend_names, plan.arm.GetAll("output_root"));
+        PrepareOutputFolder(plan.output_dir, rules, plan.arm.GetAll("output_root"));
     plan.output_dir = folder.path;
     if (!folder.warning.empty()) plan.warnings.push_back(folder.warning);
     refusal = !folder.error.empty()

@@ -65,7 +65,8 @@ class OutputFolderTest : public testing::Test {
 TEST_F(OutputFolderTest, FollowsOwnLinksAndMakesPrivateFolders) {
   fs::create_symlink("real/../real", root_ + "/link");
   const mode_t mask = umask(0);
-  const OutputFolder folder = PrepareOutputFolder(root_ + "//link/./训练 a/", true);
+  const OutputFolder folder =
+      PrepareOutputFolder(root_ + "//link/./训练 a/", {.ascend_names = true});
   EXPECT_EQ(umask(mask), 0);
   EXPECT_EQ(folder.path, root_ + "/real/训练 a");
   EXPECT_EQ(fs::status(folder.path).permissions(), static_cast<fs::perms>(0750));
@@ -74,9 +75,10 @@ TEST_F(OutputFolderTest, FollowsOwnLinksAndMakesPrivateFolders) {
 TEST_F(OutputFolderTest, RefusesWhatCannotBeWrittenAndLeavesNothing) {
   std::ofstream(root_ + "/file") << "12345";
   fs::create_symlink("loop", root_ + "/loop");
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/file/x", false).error, HasSubstr("is a file"));
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", false).error, HasSubstr("leads nowhere"));
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/new/a=b", true).error, HasSubstr("takes only"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/file/x", {}).error, HasSubstr("is a file"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", {}).error, HasSubstr("leads nowhere"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/new/a=b", {.ascend_names = true}).error,
+              HasSubstr("takes only"));
   EXPECT_FALSE(fs::exists(root_ + "/new"));
   EXPECT_EQ(TreeBytes(root_), 5 + 4);
 }

@@ -2,10 +2,12 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #include <exception>
 
 #include "base/json_check.h"
+#include "ipc/launch.h"
 #include "ipc/local_socket.h"
 #include "request/config_file.h"
 #include "shim/native/agent.h"
@@ -23,7 +25,7 @@ namespace {
 StepCounter steps;
 Agent* agent = nullptr;
 bool explicit_steps_count = false;
-PyObject* on_first_explicit_step = nullptr;
+PyObject* on_explicit_step = nullptr;
 PyObject* on_boundary = nullptr;
 PyObject* on_interrupt = nullptr;
 
@@ -120,7 +122,7 @@ PyObject* Call(PyObject* handler) {
 PyObject* Tick(PyObject*, PyObject*) { return steps.Advance() ? Call(on_boundary) : None(); }
 
 PyObject* Step(PyObject*, PyObject*) {
-  return explicit_steps_count ? Tick(nullptr, nullptr) : Call(on_first_explicit_step);
+  return explicit_steps_count ? Tick(nullptr, nullptr) : Call(on_explicit_step);
 }
 
 int RunInterrupt(void*) {
@@ -134,7 +136,7 @@ int RunInterrupt(void*) {
 PyObject* SetHandlers(PyObject* arguments) {
   PyObject* handlers[3];
   Parse(arguments, "OOO", &handlers[0], &handlers[1], &handlers[2]);
-  PyObject** slots[] = {&on_first_explicit_step, &on_boundary, &on_interrupt};
+  PyObject** slots[] = {&on_explicit_step, &on_boundary, &on_interrupt};
   for (int i = 0; i < 3; ++i) {
     Py_IncRef(handlers[i]);
     Py_DecRef(std::exchange(*slots[i], handlers[i]));
@@ -142,8 +144,10 @@ PyObject* SetHandlers(PyObject* arguments) {
   return None();
 }
 
-PyObject* CountExplicitSteps(PyObject*) {
-  explicit_steps_count = true;
+PyObject* CountExplicitSteps(PyObject* arguments) {
+  int directly = 0;
+  Parse(arguments, "p", &directly);
+  explicit_steps_count = directly != 0;
   return None();
 }
 
@@ -198,6 +202,29 @@ PyObject* SetAlarm(PyObject* arguments) {
   Parse(arguments, "L", &step);
   steps.SetAlarm(step < 0 ? StepCounter::kNever : step);
   return None();
+}
+
+PyObject* ReadOwnLaunch(PyObject* arguments) {
+  PyObject* command = nullptr;
+  Parse(arguments, "O", &command);
+  std::vector<std::string> environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    environment.emplace_back(*entry);
+  }
+  const ipc::Launch launch = ipc::ReadLaunch(environment, ToStrings(command));
+  ipc::Message fields;
+  fields.Set("scheduler_job", launch.scheduler_job).Set("rendezvous", launch.rendezvous);
+  if (launch.rank) fields.Set("rank", *launch.rank);
+  if (launch.world_size) fields.Set("world_size", *launch.world_size);
+  if (launch.is_namespaced) fields.Set("is_namespaced", 1);
+  if (launch.is_launcher) fields.Set("is_launcher", 1);
+  return FromMessage(fields);
+}
+
+PyObject* IsLocal(PyObject* arguments) {
+  PyObject* rendezvous = nullptr;
+  Parse(arguments, "U", &rendezvous);
+  return PyBool_FromLong(ipc::IsLocalRendezvous(ToString(rendezvous)) ? 1 : 0);
 }
 
 PyObject* ReadOwnOptions(PyObject* arguments) {
@@ -320,7 +347,7 @@ PyObject* PrepareFolder(PyObject* arguments) {
   PyObject* path = nullptr;
   Parse(arguments, "U", &path);
   const std::string requested = ToString(path);
-  const OutputFolder folder = WithoutGil([&] { return PrepareOutputFolder(requested, false); });
+  const OutputFolder folder = WithoutGil([&] { return PrepareOutputFolder(requested, {}); });
   return FromString(folder.error).release();
 }
 
@@ -380,7 +407,7 @@ PyMethodDef methods[] = {
     {"step", Step, METH_NOARGS, "step()\n--\n\nMarks the end of one iteration of the job's loop."},
     {"tick", Tick, METH_NOARGS, nullptr},
     {"set_handlers", Bound<SetHandlers>, METH_VARARGS, nullptr},
-    {"count_explicit_steps", Bound<CountExplicitSteps>, METH_NOARGS, nullptr},
+    {"count_explicit_steps", Bound<CountExplicitSteps>, METH_VARARGS, nullptr},
     {"optimizer_call", Bound<OptimizerCall>, METH_VARARGS, nullptr},
     {"set_steady", SetSteady, METH_O, nullptr},
     {"optimizer_depth", Bound<OptimizerDepth>, METH_NOARGS, nullptr},
@@ -392,6 +419,8 @@ PyMethodDef methods[] = {
     {"request_stop", Bound<RequestStop>, METH_VARARGS, nullptr},
     {"update", Bound<Update>, METH_VARARGS, nullptr},
     {"set_alarm", Bound<SetAlarm>, METH_VARARGS, nullptr},
+    {"read_launch", Bound<ReadOwnLaunch>, METH_VARARGS, nullptr},
+    {"is_local_rendezvous", Bound<IsLocal>, METH_VARARGS, nullptr},
     {"read_options", Bound<ReadOwnOptions>, METH_VARARGS, nullptr},
     {"read_config", Bound<ReadOwnConfig>, METH_VARARGS, nullptr},
     {"tidy_config", Bound<TidyConfig>, METH_VARARGS, nullptr},

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "request/output_roots.h"
 
 namespace npud::shim {
@@ -101,7 +102,7 @@ OutputFolder Walk(const std::string& absolute, bool create) {
 
 }  // namespace
 
-OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names,
+OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& rules,
                                  std::vector<std::string> roots) {
   std::string absolute = requested;
   if (requested.rfind('/', 0) != 0) {
@@ -118,11 +119,15 @@ OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names
   }
   if (std::string why = request::WhyOutsideRoots(folder.path, roots); !why.empty())
     return {.error = why};
-  if (ascend_names && !HasAscendName(folder.path)) {
+  if (rules.ascend_names && !HasAscendName(folder.path)) {
     return Refusal(
         "this profiler takes only letters, digits, Chinese characters, spaces and "
         "._-/~ in a path, which rules out " +
         folder.path);
+  }
+  if (const size_t at = folder.path.find_first_of(rules.refused); at != std::string::npos) {
+    return Refusal("CANN does not take the character " + Printable(folder.path.substr(at, 1)) +
+                   " in a path, which rules out " + folder.path);
   }
   const std::string checked = folder.path;
   if (access(checked.c_str(), W_OK | X_OK) == 0) return folder;

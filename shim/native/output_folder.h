@@ -11,10 +11,15 @@ struct OutputFolder {
   std::string error;  // If set, nothing may be written.
 };
 
+// What a backend's profiler asks of a path.
+struct PathRules {
+  bool ascend_names = false;  // Only the characters that the Ascend frameworks take.
+  std::string refused;        // None of these characters.
+};
+
 // Makes `requested` with mode 0750 if it is missing, and checks that this user can write there and
-// that no other user can redirect it. With `ascend_names`, the path must also keep to the
-// characters that the Ascend profilers take. If there are `roots`, it must lie in one of them.
-OutputFolder PrepareOutputFolder(const std::string& requested, bool ascend_names,
+// that no other user can redirect it. If there are `roots`, it must lie in one of them.
+OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& rules,
                                  std::vector<std::string> roots = {});
 
 }  // namespace npud::shim

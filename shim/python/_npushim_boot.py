@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 FRAMEWORKS = ("torch", "mindspore")
+# Before a framework or its OpenMP pins the main thread.
+CORES_AT_START = os.sched_getaffinity(0)
 
 _callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
 

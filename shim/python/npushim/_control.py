@@ -61,6 +61,14 @@ def on_count_set() -> None:
         _act(at_boundary=True)
 
 
+def on_renumbering(reason: str) -> None:
+    """Another source's count takes over, so a capture of steps would mix two kinds of them."""
+    capture = _capture
+    # A block of the job's own has begun at its entry, and not at a step of the old source.
+    if capture and capture.request.iterations and (capture.steps or not capture.request.is_own):
+        end_early(reason, here=_process.backend.is_safe_point())
+
+
 @contained
 def at_exit() -> None:
     _finish.exiting = True

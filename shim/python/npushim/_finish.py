@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import time
 
-from npushim import _files, _native
+from npushim import _cores, _files, _native
 from npushim._backends.base import Output, explain
 from npushim._capture import Capture
 from npushim._parser_process import ParserProcess
@@ -64,6 +64,8 @@ def _write_and_parse(
 ) -> None:
     try:
         try:
+            if not on_job_thread:
+                _cores.use(_cores.allowed())
             parser = _write(capture, on_job_thread)
         finally:
             _writers.remove(writing)
@@ -98,7 +100,7 @@ def _write(capture: Capture, on_job_thread: bool) -> ParserProcess | None:
         path=output.path,
         size_bytes=_native.room(output.path)[0],
         pause_us=capture.pause_us,
-        warning=profiler.warnings,
+        warning=[*profiler.warnings, *filter(None, [output.warning])],
     )
     state, error_text = _verdict(capture, output)
     if not output.needs_parsing or state == "cancelled":

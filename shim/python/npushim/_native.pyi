@@ -12,15 +12,15 @@ def tick() -> None:
     """Counts a step, and calls on_boundary if a capture is waiting for it."""
 
 def set_handlers(
-    on_first_explicit_step: Callable[[], None],
+    on_explicit_step: Callable[[], None],
     on_boundary: Callable[[], None],
     on_interrupt: Callable[[], None],
     /,
 ) -> None:
     """on_interrupt runs on the main thread, between any two bytecodes."""
 
-def count_explicit_steps() -> None:
-    """Makes step() the same as tick(), until a fork."""
+def count_explicit_steps(directly: bool, /) -> None:
+    """Whether step() is the same as tick(). A fork turns that off."""
 
 def optimizer_call(
     inner: Callable[..., Any], after: Callable[[tuple[Any, ...], dict[str, Any], int], None]
@@ -50,6 +50,10 @@ def report(capture: str, /) -> list[str]:
 def set_alarm(step: int, /) -> None:
     """Calls on_boundary at every step from this one on; -1 stops that."""
 
+def read_launch(command: list[str], /) -> list[str]:
+    """See ipc/launch.h, also for the next. A field that is unknown or false is left out."""
+
+def is_local_rendezvous(rendezvous: str, /) -> bool: ...
 def read_options(typed: list[str], /) -> list[str]:
     """See shim/native/own_request.h."""
 

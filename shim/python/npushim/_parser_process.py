@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 
-from npushim import _native
+from npushim import _cores, _native
 from npushim._request import Request
 
 # In the parser: where it sends its verdict.
@@ -48,7 +48,14 @@ class ParserProcess:
         environment = {k: v for k, v in os.environ.items() if k not in _REMOVED_VARIABLES}
         search_path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         environment.update(NPUD_ENABLE="0", PYTHONPATH=os.pathsep.join(search_path))
-        plan = json.dumps({"state": state, "error": error, "runtime_dir": request.runtime_dir})
+        plan = json.dumps(
+            {
+                "state": state,
+                "error": error,
+                "runtime_dir": request.runtime_dir,
+                "cores": _cores.allowed(),
+            }
+        )
         self._for_daemon, to_daemon = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._from_parser, to_job = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with to_daemon, to_job, contextlib.ExitStack() as stack:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 from typing import Callable
 
-from npushim import _native
+from npushim import _launch, _native
 from npushim._backends.base import Backend
 from npushim._fields import Value, flatten
 from npushim._request import COMMON_OPTIONS
 from npushim._safety import contained
-
-_RANK_VARIABLES = ("RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_SIZE_VARIABLES = ("WORLD_SIZE", "RANK_SIZE", "MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
-_SCHEDULER_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 
 backend = Backend()
 is_target = False
@@ -41,8 +36,7 @@ def publish() -> None:
         "rank": rank,
         "world_size": world_size,
         "command": _command(),
-        "scheduler_job": _first_variable(_SCHEDULER_VARIABLES),
-        **_rendezvous(),
+        **_launch.job_facts(backend),
         "backend": backend.name,
         "obstacle": obstacle(),
         **backend.facts(),
@@ -57,7 +51,7 @@ def publish() -> None:
 def qualify(used: Backend | None = None) -> None:
     """Makes this process a default target, and reads its rank and backend again."""
     global backend, is_target
-    is_target = True
+    is_target = is_stepping or not _launch.read().is_launcher
     backend = used or backend
     publish()
 
@@ -69,13 +63,8 @@ def obstacle() -> str | None:
 
 
 def placement() -> tuple[int | None, int | None]:
-    """The rank and the world size: the process group's, else the launcher's."""
-    group = backend.process_group()
-    rank = _number(_RANK_VARIABLES)
-    # A group of one, as inside an inference replica, does not tell the launcher's ranks apart.
-    if group is not None and (group[1] > 1 or rank is None):
-        return group
-    return rank, _number(_SIZE_VARIABLES)
+    """The rank and the world size."""
+    return _launch.placement(backend)
 
 
 def after_fork_in_child() -> None:
@@ -84,28 +73,6 @@ def after_fork_in_child() -> None:
     is_target = False
 
 
-def _first_variable(names: tuple[str, ...]) -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
-
-
-def _number(names: tuple[str, ...]) -> int | None:
-    text = _first_variable(names) or ""
-    return int(text) if text.isascii() and text.isdigit() else None
-
-
 def _command() -> str:
     script = getattr(sys, "argv", [""])[:1] or [""]
     return os.path.basename(str(script[0]))
-
-
-def _rendezvous() -> dict[str, Value]:
-    address = _first_variable(("MASTER_ADDR", "MS_SCHED_HOST"))
-    if address is None:
-        return {}
-    name = f"{address}:{_first_variable(('MASTER_PORT', 'MS_SCHED_PORT')) or ''}"
-    run_id = os.environ.get("TORCHELASTIC_RUN_ID", "none")
-    fields: dict[str, Value] = {"rendezvous": name if run_id == "none" else f"{name}/{run_id}"}
-    if address in ("localhost", "::1") or address.startswith("127."):
-        with contextlib.suppress(OSError):
-            fields["loopback_namespace"] = os.stat("/proc/self/ns/net").st_ino
-    return fields

@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 from _npushim_boot import switch, when_imported
-from npushim import _compiler, _control, _native, _process, _steps
+from npushim import _compiler, _control, _native, _process, _safety, _steps
 from npushim._hooks import named_function, optimizers, pytorch, torch_npu
 from npushim._safety import contained, say
 
@@ -81,7 +81,8 @@ def count_explicit_step() -> None:
     start()
     if _started:
         _steps.count(_steps.Priority.EXPLICIT, "npushim.step")
-    _native.count_explicit_steps()
+    if not _started or _safety.stood_down:
+        _native.count_explicit_steps(True)
 
 
 @contained

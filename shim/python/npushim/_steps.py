@@ -1,15 +1,17 @@
-"""Chooses which of a job's several kinds of step is the one that counts."""
+"""Counts the job's steps, from whichever of its sources leads."""
 
 from __future__ import annotations
 
+import threading
 from enum import IntEnum
 
-from npushim import _native, _process
+from npushim import _control, _native, _process
+from npushim._precedence import Precedence
 from npushim._safety import contained
 
 
 class Priority(IntEnum):
-    """A source silences all those below it."""
+    """A source silences those below it, for as long as it fires."""
 
     OPTIMIZER = 1
     FRAMEWORK = 2
@@ -19,63 +21,80 @@ class Priority(IntEnum):
     EXPLICIT = 6
 
 
-_owner = 0  # The highest priority that has claimed the count.
-_counting = 0  # The priority of the source that counted last.
-_base = 0  # The count that set_step gave.
+class _ThreadState(threading.local):
+    inside = 0  # The highest source that this thread is in a call of.
 
 
-def outranked(priority: Priority) -> bool:
-    return priority < _owner
+thread = _ThreadState()
+_precedence = Precedence()
+_announced = 0
+_published_name = ""  # The leader's, while its steps need nothing but counting.
 
 
-@contained
+def leads(priority: Priority) -> bool:
+    return priority == _precedence.leader
+
+
 def announce(priority: Priority, name: str) -> None:
-    """Names the source that will count, and silences lower ones from now on."""
-    global _owner
-    if not outranked(priority):
-        _native.set_steady(None)
-        _owner = priority
+    """Names the source that is expected to count, until one does. It silences no other."""
+    global _announced
+    if not _precedence.leader and priority > _announced:
+        _announced = priority
         _process.step_source = name
         _process.publish()
 
 
+def is_enclosed(priority: Priority) -> bool:
+    """Whether a step that ends here is only a part of a higher source's."""
+    if priority >= thread.inside:
+        return False
+    _precedence.on_enclosed_step(priority, _native.current_step())
+    return True
+
+
 def count(priority: Priority, name: str) -> None:
-    """Counts a finished step of this source, unless another outranks it."""
-    if (
-        priority == _counting == _owner
-        and name == _process.step_source
-        or priority >= _owner
-        and _take_over(priority, name)
-    ):
+    """Counts a finished step of this source, unless another silences it."""
+    is_as_before = priority == _precedence.leader and name == _published_name
+    if (is_as_before and priority >= thread.inside) or _arbitrate(priority, name):
         _native.tick()
 
 
+def publish_at_next_step() -> None:
+    """For facts that only the thread that steps can read."""
+    global _published_name
+    _published_name = ""
+    _native.set_steady(None)
+    _native.count_explicit_steps(False)
+
+
 def set_count(finished_steps: int) -> None:
-    global _base
-    _base = finished_steps
+    _precedence.set_base(finished_steps)
     _native.store_step(finished_steps)
 
 
 def after_fork_in_child() -> None:
-    global _counting, _base
-    _counting = 0
-    _base = _native.current_step()
+    global _precedence
+    _precedence = Precedence(_native.current_step())
 
 
 @contained
-def _take_over(priority: Priority, name: str) -> bool:
+def _arbitrate(priority: Priority, name: str) -> bool:
     """Returns whether this step is still to be counted."""
-    global _owner, _counting
+    global _published_name
+    if is_enclosed(priority):
+        return False
+    step = _native.current_step()
+    new_step = step + 1 if leads(priority) else _precedence.on_step(priority, step)
+    if new_step is None:
+        return False
     _native.set_steady(None)
-    from_another = _counting not in (0, priority)
-    _owner = _counting = priority
-    _process.step_source = name
+    _native.count_explicit_steps(priority == Priority.EXPLICIT)
+    _process.step_source = _published_name = name
     _process.is_stepping = True
     _process.qualify()
-    if not from_another:
-        return True
-    # The count becomes the new source's own. The old one has usually just counted this iteration.
-    if _native.current_step() == _base + 1:
-        return False
-    _native.store_step(_base)
+    if new_step == step:
+        return False  # The old leader has just counted this iteration.
+    if new_step != step + 1:
+        _control.on_renumbering(f"ended early, because the job's steps now come from {name}")
+        _native.store_step(new_step - 1)
     return True

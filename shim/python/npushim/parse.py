@@ -17,9 +17,10 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from typing import Any
 
-from npushim import _files, _native
-from npushim._backends import ascend, mindspore, torch_npu
+from npushim import _cores, _files, _native
+from npushim._backends import ascend_output, mindspore, torch_npu
 from npushim._backends.base import CaptureError
 from npushim._fields import flatten
 from npushim._parser_process import DAEMON_FD, JOB_FD, retry_hint
@@ -44,8 +45,8 @@ def parse(capture_dir: str) -> None:
             f"{capture_dir} is not a folder whose name ends in {' or '.join(_PARSERS)}"
         )
     _PARSERS[suffix](capture_dir)
-    ascend.tighten_modes(capture_dir)
-    ascend.check_parsed(capture_dir)
+    ascend_output.tighten_modes(capture_dir)
+    ascend_output.check_parsed(capture_dir)
 
 
 def _take_slot(runtime_dir: str) -> None:
@@ -120,13 +121,14 @@ def _try_to_parse(capture_dir: str) -> str:
 def _is_parsed(capture_dir: str) -> bool:
     """Parsing wipes earlier results, and the raw data may have been deleted since."""
     try:
-        ascend.check_parsed(capture_dir)
+        ascend_output.check_parsed(capture_dir)
     except (CaptureError, OSError, ValueError):
         return False
     return True
 
 
-def _parse_for_job(capture_dir: str, plan: dict[str, str]) -> dict[str, str]:
+def _parse_for_job(capture_dir: str, plan: dict[str, Any]) -> dict[str, str]:
+    _cores.use(plan.get("cores", ()))
     _step_aside(capture_dir)
     _take_slot(plan["runtime_dir"])
     hint = retry_hint(capture_dir)
@@ -156,7 +158,7 @@ def main() -> int:
     if problem:
         print(f"npushim: {problem}", file=sys.stderr)
         return 1
-    print(os.path.join(arguments.dir, ascend.RESULTS))
+    print(os.path.join(arguments.dir, ascend_output.RESULTS))
     return 0
 
 

@@ -1,19 +1,16 @@
-"""What the Ascend profilers of PyTorch and MindSpore have in common."""
+"""The settings that the Ascend profilers of PyTorch and MindSpore have in common."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
-import stat
-from pathlib import Path
 from typing import Any, Iterable, Mapping
 
-from npushim import _native
+from npushim._backends.ascend_output import is_on_path
 from npushim._backends.base import CaptureError
 from npushim._request import Request, flag
 
-RESULTS = "ASCEND_PROFILER_OUTPUT"
+# CANN does not take a path with one of these, and then writes into the folder that it had before.
+REFUSED_IN_PATHS = "\"'\\%<>|&$;`\b\t\n\v\f\r\x7f"
 ROOT_WARNING = "the job runs as root, which the vendor advises against for its profiler"
 
 
@@ -22,13 +19,6 @@ def msprof_obstacle(variables: Iterable[str]) -> str | None:
         if os.environ.get(name):
             return f"{name} is set, so msprof is in charge of profiling; start the job without it"
     return None
-
-
-def device_key(index: int) -> str:
-    """Equal for processes that share an NPU. Containers number their devices separately."""
-    visible = os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").replace(" ", "").split(",")
-    physical = visible[index] if visible != [""] and index < len(visible) else str(index)
-    return f"npu{physical}@{os.stat('/dev').st_dev}"
 
 
 def worker_name(request: Request) -> str | None:
@@ -90,7 +80,7 @@ def inert_warnings(request: Request, device_options: Iterable[str], on_npu: bool
     warnings = [f"{', '.join(unused)}: no effect without the NPU activity"] if unused else []
     tools = {"disk": ["iotop"], "osrt": ["perf", "ltrace"]}
     for kind in request.items("host_sys") if on_npu else ():
-        missing = [tool for tool in tools.get(kind, ()) if not _on_path(tool)]
+        missing = [tool for tool in tools.get(kind, ()) if not is_on_path(tool)]
         if missing:
             warnings.append(f"--host-sys {kind} needs {' and '.join(missing)} on the job's PATH")
     return warnings
@@ -115,79 +105,9 @@ class Borrowed:
                     vars(owner)[name] = value
 
 
-def check_raw(capture_dir: str, *, cpu: bool, npu: bool, info: bool) -> None:
-    """The profilers hide their failures, and write their marker files all the same."""
-    folder = Path(capture_dir)
-    if info and not any(_is_json(path) for path in folder.glob("profiler_info*.json")):
-        raise CaptureError(f"the profiler did not finish: {folder} has no profiler_info file")
-    if npu and not any(_has_data(path) for path in folder.glob("PROF_*")):
-        raise CaptureError(
-            f"CANN wrote no NPU data to {folder}; is another profiler using the device? "
-            "The job's CANN log has the cause"
-        )
-    if cpu and not _has_data(folder / "FRAMEWORK"):
-        raise CaptureError(f"the profiler wrote no framework data to {folder}")
-
-
-def check_parsed(capture_dir: str) -> None:
-    """analyse.done proves nothing: it is written after a failure too."""
-    results = Path(capture_dir, RESULTS)
-    timeline = results / "trace_view.json"
-    hint = "" if _on_path("msprof") else " (msprof is not on the job's PATH)"
-    if not timeline.exists():
-        if not any(_has_tables(path) for path in results.glob("ascend_*_profiler*.db")):
-            raise CaptureError(f"the parser wrote no timeline and no database{hint}")
-        return
-    with timeline.open("rb") as file:
-        damage_at, (events, *npu_tracks) = _native.check_json(
-            file.fileno(), ['ph"', 'Ascend Hardware"', 'CANN"']
-        )
-    if damage_at >= 0 or events == 0:
-        raise CaptureError(f"{timeline} is empty or damaged{hint}")
-    if _expects_npu_tracks(Path(capture_dir)) and not any(npu_tracks):
-        raise CaptureError(f"the NPU data is missing from {timeline}{hint}")
-
-
-def _expects_npu_tracks(folder: Path) -> bool:
-    settings = "".join(path.read_text() for path in folder.glob("profiler_info*.json"))
-    return any(folder.glob("PROF_*")) and not re.search("Level_?none", settings, re.IGNORECASE)
-
-
-def tighten_modes(capture_dir: str) -> None:
-    """Takes away what a loose umask allowed beyond 0750 and 0640."""
-    for folder, _, names in os.walk(capture_dir):
-        for path in (folder, *(os.path.join(folder, name) for name in names)):
-            mode = os.lstat(path).st_mode
-            allowed = 0o2750 if stat.S_ISDIR(mode) else 0o640
-            if not stat.S_ISLNK(mode) and stat.S_IMODE(mode) & ~allowed:
-                with contextlib.suppress(OSError):
-                    os.chmod(path, mode & allowed)
-
-
 def _show(value: Any) -> str:
     if isinstance(value, (list, tuple, set)):
         return ",".join(sorted({_show(item) for item in value})) or "nothing"
     if isinstance(value, bool):
         return "on" if value else "off"
     return str(getattr(value, "name", value))
-
-
-def _on_path(tool: str) -> bool:
-    return any(os.access(os.path.join(folder, tool), os.X_OK) for folder in os.get_exec_path())
-
-
-def _has_data(folder: Path) -> bool:
-    return _native.room(str(folder))[0] > 0
-
-
-def _is_json(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _native.check_json(file.fileno(), [])[0] < 0
-
-
-def _has_tables(path: Path) -> bool:
-    import sqlite3  # Slow to load, and absent from some builds of Python.
-
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as database:
-        return database.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
-    return False

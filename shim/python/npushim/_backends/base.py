@@ -39,6 +39,7 @@ class Output(NamedTuple):
     problem: str = ""  # What is wrong with the data, which is kept all the same.
     gil_held_s: float = 0.0  # How long writing held up the job.
     needs_parsing: bool = False
+    warning: str | None = None
 
 
 class Profiler(ABC):
@@ -115,6 +116,10 @@ class Backend:
     def process_group(self) -> tuple[int, int] | None:
         """The rank and the world size, once there is a group."""
         return None
+
+    def rendezvous(self) -> str:
+        """Where the ranks of that group met, as host:port, if it has several."""
+        return ""
 
     def is_capturing_graph(self) -> bool:
         """Whether the device's work is being recorded rather than run. Nothing may wait for it."""

@@ -31,16 +31,17 @@ class KinetoProfiler(Profiler):
         super().__init__(request, rank)
         self._torch = torch
         self._on_cuda = request.wants("NPU") and torch.cuda.is_initialized()
-        kinds = torch.profiler.ProfilerActivity
-        activities = [kinds.CPU] * request.wants("CPU") + [kinds.CUDA] * self._on_cuda
+        kinds = torch.profiler.ProfilerActivity.__members__
+        activities = [kinds["CPU"]] * request.wants("CPU") + [kinds["CUDA"]] * self._on_cuda
         if not activities:
             raise CaptureError("the process has no accelerator in use; use --activities CPU")
         self._ranges = OpenRanges(torch)
         self._prepared = False
         # Its own step() is never called: that would also advance PyTorch's global step count.
-        self._profile = torch.profiler.profile(
-            activities=activities, **{name: request.switch(name) for name in SWITCHES}
-        )
+        with _own_activities(torch):
+            self._profile = torch.profiler.profiler.profile(
+                activities=activities, **{name: request.switch(name) for name in SWITCHES}
+            )
 
     def prepare(self) -> None:
         _let_forked_children_exit()
@@ -50,7 +51,8 @@ class KinetoProfiler(Profiler):
         for _ in range(_PREPARE_ATTEMPTS):
             began = time.time() - time.thread_time()
             self._profile.profiler = None
-            _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
+            with _own_activities(self._torch):
+                _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
             if time.time() - time.thread_time() - began < _KINETO_PATIENCE_S:
                 self._prepared = True
                 return
@@ -166,6 +168,24 @@ class KinetoProfiler(Profiler):
 def _let_forked_children_exit() -> None:
     """Once Kineto has run, its static destructor waits for a thread that a child does not have."""
     os.register_at_fork(after_in_child=_native.skip_earlier_exit_handlers)
+
+
+@contextlib.contextmanager
+def _own_activities(torch: Any) -> Iterator[None]:
+    """transfer_to_npu rebinds these members to torch_npu's, as it does torch.profiler.profile."""
+    kinds = torch.profiler.ProfilerActivity
+    rebound = {
+        name: getattr(kinds, name)
+        for name in ("CPU", "CUDA")
+        if not isinstance(getattr(kinds, name), kinds)
+    }
+    try:
+        for name in rebound:
+            setattr(kinds, name, kinds.__members__[name])
+        yield
+    finally:
+        for name, value in rebound.items():
+            setattr(kinds, name, value)
 
 
 def _without_loading_inductor(function: Any) -> Any:

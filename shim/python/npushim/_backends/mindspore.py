@@ -13,7 +13,8 @@ import warnings
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
-from npushim._backends import ascend
+from npushim._backends import ascend, ascend_output
+from npushim._backends.ascend_device import device_key
 from npushim._backends.base import (
     JOB_PROFILER_IS_ON,
     Backend,
@@ -68,8 +69,13 @@ class MindSpore(Backend):
             "backend_version": "MindSpore's profiler",
             "accelerator": self.on_ascend,
             "ascend_names": True,
+            "refused_in_paths": ascend.REFUSED_IN_PATHS if self.on_ascend else None,
+            "device": device_key(self._device_index()) if self.on_ascend else None,
             "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
         }
+
+    def _device_index(self) -> int:
+        return int(self.mindspore.get_context("device_id"))
 
     def options(self) -> Sequence[str]:
         return (*self.switches, *self.keywords, "analyse", "async_mode")
@@ -173,8 +179,8 @@ class _MindSporeProfiler(Profiler):
         return self._path
 
     def write(self, steps: Sequence[int]) -> Output:
-        ascend.check_raw(
-            self._path, cpu=self.request.wants("CPU"), npu=self._on_npu, info=self._on_npu
+        output = ascend_output.check_raw(
+            self._path, self.request, on_npu=self._on_npu, has_info=self._on_npu
         )
         # On the CPU, MindSpore's trace has no step labels.
         times = [
@@ -186,8 +192,8 @@ class _MindSporeProfiler(Profiler):
             for step in steps
         ]
         Path(self._path, STEP_TIMES_FILE).write_text(json.dumps(times))
-        ascend.tighten_modes(self._path)
-        return Output(self._path, needs_parsing=self.request.switch("analyse"))
+        ascend_output.tighten_modes(self._path)
+        return output
 
     def _npu_only(self) -> list[str]:
         # The CPU platform reads neither of these.
@@ -214,7 +220,11 @@ class _MindSporeProfiler(Profiler):
 def parse(capture_dir: str) -> None:
     """Only in a process of its own."""
     if any(Path(capture_dir).glob("profiler_info_*.json")):
-        _module("profiler").analyse(capture_dir, max_process_number=1)
+        # Its default is to simplify, whatever was recorded.
+        recorded = ascend_output.recorded_setting(Path(capture_dir), "data_simplification")
+        _module("profiler").analyse(
+            capture_dir, max_process_number=1, data_simplification=recorded is not False
+        )
         return
     # A CPU capture has no info file, which the offline parser needs; so the online one is set up.
     raw = next(Path(capture_dir, "FRAMEWORK").glob("cpu_op_execute_timestamp_*.txt"), None)

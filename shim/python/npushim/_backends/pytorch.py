@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any, Sequence
 
@@ -66,6 +67,21 @@ class PyTorch(Backend):
             return None
         group = distributed.group.WORLD
         return group.rank(), group.size()
+
+    def rendezvous(self) -> str:
+        group = self.process_group()
+        if group is None or group[1] < 2:
+            return ""
+        # A group that was made by hand may have no store, or one that Python cannot look into.
+        with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError):
+            store = self.torch.distributed.distributed_c10d._get_default_store()
+            while hasattr(store, "underlying_store"):
+                store = store.underlying_store
+            if not hasattr(store, "path"):
+                return f"{store.host}:{store.port}"
+            is_local = store.path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/"))
+            return f"{'localhost' if is_local else 'file'}:{store.path}"
+        return ""
 
     def is_in_backward(self) -> bool:
         return bool(self.torch._C._current_graph_task_id() != -1)

@@ -7,16 +7,18 @@ profile object is only built, and the interface behind it is driven directly, wh
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
 import inspect
 import os
+import shutil
 import sys
 import time
 import warnings
 from typing import Any, Callable, Iterator, Sequence
 
-from npushim import _native
-from npushim._backends import ascend
+from npushim._backends import ascend, ascend_output
+from npushim._backends.ascend_device import device_key
 from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.kineto import SWITCHES
 from npushim._backends.open_ranges import OpenRanges
@@ -37,6 +39,7 @@ _DEVICE_OPTIONS = (
     "sys_interconnection",
 )
 _OTHER_OPTIONS = ("data_simplification", "export_type", "gc_detect_threshold")
+_MARKER_LIBRARY = "libms_tools_ext.so"
 _WATCHER_PATIENCE_S = 10
 
 
@@ -48,7 +51,7 @@ class TorchNpu:
         self.profiler = profiler
         self.npu: Any = sys.modules["torch_npu.npu"]
         self.interface: Any = sys.modules["torch_npu.profiler.profiler_interface"]
-        self.device: str | None = None
+        self._device: str | None = None
         taken = inspect.signature(profiler._ExperimentalConfig).parameters
         # The keyword for each option that this version has.
         self.keywords = {name: name for name in _DEVICE_OPTIONS + _OTHER_OPTIONS if name in taken}
@@ -58,7 +61,7 @@ class TorchNpu:
         self._rejects_odd_paths = _rejects_odd_paths()
 
     def is_initialized(self) -> bool:
-        return not hasattr(self.npu, "is_initialized") or bool(self.npu.is_initialized())
+        return bool(self.npu.is_initialized())
 
     def is_capturing_graph(self) -> bool:
         # Older CANN versions have no graph capture, and raise when asked about it.
@@ -66,17 +69,24 @@ class TorchNpu:
             return bool(self.npu.is_current_stream_capturing())
         return False
 
-    def note_device(self) -> None:
-        """Call on the thread that steps: the current device is a thread's own."""
-        if self.is_initialized() and hasattr(self.npu, "current_device"):
-            self.device = ascend.device_key(self.npu.current_device())
+    def _note_device(self) -> None:
+        """The current device is a thread's own, so a thread that has none changes nothing."""
+        # current_device() would open a device for such a thread, in older versions.
+        native = sys.modules["torch_npu._C"]
+        index = getattr(native, "_npu_getDeviceWithoutSet", self.npu.current_device)()
+        if index >= 0:
+            self._device = device_key(index)
 
     def facts(self) -> dict[str, Value]:
+        if self.is_initialized():
+            with contextlib.suppress(RuntimeError):  # The device is in a fault.
+                self._note_device()
         return {
             "backend_version": "this version of torch_npu",
             "accelerator": True,
             "ascend_names": self._rejects_odd_paths,
-            "device": self.device,
+            "refused_in_paths": ascend.REFUSED_IN_PATHS,
+            "device": self._device,
             "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
         }
 
@@ -95,7 +105,9 @@ class _NpuProfiler(Profiler):
         self._paths = vendor.interface.ProfPathCreator()
         self._borrowed = ascend.Borrowed(self._paths)
         self._profile: Any = None
+        self._is_only_warm = False
         self._recorded = False
+        self._has_markers = False
 
     def prepare(self) -> None:
         api, request = self._vendor.profiler, self.request
@@ -121,20 +133,22 @@ class _NpuProfiler(Profiler):
                 "torch_npu's profiler is off, because msprof was in charge at its import"
             )
         if request.warmup and hasattr(self._profile.prof_if, "warmup_trace"):
+            self._is_only_warm = True
             self._profile.prof_if.warmup_trace()
 
     def start(self) -> None:
         self._profile.prof_if.start_trace()
-        self._recorded = True
+        self._is_only_warm, self._recorded = False, True
         self._ranges.watch()
 
     @contextlib.contextmanager
     def step_range(self, step: int) -> Iterator[None]:
         npu, label = self._vendor.npu, f"ProfilerStep#{step}"
         with self._vendor.torch.autograd.profiler.record_function(label):
-            marker = npu.mstx.range_start(label, npu.current_stream())
+            marker = self._has_markers and npu.mstx.range_start(label, npu.current_stream())
             yield
-            npu.mstx.range_end(marker)
+            if marker:
+                npu.mstx.range_end(marker)
 
     def stop(self) -> None:
         self._ranges.end_all()
@@ -150,6 +164,8 @@ class _NpuProfiler(Profiler):
         started = self._profile is not None and self._profile.prof_if.prof_path
         return (
             self._ranges.end_all,
+            self._start_if_only_warm,
+            lambda: self.request.switch("with_flops") and native.FlopsHookManager.uninstall(),
             *((native._stop_profiler, native._finalize_profiler) if started else ()),
             lambda: self._profile.prof_if.stop_gc_detect(),
             lambda: native._disable_event_record(),
@@ -163,13 +179,35 @@ class _NpuProfiler(Profiler):
 
     def write(self, steps: Sequence[int]) -> Output:
         path, request = self._profile.prof_if.prof_path, self.request
-        ascend.tighten_modes(path)
-        ascend.check_raw(path, cpu=request.wants("CPU"), npu=request.wants("NPU"), info=True)
-        return Output(path, needs_parsing=request.switch("analyse"))
+        ascend_output.tighten_modes(path)
+        return ascend_output.check_raw(path, request, on_npu=request.wants("NPU"), has_info=True)
+
+    def _start_if_only_warm(self) -> None:
+        # Only a start clears CANN's warm-up flag, and torch_npu ignores a stop that follows none.
+        if self._is_only_warm:
+            self._is_only_warm = False
+            self._profile.prof_if.start_trace()
 
     def _remove_unused_folder(self) -> None:
-        if not self._recorded and _native.room(self._profile.prof_if.prof_path)[0] == 0:
-            self._profile.prof_if.delete_prof_dir()
+        if not self._recorded and self._profile.prof_if.prof_path:
+            shutil.rmtree(self._profile.prof_if.prof_path, ignore_errors=True)
+
+    def _check_markers(self, config: Any) -> None:
+        """Without CANN's library for them, each marker fails, the job's own too."""
+        switches = [name for name in ("_mstx", "_msprof_tx") if getattr(config, name, False)]
+        if not switches or not self.request.wants("NPU"):
+            return
+        try:
+            ctypes.CDLL(_MARKER_LIBRARY)
+        except OSError:
+            for name in switches:
+                setattr(config, name, False)
+            self.warnings.append(
+                f"--msprof-tx is ignored: the job cannot load {_MARKER_LIBRARY}; install the whole "
+                "CANN toolkit, and source its set_env.sh before the job starts"
+            )
+        else:
+            self._has_markers = True
 
     def _experimental_config(self) -> Any:
         api, request, keywords = self._vendor.profiler, self.request, self._vendor.keywords
@@ -200,6 +238,7 @@ class _NpuProfiler(Profiler):
         self.warnings += ascend.inert_warnings(request, _DEVICE_OPTIONS, request.wants("NPU"))
         if request.has("gc_detect_threshold") and not request.wants("CPU"):
             self.warnings.append("--gc-detect-threshold: no effect without the CPU activity")
+        self._check_markers(config)
         return config
 
 

@@ -9,25 +9,53 @@ from _npushim_boot import when_imported
 from npushim import _control, _job_profiler, _process, _steps
 from npushim._backends.mindspore import MindSpore
 from npushim._capture import is_driving_profiler
-from npushim._hooks import patch
+from npushim._hooks import patch, trainers
+from npushim._hooks.step_source import StepSource
 from npushim._safety import contained
 
-_MODEL_SOURCE = "mindspore Model.train"
+_MODEL = trainers.Trainer(
+    "mindspore.train.callback._callback",
+    "CallbackManager",
+    "on_train_step_end",
+    preludes=("on_train_begin", "on_train_step_begin"),
+)
+# MindFormers trains graphs through Model.train, and has a loop of its own for PyNative mode.
+_MINDFORMERS = trainers.Trainer(
+    "mindformers.pynative.callback.callback",
+    "CallbackHandler",
+    "on_step_end",
+    preludes=("on_train_begin", "on_step_begin"),
+)
+
+
+class _ModelSteps(StepSource):
+    def __init__(self, backend: MindSpore) -> None:
+        super().__init__(_steps.Priority.FRAMEWORK, "mindspore Model.train")
+        self._backend = backend
+
+    def announce(self) -> None:
+        super().announce()
+        if not _process.is_target or _process.backend is not self._backend:
+            _process.qualify(self._backend)
+
+    @contained
+    def count(self, *arguments: Any) -> None:
+        settings = arguments[1].original_args() if len(arguments) > 1 else {}
+        sinks = settings.get("dataset_sink_mode") and settings.get("dataset_helper") is not None
+        _steps.count(self.priority, self.name + (", one step a sink" if sinks else ""))
 
 
 @contained
 def install(mindspore: Any) -> None:
     backend = MindSpore(mindspore)
 
-    @contained
-    def before_training() -> None:
-        _steps.announce(_steps.Priority.FRAMEWORK, _MODEL_SOURCE)
+    def on_optimizer() -> None:
+        patch.repair_all()
         _process.qualify(backend)
 
-    patch.around(mindspore.nn.Optimizer, "__init__", before=lambda: _process.qualify(backend))
-    manager = importlib.import_module("mindspore.train.callback._callback").CallbackManager
-    patch.around(manager, "on_train_begin", before=before_training)
-    patch.after_return(manager, "on_train_step_end", _on_model_step)
+    patch.around(mindspore.nn.Optimizer, "__init__", before=on_optimizer)
+    trainers.install(_MODEL, _ModelSteps(backend))
+    trainers.install(_MINDFORMERS, StepSource(_steps.Priority.FRAMEWORK, "mindformers Trainer"))
     when_imported("mindspore.profiler.dynamic_profiler", _install_explicit_step)
     _watch_job_profiler(mindspore.profiler)
 
@@ -51,16 +79,6 @@ def _watch_job_profiler(profiler: Any) -> None:
 
 
 @contained
-def _on_model_step(_manager: Any, run_context: Any) -> None:
-    arguments = run_context.original_args()
-    sinks = arguments.get("dataset_sink_mode") and arguments.get("dataset_helper") is not None
-    _steps.count(_steps.Priority.FRAMEWORK, _MODEL_SOURCE + (", one step a sink" if sinks else ""))
-
-
-@contained
 def _install_explicit_step(module: Any) -> None:
-    patch.after_return(
-        module.DynamicProfilerMonitorBase,
-        "step",
-        lambda *_: _steps.count(_steps.Priority.VENDOR_CALL, "DynamicProfilerMonitor.step"),
-    )
+    source = StepSource(_steps.Priority.VENDOR_CALL, "DynamicProfilerMonitor.step")
+    patch.replace(module.DynamicProfilerMonitorBase, "step", source.counting)

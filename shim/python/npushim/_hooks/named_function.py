@@ -10,11 +10,10 @@ from types import FrameType
 from typing import Any, Callable, NamedTuple
 
 from _npushim_boot import when_imported
-from npushim import _steps
+from npushim import _launch, _steps
 from npushim._hooks import patch
+from npushim._hooks.step_source import StepSource
 from npushim._safety import contained, say
-
-_PRIORITY = _steps.Priority.NAMED_FUNCTION
 
 
 class _Wanted(NamedTuple):
@@ -24,11 +23,19 @@ class _Wanted(NamedTuple):
 
 
 def install_step_boundary(setting: str) -> None:
-    setting = _tidy(setting)
+    source = StepSource(_steps.Priority.NAMED_FUNCTION, _tidy(setting))
 
     def wrap(owner: Any, name: str) -> None:
-        patch.after_return(owner, name, lambda *_: _steps.count(_PRIORITY, setting))
-        _steps.announce(_PRIORITY, setting)
+        @contained
+        def repair() -> None:
+            function = getattr(owner, name, None)
+            # A coroutine's hook would count twice inside itself.
+            if inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
+                patch.ensure(owner, name, source.counting)
+
+        patch.ensure(owner, name, source.counting)
+        patch.repairs.append(repair)
+        source.announce()
 
     install("NPUD_STEP_FN=", setting, wrap)
 
@@ -72,7 +79,7 @@ def _attach(wanted: _Wanted, module: Any) -> None:
         wanted.wrap(owner, path[-1])
     except (AttributeError, TypeError) as error:
         # A launcher is a __main__ too, and knows nothing of the script's functions.
-        if "torch.distributed.run" not in sys.modules and not _is_launcher(module):
+        if "torch.distributed.run" not in sys.modules and not _launch.read().is_launcher:
             say(f"{wanted.label} is ignored: {error}")
 
 
@@ -82,10 +89,6 @@ def _can_be_wrapped(target: Any) -> bool:
         return True
     has_members = inspect.isclass(target) or any(name[0] != "_" for name in dir(target))
     return callable(target) and not has_members
-
-
-def _is_launcher(module: Any) -> bool:
-    return os.path.basename(getattr(module, "__file__", "")) in ("torchrun", "deepspeed", "msrun")
 
 
 def _running_frame(module: Any) -> FrameType | None:

@@ -26,7 +26,6 @@ _PRIORITY = _steps.Priority.OPTIMIZER
 _EXAMINED_STEPS = 64
 # Functions that step an optimizer only to make it allocate its state.
 _SET_UP_FUNCTIONS = ("__init__", "load_state_dict", "_init_optim_state")
-_MARK = "_npushim_counts"
 
 
 class _ThreadState(threading.local):
@@ -57,11 +56,22 @@ class _InBackward:
         self._has_stepped = True
         if not self._is_watching:
             self._is_watching = True
-            patch.after_return(backend.torch.autograd, "backward", self._after_backward)
+            patch.replace(backend.torch.autograd, "backward", self._watching)
             _count_round(self)  # This call of backward began unwatched.
 
+    def _watching(self, backward: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(backward)
+        @_compiler.run_as_is
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = backward(*args, **kwargs)
+            if not _compiler.tracing():
+                _compiler.call_outside(self._after_backward)
+            return result
+
+        return call
+
     @contained
-    def _after_backward(self, *_: Any) -> None:
+    def _after_backward(self) -> None:
         if self._has_stepped and _backend is not None and not _backend.is_in_backward():
             self._has_stepped = False
             _count_round(self)
@@ -74,6 +84,7 @@ _rounds = Rounds()
 _known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
 _holder_of_key: dict[Hashable, _Known] = {}
 _last_forward_work = -1
+_first_name = ""  # Of the first optimizer. It stands for steps whose optimizer is not known.
 
 
 def install(backend: PyTorch) -> None:
@@ -89,8 +100,25 @@ def install(backend: PyTorch) -> None:
         _compiler.call_outside(_adopt, optimizer)
 
     base._patch_step_function = patch_and_adopt
-    amp = backend.torch.amp
-    _wrap_class(getattr(amp, "GradScaler", backend.torch.cuda.amp.GradScaler), is_scaler=True)
+    _hook_scalers(getattr(backend.torch.amp, "GradScaler", backend.torch.cuda.amp.GradScaler))
+
+
+def _hook_scalers(base: Any) -> None:
+    """torch_npu's scalers, among others, override step() and call nothing of their base."""
+
+    @contained
+    def repair() -> None:
+        for scaler in patch.family(base):
+            if "step" in vars(scaler):
+                patch.ensure(scaler, "step", _counting_scaler)
+
+    def on_subclass(scaler: type, **keywords: Any) -> None:
+        super(base, scaler).__init_subclass__(**keywords)
+        repair()
+
+    base.__init_subclass__ = classmethod(on_subclass)
+    patch.repairs.append(repair)
+    repair()
 
 
 def adopt_existing() -> None:
@@ -107,10 +135,12 @@ def adopt_existing() -> None:
 
 @contained
 def _adopt(optimizer: Any) -> None:
-    _wrap_class(type(optimizer))
-    known = _remember(optimizer)
-    if not _process.step_source:
-        _steps.announce(_PRIORITY, known.name)
+    global _first_name
+    patch.ensure(type(optimizer), "step", _counting)
+    patch.repair_all()
+    name = _remember(optimizer).name
+    _first_name = _first_name or name
+    _steps.announce(_PRIORITY, name)
     _process.qualify(_backend)
 
 
@@ -125,9 +155,8 @@ def _forget(address: int) -> None:
     _native.set_steady(None)  # Another object may get that address.
 
 
-def _wrap_class(owner: Any, is_scaler: bool = False) -> None:
-    if not getattr(owner.step, _MARK, False):
-        owner.step = _counting(owner.step, is_scaler=is_scaler)
+def _counting_scaler(inner: Callable[..., Any]) -> Callable[..., Any]:
+    return _counting(inner, is_scaler=True)
 
 
 def _counting(
@@ -154,7 +183,6 @@ def _counting(
             return result
         return call(args, kwargs)
 
-    setattr(step, _MARK, True)
     return step
 
 
@@ -166,12 +194,12 @@ def _on_compiled_step(function: Callable[..., Any]) -> None:
 def _count_round(key: Hashable) -> None:
     _native.set_steady(None)
     for _ in range(_rounds.step(key)):
-        _steps.count(_PRIORITY, _process.step_source)
+        _steps.count(_PRIORITY, _first_name)
 
 
 @contained
 def _on_step(stepped: Any, depth: int) -> None:
-    if _steps.outranked(_PRIORITY):
+    if _steps.is_enclosed(_PRIORITY):
         return
     if _backend is not None and _backend.is_in_backward():
         _in_backward.note_step(_backend)
@@ -193,7 +221,7 @@ def _on_step(stepped: Any, depth: int) -> None:
         _steps.count(_PRIORITY, name)
     # From here on each of its steps would only count one, which the native part does by itself.
     is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
-    if is_plain and _rounds.has_only(known.key) and not _steps.outranked(_PRIORITY):
+    if is_plain and _rounds.has_only(known.key) and _steps.leads(_PRIORITY):
         _native.set_steady(stepped)
 
 
@@ -213,8 +241,6 @@ def _is_iteration(known: _Known, stepped: Any) -> bool:
         return False
     if known.steps == 0:
         _take_key(known, stepped)
-        if _backend.torch_npu is not None:
-            _backend.torch_npu.note_device()
         _process.qualify(_backend)
     known.steps += 1
     return True
@@ -279,4 +305,4 @@ def _adopt_wrapper(frame: FrameType) -> None:
     owner = type(frame.f_locals["self"])
     if inspect.isfunction(inspect.getattr_static(owner, "step", None)):
         owner._npushim_wraps_optimizer = True
-        _wrap_class(owner)
+        patch.ensure(owner, "step", _counting)

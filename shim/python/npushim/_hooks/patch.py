@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
+from collections import Counter
 from typing import Any, Callable, cast
 
-from npushim import _compiler
 from npushim._safety import Function
 
-Hook = Callable[..., None]
+Decorator = Callable[[Any], Any]
+
+_MOST_REPAIRS = 16
+
+# Each puts back hooks that other code has replaced.
+repairs: list[Callable[[], None]] = []
+_decorators: weakref.WeakKeyDictionary[Any, Decorator] = weakref.WeakKeyDictionary()  # By wrapper.
+_times_hooked: weakref.WeakKeyDictionary[type, Counter[str]] = weakref.WeakKeyDictionary()
 
 
 def around(
@@ -37,15 +45,52 @@ def around(
     setattr(owner, name, staticmethod(wrapper) if inspect.ismethod(original) else wrapper)
 
 
-def after_return(owner: Any, name: str, hook: Hook) -> None:
-    """For step boundaries: calls `hook` with the function's positional arguments after it returns.
+def ensure(owner: Any, name: str, decorate: Decorator) -> None:
+    """Like `replace`, unless that hook is still the first thing that a call reaches.
 
-    Under torch.compile the hook gets no arguments.
+    Another wrapper may hide the hook and still call it, so a hook has to be safe inside itself.
     """
-    replace(owner, name, lambda function: _with_hook(function, hook))
+    stored = inspect.getattr_static(owner, name)
+    if is_decorated(getattr(stored, "__func__", stored), decorate):
+        return
+    # A patcher that also puts itself back on top would otherwise deepen the call without end.
+    times = _times_hooked.setdefault(owner, Counter()) if inspect.isclass(owner) else Counter()
+    times[name] += 1
+    if times[name] > _MOST_REPAIRS:
+        return
+
+    def decorate_and_note(function: Any) -> Any:
+        wrapper = decorate(function)
+        _decorators[wrapper] = decorate
+        return wrapper
+
+    replace(owner, name, decorate_and_note)
 
 
-def replace(owner: Any, name: str, decorate: Callable[[Any], Any]) -> None:
+def is_decorated(function: Any, decorate: Decorator) -> bool:
+    """By identity, since functools.wraps copies any mark to a function that may not call ours."""
+    while inspect.isfunction(function) and function in _decorators:
+        if _decorators[function] == decorate:
+            return True
+        function = getattr(function, "__wrapped__", None)
+    return False
+
+
+def family(base: Any) -> list[type]:
+    """The class and all that derive from it; nothing if it is no class."""
+    classes = [base] if inspect.isclass(base) else []
+    for each in classes:
+        classes += [child for child in type.__subclasses__(each) if child not in classes]
+    return classes
+
+
+def repair_all() -> None:
+    """For moments at which a job has usually finished patching: it builds its optimizer."""
+    for repair in repairs:
+        repair()
+
+
+def replace(owner: Any, name: str, decorate: Decorator) -> None:
     """Decorates a function or any kind of method where it stands."""
     stored = inspect.getattr_static(owner, name)
     if isinstance(stored, (staticmethod, classmethod)):
@@ -91,23 +136,3 @@ def between(function: Function, enter: Callable[[], Any], leave: Callable[[Any],
     wrapper: Any = generate if inspect.isgeneratorfunction(function) else call
     wrapper = call_async if inspect.iscoroutinefunction(function) else wrapper
     return cast(Function, functools.wraps(function)(wrapper))
-
-
-def _with_hook(function: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
-    trigger = _compiler.Trigger(hook)
-
-    @_compiler.run_as_is
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if _compiler.tracing():
-            trigger.token = None
-        else:
-            _compiler.call_outside(hook, *args)
-        return result
-
-    async def call_async(*args: Any, **kwargs: Any) -> Any:
-        result = await function(*args, **kwargs)
-        hook(*args)
-        return result
-
-    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)

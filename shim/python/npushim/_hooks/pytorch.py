@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from npushim import _compiler, _job_profiler, _process
+from npushim import _compiler, _job_profiler, _process, _steps
 from npushim._backends.pytorch import PyTorch
 from npushim._hooks import optimizers, patch, trainers
 from npushim._safety import contained
@@ -26,7 +26,7 @@ def install(torch: Any) -> None:
     _backend = PyTorch(torch)
     _compiler.attach(torch)
     optimizers.install(_backend)
-    trainers.install()
+    trainers.install_for_pytorch()
 
     profiler = torch.autograd.profiler
     for name in ("_prepare_profiler", "_enable_profiler"):
@@ -56,6 +56,7 @@ def when_device_initialised(kind: str, device_module: Any) -> None:
 def _on_device(kind: str) -> None:
     backend().announced_devices.add((kind, os.getpid()))
     _process.qualify(_backend)
+    _steps.publish_at_next_step()  # It has not chosen which device yet.
 
 
 @contained

@@ -9,6 +9,7 @@ from _npushim_boot import when_imported
 from npushim import _control, _job_profiler, _process, _steps
 from npushim._backends.torch_npu import TorchNpu
 from npushim._hooks import patch, pytorch
+from npushim._hooks.step_source import StepSource
 from npushim._safety import contained
 
 _DUMP = "tensor dump"
@@ -24,6 +25,7 @@ def install(profiler: Any) -> None:
     interface = vendor.interface._ProfInterface
     patch.around(interface, "init_trace", before=_job_profiler.before_start)
     patch.around(interface, "finalize_trace", after=_job_profiler.after_stop)
+    patch.around(vendor.npu, "set_device", after=_on_set_device)
     patch.around(vendor.npu, "set_dump", before=_on_dump)
     patch.around(vendor.npu, "finalize_dump", after=_after_dump)
     when_imported("torch_npu.profiler.dynamic_profile", _install_explicit_step)
@@ -34,11 +36,17 @@ def install(profiler: Any) -> None:
 @contained
 def _install_explicit_step(dynamic_profile: Any) -> None:
     # torch_npu's optimizer hook holds the original function, so its calls are not counted.
-    patch.after_return(
-        dynamic_profile,
-        "step",
-        lambda: _steps.count(_steps.Priority.VENDOR_CALL, "torch_npu dynamic_profile.step"),
-    )
+    source = StepSource(_steps.Priority.VENDOR_CALL, "torch_npu dynamic_profile.step")
+    patch.replace(dynamic_profile, "step", source.counting)
+
+
+@contained
+def _on_set_device() -> None:
+    # Once the job steps, the device of the thread that steps is the one that counts.
+    if _process.is_stepping:
+        _steps.publish_at_next_step()
+    else:
+        _process.publish()
 
 
 @contained

@@ -15,20 +15,10 @@ import threading
 from typing import Any
 
 from _npushim_boot import when_imported
-from npushim import _control, _native, _process
+from npushim import _control, _launch, _native, _process
 from npushim._hooks import named_function, patch
 from npushim._own import windows
 from npushim._safety import contained
-
-_LAUNCHERS = (
-    "torchrun",
-    "torch.distributed.run",
-    "torch.distributed.launch",
-    "deepspeed",
-    "deepspeed.launcher.launch",
-    "accelerate",
-    "msrun",
-)
 
 
 def install(setting: str) -> None:
@@ -190,7 +180,4 @@ def _expects_device() -> bool:
 
 def _is_helper_process() -> bool:
     """A launcher, or a child of multiprocessing: it is captured only if it comes to qualify."""
-    with open("/proc/self/cmdline", "rb") as file:
-        words = [os.path.basename(os.fsdecode(word)) for word in file.read().split(b"\0")]
-    programs = [word for word in words[1:] if not word.startswith("-")][:1]
-    return "--multiprocessing-fork" in words or any(word in _LAUNCHERS for word in programs)
+    return "--multiprocessing-fork" in _launch.command() or _launch.read().is_launcher

@@ -1,0 +1,46 @@
+#include "client/doctor/cann.h"
+
+#include <sys/utsname.h>
+
+#include "base/text.h"
+#include "base/text_file.h"
+#include "client/shell/program.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxInfoBytes = 1 << 16;
+
+std::string VersionIn(const std::string& path) {
+  const Parsed<std::string> text = ReadTextFile(path, kMaxInfoBytes);
+  for (const Line& line : MeaningfulLines(text.ok() ? *text : "")) {
+    const std::vector<std::string> parts = SplitList(line.text, '=');
+    if (parts.size() == 2 && Lower(parts[0]) == "version") return parts[1];
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string CannHome() {
+  const std::string home = Variable("ASCEND_HOME_PATH");
+  return home.empty() ? Variable("ASCEND_TOOLKIT_HOME") : home;
+}
+
+std::string CannVersion() {
+  const std::string home = CannHome();
+  if (home.empty()) return "";
+  utsname system{};
+  uname(&system);
+  for (const std::string& file :
+       {std::string(system.machine) + "-linux/ascend_toolkit_install.info",
+        std::string("ascend_toolkit_install.info"),
+        std::string("share/info/runtime/version.info")}) {
+    if (std::string version = VersionIn(home + "/" + file); !version.empty()) return version;
+  }
+  return "";
+}
+
+std::string DriverVersion() { return VersionIn("/usr/local/Ascend/driver/version.info"); }
+
+}  // namespace npud
