@@ -23,6 +23,14 @@ BREAK = """
             raise RuntimeError("injected fault in " + name)
         setattr(interface, name, fail)
 """
+OWN_PROFILER = """
+    api = torch_npu.profiler
+
+    def profile_by_itself(folder):
+        handler = api.tensorboard_trace_handler(folder, analyse_flag=False)
+        with api.profile(on_trace_ready=handler):
+            backward(model, 0)
+"""
 
 
 @pytest.fixture(params=VERSIONS)
@@ -37,7 +45,7 @@ def assert_next_capture_is_right(site, job):
 
 
 def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, stack):
-    job = stack.start(BREAK + LOOP, env={"PATH": "/usr/bin:/bin"})
+    job = stack.start(BREAK + OWN_PROFILER + LOOP, env={"PATH": "/usr/bin:/bin"})
     faults = {
         f"break_once('_{name}_profiler')": f"injected fault in _{name}_profiler"
         for name in ("init", "start", "stop", "finalize")
@@ -50,6 +58,12 @@ def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, stack)
         assert (rank["state"], rank["steps_captured"]) == ("failed", 0) and error in rank["error"]
         stack.set_fault(job, "")
         assert_next_capture_is_right(site, job)
+
+    stack.set_fault(job, "synchronize")
+    site.capture(job, "--iterations", 1, run=2, code=1)
+    stack.set_fault(job, "")
+    job.evaluate("profile_by_itself('own')")
+    assert ascend.device_tasks(*site.folder.glob("own/*"))
 
     (rank,) = site.capture(job, "--iterations", 1, "--analyse", run=2, code=1)
     assert rank["state"] == "failed" and "msprof is not on the job's PATH" in rank["error"]
@@ -129,14 +143,6 @@ def test_markers_without_their_library_are_one_warning(site, stack):
     assert "ms_tools_ext" not in job.output and "ERROR" not in job.output
 
 
-OWN_PROFILER = """
-    api = torch_npu.profiler
-
-    def profile_by_itself(folder):
-        handler = api.tensorboard_trace_handler(folder, analyse_flag=False)
-        with api.profile(on_trace_ready=handler):
-            backward(model, 0)
-"""
 # The CANN switch that tells each level.
 LEVELS = {"Level0": 0x800, "Level1": 0x2, "Level2": 0x100}
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from packages import python_with
+from ascend import STAND_INS
+from packages import folder_with, python_with
 
 pytestmark = pytest.mark.full
 
@@ -181,3 +182,70 @@ def test_a_capture_of_the_first_step_leaves_room_for_the_next(site):
     for first in (0, 4):
         (rank,) = site.capture(job, "--start-step", first, "--iterations", 2, run=3)
         assert rank["start_step"] == first
+
+
+def test_two_processes_on_one_npu(site):
+    # MindSpore's Ascend plugin does not load here, so the job only says that it uses an NPU.
+    claim = """
+        context = {"device_target": "Ascend", "device_id": int(os.environ["NPU"])}
+        ms.get_context = lambda key, real=ms.get_context: context.get(key, real(key))
+        for i in iterations():
+            __import__("npushim").step()
+    """
+    jobs = [start(site, claim, env={"NPU": npu}, listed=n) for n, npu in enumerate("112", 1)]
+    for job in jobs:
+        job.run(1)
+    ranks = site.json("nputrace", "--iterations", 1, code=3)["ranks"]
+    (refused,) = [rank for rank in ranks if rank["state"] != "armed"]
+    (holder,) = {jobs[0].pid, jobs[1].pid} - {refused["pid"]}
+    assert f"pid {holder} " in refused["error"]
+
+
+@pytest.mark.parametrize("simplifies", [False, True])
+def test_parsing_simplifies_the_data_only_if_that_was_asked_for(bare_site, simplifies):
+    site = bare_site
+    capture = site.folder / "host_1_20260101000000000_ascend_ms"
+    settings = {"activities": ["NPU"], "export_type": ["db"], "is_set_schedule": True}
+    info = {
+        "profiler_parameters": {**settings, "data_simplification": simplifies},
+        "ms_profiler_info": {"rank_id": "0", "device_id": "0"},
+        "jit_level": "",
+    }
+    for name, text in {
+        "profiler_info_0.json": json.dumps(info),
+        "PROF_1/device_0/data/stars_soc.data.0.slice_0": "1 MatMul",
+        "FRAMEWORK/none": "",
+        "PROF_1/host/host_start.log": "[Host]\nclock_monotonic_raw = 1\ncntvct = 1",
+        "PROF_1/host/start_info": '{"collectionTimeBegin": 1, "clockMonotonicRaw": 1}',
+    }.items():
+        (capture / name).parent.mkdir(parents=True, exist_ok=True)
+        (capture / name).write_text(text)
+    site.env["PATH"] = f"{STAND_INS}/cann/tools/profiler/bin:{site.env['PATH']}"
+    site.ctl("parse", capture, "--python", python_with("mindspore", "mindspore", "numpy<2"))
+    assert any(capture.glob("ASCEND_PROFILER_OUTPUT/*.db"))
+    assert any(capture.glob("PROF_1/mindstudio_profiler_log")) != simplifies
+
+
+def test_the_pynative_trainer_of_mindformers(site):
+    # Its real callback handler. The packages above it would import all of its models.
+    source = """
+        import types
+        for name in ("", ".tools", ".pynative", ".pynative.callback", ".tools.logger"):
+            module = sys.modules["mindformers" + name] = types.ModuleType("mindformers" + name)
+            module.__path__ = [os.environ["SOURCE"] + "/mindformers" + name.replace(".", "/")]
+        module.logger = None
+        from mindformers.pynative.callback.callback import CallbackHandler
+        handler = CallbackHandler()
+        handler.on_train_begin(None, None)
+        for i in iterations():
+            handler.on_step_begin(None, None)
+            began_us.append(time.time_ns() // 1000)
+            float(net(ms.Tensor(rows[:2, :8])).sum())
+            handler.on_step_end(None, None, loss=0)
+    """
+    job = start(site, source, env={"SOURCE": folder_with("mindformers==2.1.0")})
+    (rank,) = site.capture(job, "--start-step", 2, "--iterations", 2, run=5)
+    assert_iterations(job, rank, [2, 3])
+    assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [
+        (5, "mindformers Trainer")
+    ]

@@ -59,10 +59,11 @@ def test_an_explicit_step_that_stops_gives_way_and_may_come_back(site):
 def test_steps_inside_a_named_function_never_count_and_a_replaced_one_is_found(site):
     source = """
         def update(i): pass
-        def update(i):
+        def replacement(i):
             backward(model, i)
             for _ in range(40):
                 optimizer.step()
+        update = replacement
         model, optimizer = make_model()
         for i in iterations():
             update(i)

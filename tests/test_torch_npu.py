@@ -146,12 +146,12 @@ def test_every_flag_reaches_cann_and_resets_are_reported(site, stack):
     assert {"active": 2, "warmup": 1}.items() <= info_of(rank)["common_config"]["schedule"].items()
     steps = [rank["start_step"], rank["start_step"] + 1]
     order = [f"{c['call']} {c.get('message', '')}".strip() for c in stack.take_calls(job.pid)]
-    assert [call for call in order if call not in ("mstxDomainMark", "aclrtSetDevice")] == [
+    assert order[-3] == "aclrtSynchronizeDevice"
+    assert [call for call in order if call.startswith(("aclprof", "mstxRange"))] == [
         "aclprofInit",
         *["aclprofWarmup"] * (not is_old),
         "aclprofStart",
         *(f"mstxRange{end} ProfilerStep#{step}" for step in steps for end in ("Start", "End")),
-        "aclrtSynchronizeDevice",
         "aclprofStop",
         "aclprofFinalize",
     ]

@@ -45,6 +45,10 @@ int FakeCannLaunch(const char* name) {
   return 0;
 }
 
+// The way of older wheels.
+int aclopCompileAndExecute(const char* name) { return FakeCannLaunch(name); }
+int aclopCompileAndExecuteV2(const char* name) { return FakeCannLaunch(name); }
+
 int aclInit(const char*) {
   Log("aclInit");
   return 0;

@@ -52,6 +52,7 @@ class TorchNpu:
         self.npu: Any = sys.modules["torch_npu.npu"]
         self.interface: Any = sys.modules["torch_npu.profiler.profiler_interface"]
         self._device: str | None = None
+        self.half_stopped: Any = None  # The interface of a profile whose stop has failed.
         taken = inspect.signature(profiler._ExperimentalConfig).parameters
         # The keyword for each option that this version has.
         self.keywords = {name: name for name in _DEVICE_OPTIONS + _OTHER_OPTIONS if name in taken}
@@ -93,6 +94,23 @@ class TorchNpu:
     def obstacle(self) -> str | None:
         return ascend.msprof_obstacle(("PROFILING_MODE", "PROFILER_SAMPLECONFIG"))
 
+    def finish_failed_stop(self) -> None:
+        """Up to 2.10, a stop whose device sync fails leaves CANN started, and cannot be repeated.
+
+        The next profile would record nothing. So, before it, one is started and stopped in vain.
+        """
+        failed = self.half_stopped
+        if failed is None or self.torch.autograd._profiler_enabled():
+            return
+        try:
+            self.interface._init_profiler(failed.prof_path, failed.activities)
+            failed.start_trace()
+            failed.stop_trace()
+            self.half_stopped = None
+        finally:
+            self.interface._finalize_profiler()
+            shutil.rmtree(failed.prof_path, ignore_errors=True)
+
     def create(self, request: Request, rank: int) -> Profiler:
         return _NpuProfiler(self, request, rank)
 
@@ -111,6 +129,7 @@ class _NpuProfiler(Profiler):
 
     def prepare(self) -> None:
         api, request = self._vendor.profiler, self.request
+        self._vendor.finish_failed_stop()
         config = self._experimental_config()
         self._paths.init(worker_name=ascend.worker_name(request), dir_name=request.output_dir)
         self._borrowed.note_our_settings()
@@ -152,9 +171,7 @@ class _NpuProfiler(Profiler):
 
     def stop(self) -> None:
         self._ranges.end_all()
-        if self.request.wants("NPU") and not hasattr(self._vendor.interface, "check_msprof_env"):
-            self._vendor.npu.synchronize()  # Older versions stop with kernels still queued.
-        self._profile.prof_if.stop_trace()
+        self._stop_with(self._profile.prof_if.stop_trace)
         self._profile.prof_if.finalize_trace()
         self._borrowed.give_back()
 
@@ -166,7 +183,8 @@ class _NpuProfiler(Profiler):
             self._ranges.end_all,
             self._start_if_only_warm,
             lambda: self.request.switch("with_flops") and native.FlopsHookManager.uninstall(),
-            *((native._stop_profiler, native._finalize_profiler) if started else ()),
+            lambda: self._stop_with(native._stop_profiler) if started else None,
+            lambda: started and native._finalize_profiler(),
             lambda: self._profile.prof_if.stop_gc_detect(),
             lambda: native._disable_event_record(),
             self._remove_unused_folder,
@@ -181,6 +199,15 @@ class _NpuProfiler(Profiler):
         path, request = self._profile.prof_if.prof_path, self.request
         ascend_output.tighten_modes(path)
         return ascend_output.check_raw(path, request, on_npu=request.wants("NPU"), has_info=True)
+
+    def _stop_with(self, stop: Callable[[], None]) -> None:
+        was_on = self._vendor.torch.autograd._profiler_enabled()
+        try:
+            stop()
+        except RuntimeError:
+            if was_on and not self._vendor.torch.autograd._profiler_enabled():
+                self._vendor.half_stopped = self._profile.prof_if
+            raise
 
     def _start_if_only_warm(self) -> None:
         # Only a start clears CANN's warm-up flag, and torch_npu ignores a stop that follows none.

@@ -1,0 +1,3 @@
+"""MindSpore's parser asks this for the host's clock frequency."""
+
+print('{"data": {"host_info": {"cpu_info": [{"Frequency": "100.0"}]}}}')
