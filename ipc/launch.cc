@@ -41,7 +41,8 @@ constexpr RankVariables kRankVariables[] = {
     {"RANK", "WORLD_SIZE"},
     {"RANK_ID", "MS_WORKER_NUM"},
     {"PMI_RANK", "PMI_SIZE"},
-    {"SLURM_PROCID", "WORLD_SIZE"}};
+    {"SLURM_PROCID", "WORLD_SIZE"},
+    {"VC_TASK_INDEX", "WORLD_SIZE"}};
 
 constexpr const char* kSchedulerVariables[] = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
                                                "MINDX_TASK_ID"};
@@ -88,16 +89,18 @@ std::string RendezvousOf(const Variables& variables) {
     const bool is_in_mindcluster = !variables.Text("MINDX_TASK_ID").empty();
     return (is_in_mindcluster ? "scheduler" : scheduler) + ":" + variables.Text("MS_SCHED_PORT");
   }
-  if (!master.empty()) {
+  std::string mpi_job;
+  for (const char* name : {"OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE"}) {
+    if (variables.Count("OMPI_COMM_WORLD_RANK") && mpi_job.empty()) mpi_job = variables.Text(name);
+  }
+  // A loopback address that no inner launcher has set is an image's default, and tells no job.
+  const bool is_inherited = IsLocalRendezvous(master + ":") && !variables.Count("LOCAL_RANK");
+  if (!master.empty() && (mpi_job.empty() || !is_inherited)) {
     const std::string run = variables.Text("TORCHELASTIC_RUN_ID");
     return master + ":" + variables.Text("MASTER_PORT") +
            (run.empty() || run == "none" ? "" : "/" + run);
   }
-  for (const char* name : {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}) {
-    const std::string job = variables.Text(name);
-    if (!job.empty() && variables.Count("OMPI_COMM_WORLD_RANK")) return "mpi-" + job;
-  }
-  return "";
+  return mpi_job.empty() ? "" : "mpi-" + mpi_job;
 }
 
 std::string ProgramOf(const std::vector<std::string>& command) {

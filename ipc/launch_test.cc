@@ -23,6 +23,7 @@ TEST(Launch, TheInnermostLauncherGivesTheRankAndTheSize) {
            pod + "PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1",
            pod + "RANK_ID=5 RANK_SIZE=8",
            pod + "MS_ROLE=MS_WORKER MS_NODE_ID=5 MS_WORKER_NUM=8 RANK_ID=0 RANK_SIZE=1",
+           "VC_TASK_INDEX=5 WORLD_SIZE=8",
            "RANK_ID=5 MS_WORKER_NUM=8 MS_NODE_ID=worker-a",
            "RANK= RANK_ID=5\r RANK_SIZE=8",
        }) {
@@ -41,6 +42,8 @@ TEST(Launch, RanksOfOneJobHaveOneRendezvous) {
   EXPECT_EQ(Read("MINDX_TASK_ID=u MS_SCHED_HOST=pod MS_SCHED_PORT=2").rendezvous,
             Read("MINDX_TASK_ID=u MS_SCHED_HOST=service MS_SCHED_PORT=2").rendezvous);
   EXPECT_EQ(Read("OMPI_COMM_WORLD_RANK=3 PMIX_NAMESPACE=77").rendezvous, "mpi-77");
+  EXPECT_EQ(Read("OMPI_COMM_WORLD_RANK=3 PMIX_NAMESPACE=77 MASTER_ADDR=localhost").rendezvous,
+            "mpi-77");
   EXPECT_EQ(Read("SLURM_JOB_ID=4 PMIX_NAMESPACE=slurm.pmix.4.0").rendezvous, "");
   EXPECT_EQ(Read("VC_WORKER_HOSTS=j-worker-0.j,j-worker-1.j VC_WORKER_NUM=2").scheduler_job,
             "j-worker-0.j");

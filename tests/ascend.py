@@ -28,7 +28,10 @@ LOOP = """
         optimizer.step()
 """
 
-_LIBRARY_NAMES = "ascendcl ascend_hal ascend_ml acl_op_compiler acl_tdt_channel ge_runner graph hccl msprofiler opapi nnopbase ms_tools_ext"
+_LIBRARY_NAMES = """
+    ascendcl ascend_hal ascend_ml acl_op_compiler acl_tdt_channel ge_runner graph hccl msprofiler
+    opapi nnopbase ms_tools_ext
+"""
 # torch_npu looks these up by name, and fails without them.
 _LOOKED_UP = """
     aclSetCompileopt aclrtSetDeviceSatMode aclrtSetOpExecuteTimeOut aclrtSetOpWaitTimeout

@@ -28,6 +28,7 @@ if torch.distributed.is_initialized():
 RUN_ELSEWHERE = "scripts/"
 OTHER_PROGRAMS_FLAGS = "--fix --from-file --full --dev --dynolog --nproc-per-node --purge --now"
 OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help --slow-rank --steps"
+OTHER_PROGRAMS_FLAGS += " --logdir"
 
 
 def test_the_reference_is_what_the_programs_say():
@@ -113,6 +114,10 @@ def test_without_a_daemon(desk):
     desk.env["STEPS"] = "40"
     type_in(desk, "without-a-daemon.md")
     assert len(list(desk.folder.glob("profiling_result/*.json"))) == 1 + 2 * 3
+
+
+def test_the_self_test(desk):
+    type_in(desk, "backends.md")
 
 
 def test_on_a_cluster(desk):

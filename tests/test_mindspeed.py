@@ -140,4 +140,9 @@ def test_one_count_for_each_iteration_whatever_is_patched_and_whenever(site, zer
         assert [(p["step"], p["step_source"]) for p in site.processes(1)] == [
             (first + 2, "MegatronOptimizer.step")
         ], patch
+    for _ in range(40):
+        job.evaluate("mindspeed_like.replace_step()")
+        done = job.run(1)
+    assert site.processes(1)[0]["step"] == done
+    assert job.evaluate("mindspeed_like.is_step_replaced()")
     job.finish()

@@ -58,20 +58,22 @@ def test_an_explicit_step_that_stops_gives_way_and_may_come_back(site):
 
 def test_steps_inside_a_named_function_never_count_and_a_replaced_one_is_found(site):
     source = """
-        def update(i): pass
-        def replacement(i):
+        class Trainer:
+            def update(self, i): pass
+        def replacement(self, i):
             backward(model, i)
             for _ in range(40):
                 optimizer.step()
-        update = replacement
+        Trainer.update = replacement
         model, optimizer = make_model()
         for i in iterations():
-            update(i)
+            Trainer().update(i)
     """
-    job = site.start_job(source, env={"NPUD_STEP_FN": "__main__:update"})
+    job = site.start_job(source, env={"NPUD_STEP_FN": "__main__:Trainer.update"})
     (rank,) = site.capture(job, "--start-step", 1, "--iterations", 2, run=4)
     traces.assert_iterations(rank["path"], [1, 2])
-    assert steps(site) == (4, "__main__:update")
+    assert steps(site) == (4, "__main__:Trainer.update")
+    assert job.evaluate("Trainer.update is replacement")
 
 
 def test_an_optimizer_whose_step_is_replaced_under_its_old_name(site):

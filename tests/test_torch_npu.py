@@ -138,7 +138,8 @@ def test_every_flag_reaches_cann_and_resets_are_reported(site, stack):
         assert [key for key, on in info_of(rank)["common_config"].items() if on is True] == [name]
         assert what_reached_cann(stack.take_calls(job.pid)) == DEFAULTS
 
-    flags = "--iterations 2 --warmup 1 --msprof-tx --export-type Db --data-simplification false --gc-detect-threshold 0.5"
+    flags = "--iterations 2 --warmup 1 --msprof-tx"
+    flags += " --export-type Db --data-simplification false --gc-detect-threshold 0.5"
     (rank,) = site.capture(job, *flags.split(), run=4)
     config = info_of(rank)["experimental_config"]
     assert config["_export_type"] in ("db", ["db"])
@@ -281,6 +282,39 @@ def test_a_job_that_has_opened_no_npu_gets_a_cpu_capture_also_under_transfer_to_
     rebound = "torch.profiler.ProfilerActivity.CUDA == torch_npu.profiler.ProfilerActivity.NPU"
     assert job.evaluate(rebound)
     job.finish()
+
+
+def test_training_on_the_cpu_opens_no_npu_and_a_later_one_is_noticed(site):
+    stack = Stack(site)
+    job = stack.start("\n    from torch_npu.contrib import transfer_to_npu" + TRAINING_LOOP)
+    job.run(70)
+    assert job.evaluate("torch.npu.is_initialized()")  # By the optimizer.
+    (rank,) = site.capture(job, "--iterations", 1, run=2)
+    traces.assert_iterations(rank["path"], [71])
+    assert (rank["backend"], stack.take_names(job.pid)) == ("torch", ["aclInit"])
+    job.evaluate("globals().update(zip(['model', 'optimizer'], make_model('npu')))")
+    job.run(1)
+    (rank,) = site.capture(job, "--iterations", 1, run=2)
+    assert rank["backend"] == "torch_npu" and ascend.device_tasks(rank["path"])
+
+
+def test_a_thread_without_a_device_never_opens_one(site):
+    source = """
+        import concurrent.futures, time
+        worker = concurrent.futures.ThreadPoolExecutor(1)
+        worker.submit(torch.npu.set_device, 3).result()
+        for i in iterations():
+            time.sleep(0.01)
+    """
+    stack = Stack(site)
+    job = stack.start(source)
+    job.run_freely()
+    (rank,) = site.json("nputrace", "--duration-ms", 50, "--wait", code=1)["ranks"]
+    assert "the job uses NPU 3 on another thread" in rank["error"]
+    assert {call.get("device", 3) for call in stack.take_calls(job.pid)} == {3}
+    job.evaluate("torch.npu.set_device(3)")
+    (rank,) = site.json("nputrace", "--duration-ms", 50, "--wait")["ranks"]
+    assert "the job was idle: it ran no operator and no task" in rank["warnings"]
 
 
 def test_an_update_that_torch_npus_scaler_skips_is_a_step(site):

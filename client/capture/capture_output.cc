@@ -174,7 +174,10 @@ std::string ProgressLine(const v1::Capture& capture) {
             : slowest.unconfirmed() ? "unconfirmed"
                                     : StateName(state);
     if (state == v1::ARMED && slowest.has_start_step()) {
-      absl::StrAppend(&part, " for step ", slowest.start_step());
+      const bool is_shared = std::all_of(ranks.begin(), ranks.end(), [&](const auto* rank) {
+        return rank->start_step() == slowest.start_step();
+      });
+      part += is_shared ? absl::StrCat(" for step ", slowest.start_step()) : " for different steps";
     } else if (state == v1::RUNNING && capture.options().has_iterations()) {
       absl::StrAppend(&part, ", ", slowest.steps_captured(), " of ",
                       Counted(capture.options().iterations(), "step"));

@@ -106,6 +106,10 @@ ExitCode RunDoctor(const Arguments& arguments) {
   }
   if (arguments.Has("--report") && !arguments.IsOn("--self-test"))
     return Fail(arguments, kUsage, "--report needs --self-test");
+  const std::string report = arguments.Get("--report");
+  if (!report.empty() && !std::ofstream(report, std::ios::app))
+    return Fail(arguments, kUsage,
+                "--report: cannot write " + report + ": " + std::strerror(errno));
   if (arguments.Has("--pid"))
     return PrintFindings(arguments, {CheckPid(*ParseInteger(arguments.Get("--pid")))});
   Findings findings;

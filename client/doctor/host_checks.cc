@@ -129,7 +129,7 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
     if (!library.filename().string().starts_with("libmspti.so")) continue;
     if (library.has_parent_path() && access(library.c_str(), R_OK) != 0) {
       return add(Health::kWarning, "LD_PRELOAD names " + library.string() + ", which is not there",
-                 remedy);
+                 "name the libmspti.so of the installed CANN toolkit, in its lib64");
     }
     return add(Health::kOk, "LD_PRELOAD has libmspti.so");
   }

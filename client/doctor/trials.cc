@@ -99,11 +99,12 @@ SelfTestResult TryIn(const std::string& folder, const std::string& python) {
   Row failed;
   for (Json& trial : trials) {
     if (!trial.contains("passed")) trial.update({{"passed", false}, {"detail", ending}});
+    for (const char* key : {"is_readable", "has_labels", "path"}) trial.erase(key);
     const bool passed = trial.value("passed", false);
     if (!passed) failed.push_back(trial.value("trial", ""));
     result.findings.push_back({"self-test: " + trial.value("trial", ""),
                                passed ? Health::kOk : Health::kFailed, trial.value("detail", ""),
-                               passed ? "" : "see the last finding"});
+                               passed ? "" : "see 'self-test' below"});
   }
   std::string detail =
       !failed.empty()   ? "on the " + device + ", these failed: " + Join(failed, ", ")

@@ -395,8 +395,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       if (holder != process) {
         End(rank.result, v1::REFUSED,
             absl::StrCat("its device takes one capture at a time, and pid ", holder->identity.pid,
-                         " (rank ", holder->rank(), ") has it; wait for that capture, choose with ",
-                         "--pids, or use --activities CPU"));
+                         " (rank ", holder->rank(), ") has it; wait for capture ",
+                         holder->capture_id, ", choose with ", "--pids, or use --activities CPU"));
         continue;
       }
     }

@@ -154,7 +154,8 @@ std::optional<ipc::Message> CaptureTracker::Claim(bool at_boundary, pthread_t th
   if (plan.start_step >= 0 && step > begin) {
     EndArmed("failed", "the process was at step " + std::to_string(step) +
                            " before it could begin at step " + std::to_string(begin) +
-                           ": its count jumped, or it was compiling; use --start-step -1");
+                           ": its count jumped (by set_step, or to another step source), or it was "
+                           "compiling; use --start-step -1");
     return std::nullopt;
   }
   const bool reached = plan.start_step >= 0 ? step == begin : step != active_->step_when_armed;

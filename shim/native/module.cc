@@ -214,6 +214,7 @@ PyObject* ReadOwnLaunch(PyObject* arguments) {
   const ipc::Launch launch = ipc::ReadLaunch(environment, ToStrings(command));
   ipc::Message fields;
   fields.Set("scheduler_job", launch.scheduler_job).Set("rendezvous", launch.rendezvous);
+  fields.Set("program", launch.program);
   if (launch.rank) fields.Set("rank", *launch.rank);
   if (launch.world_size) fields.Set("world_size", *launch.world_size);
   if (launch.is_namespaced) fields.Set("is_namespaced", 1);

@@ -24,6 +24,11 @@ def replace_step_under_its_old_name():
     chained.step = functools.wraps(chained.step)(lambda self: _new_step(self))
 
 
+def is_step_replaced():
+    """It undoes a patch only where it finds its own function."""
+    return _optimizers().ChainedOptimizer.step is _new_step
+
+
 def wrap_steps():
     def wrapped(method):
         return lambda self: method(self)

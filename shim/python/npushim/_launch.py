@@ -23,6 +23,7 @@ class Launch(NamedTuple):
     world_size: int | None
     scheduler_job: str
     rendezvous: str
+    program: str
     is_namespaced: bool
     is_launcher: bool
 
@@ -35,6 +36,7 @@ def read() -> Launch:
         int(fields["world_size"]) if "world_size" in fields else None,
         fields["scheduler_job"],
         fields["rendezvous"],
+        fields["program"],
         "is_namespaced" in fields,
         "is_launcher" in fields,
     )

@@ -75,4 +75,5 @@ def after_fork_in_child() -> None:
 
 def _command() -> str:
     script = getattr(sys, "argv", [""])[:1] or [""]
-    return os.path.basename(str(script[0]))
+    # Until a module that is run with -m has been imported, that is all that argv has.
+    return _launch.read().program if script[0] == "-m" else os.path.basename(str(script[0]))

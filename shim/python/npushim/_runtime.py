@@ -10,7 +10,7 @@ from typing import Any
 
 from _npushim_boot import switch, when_imported
 from npushim import _compiler, _control, _native, _process, _safety, _steps
-from npushim._hooks import named_function, optimizers, pytorch, torch_npu
+from npushim._hooks import named_function, optimizers, pytorch
 from npushim._safety import contained, say
 
 _started = False
@@ -26,7 +26,7 @@ def start() -> None:
     atexit.register(_control.at_exit)
     os.register_at_fork(after_in_child=_after_fork_in_child)
     when_imported("torch", pytorch.install)
-    when_imported("torch_npu.profiler", torch_npu.install)
+    when_imported("torch_npu.profiler", _install_torch_npu)
     when_imported("mindspore", _install_mindspore)
     named_function.install_step_boundary(os.environ.get("NPUD_STEP_FN", ""))
     _process.publish()
@@ -37,6 +37,13 @@ def start() -> None:
         run.install(os.environ.get("NPUD_RUN", ""))
         config_watch.install(os.environ.get("NPUD_CONFIG_DIR", ""))
         _process.publish()
+
+
+@contained
+def _install_torch_npu(module: Any) -> None:
+    from npushim._hooks import torch_npu
+
+    torch_npu.install(module)
 
 
 @contained

@@ -31,8 +31,9 @@ _announced = 0
 _published_name = ""  # The leader's, while its steps need nothing but counting.
 
 
-def leads(priority: Priority) -> bool:
-    return priority == _precedence.leader
+def only_counts(priority: Priority) -> bool:
+    """Whether a step of this source needs nothing but to be counted."""
+    return priority == _precedence.leader and bool(_published_name)
 
 
 def announce(priority: Priority, name: str) -> None:
@@ -83,15 +84,21 @@ def _arbitrate(priority: Priority, name: str) -> bool:
     global _published_name
     if is_enclosed(priority):
         return False
+    leads = priority == _precedence.leader
+    if leads and name == _process.step_source and _process.backend.may_open_device():
+        return True
     step = _native.current_step()
-    new_step = step + 1 if leads(priority) else _precedence.on_step(priority, step)
+    new_step = step + 1 if leads else _precedence.on_step(priority, step)
     if new_step is None:
         return False
     _native.set_steady(None)
     _native.count_explicit_steps(priority == Priority.EXPLICIT)
     _process.step_source = _published_name = name
     _process.is_stepping = True
+    _process.backend.look_for_device()
     _process.qualify()
+    if _process.backend.may_open_device():
+        publish_at_next_step()
     if new_step == step:
         return False  # The old leader has just counted this iteration.
     if new_step != step + 1:

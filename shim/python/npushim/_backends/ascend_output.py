@@ -42,9 +42,14 @@ def check_raw(capture_dir: str, request: Request, *, on_npu: bool, has_info: boo
         raise CaptureError(f"the profiler did not finish: {folder} has no profiler_info file")
     if on_npu and not any(_has_data(path) for path in folder.glob("PROF_*")):
         raise CaptureError(f"CANN wrote no NPU data to {folder}; {_LIKELY_CAUSE}")
-    if request.wants("CPU") and not _has_data(folder / "FRAMEWORK"):
-        raise CaptureError(f"the profiler wrote no framework data to {folder}")
     found = device_data(folder)
+    if request.wants("CPU") and not _has_data(folder / "FRAMEWORK"):
+        if found is DeviceData.IDLE and not request.iterations and (folder / "FRAMEWORK").is_dir():
+            return Output(capture_dir, warning="the job was idle: it ran no operator and no task")
+        raise CaptureError(
+            f"the profiler wrote no framework data to {folder}; perhaps the thread that it "
+            "recorded was idle, or the model runs on another"
+        )
     if found is not DeviceData.MISSING:
         warning = IDLE_WARNING if found is DeviceData.IDLE else None
         return Output(capture_dir, needs_parsing=request.switch("analyse"), warning=warning)

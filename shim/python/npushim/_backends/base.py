@@ -121,6 +121,13 @@ class Backend:
         """Where the ranks of that group met, as host:port, if it has several."""
         return ""
 
+    def look_for_device(self) -> None:
+        """Call as a step ends, when a job that uses a device has opened it."""
+
+    def may_open_device(self) -> bool:
+        """Whether this thread has none yet, and nothing will announce it. It is cheap."""
+        return False
+
     def is_capturing_graph(self) -> bool:
         """Whether the device's work is being recorded rather than run. Nothing may wait for it."""
         return False

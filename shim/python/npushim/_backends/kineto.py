@@ -27,10 +27,10 @@ _KINETO_PATIENCE_S = 1.9  # It allows itself 2 s.
 
 
 class KinetoProfiler(Profiler):
-    def __init__(self, torch: Any, request: Request, rank: int) -> None:
+    def __init__(self, torch: Any, request: Request, rank: int, uses_cuda: bool) -> None:
         super().__init__(request, rank)
         self._torch = torch
-        self._on_cuda = request.wants("NPU") and torch.cuda.is_initialized()
+        self._on_cuda = request.wants("NPU") and uses_cuda
         kinds = torch.profiler.ProfilerActivity.__members__
         activities = [kinds["CPU"]] * request.wants("CPU") + [kinds["CUDA"]] * self._on_cuda
         if not activities:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any, Sequence
+import sys
+from typing import TYPE_CHECKING, Any, Sequence
 
 from npushim._backends import kineto
 from npushim._backends.base import JOB_PROFILER_IS_ON, Backend, CaptureError, Profiler, job_frames
-from npushim._backends.torch_npu import TorchNpu
 from npushim._fields import Value
 from npushim._request import Request
+
+if TYPE_CHECKING:
+    from npushim._backends.torch_npu import TorchNpu
 
 # Modules whose frames mean that a graph is being traced or compiled, or a module imported.
 _UNINTERRUPTIBLE = (
@@ -34,6 +37,13 @@ class PyTorch(Backend):
         self.torch_npu: TorchNpu | None = None
         # The frameworks announce a device just before they say that it is initialised.
         self.announced_devices: set[tuple[str, int]] = set()
+        # PyTorch's optimizers initialise torch_npu even in a job on the CPU, but open no NPU.
+        self._has_left_npu_closed = False
+
+    @property
+    def _has_cuda(self) -> bool:
+        # Under transfer_to_npu, torch.cuda answers for the NPU.
+        return "torch_npu.contrib.transfer_to_npu" not in sys.modules
 
     def _uses(self, kind: str, module: Any) -> bool:
         return (kind, os.getpid()) in self.announced_devices or bool(module.is_initialized())
@@ -41,7 +51,18 @@ class PyTorch(Backend):
     @property
     def _ascend(self) -> TorchNpu | None:
         # torch_npu loads itself into every PyTorch process on its host, even one that needs no NPU.
-        return self.torch_npu if self.torch_npu and self._uses("npu", self.torch_npu) else None
+        vendor = self.torch_npu
+        uses_npu = vendor and self._uses("npu", vendor) and not self._has_left_npu_closed
+        return vendor if uses_npu else None
+
+    def look_for_device(self) -> None:
+        vendor = self.torch_npu
+        if vendor is not None and vendor.is_initialized():
+            self._has_left_npu_closed = vendor.find_device() is None
+
+    def may_open_device(self) -> bool:
+        vendor = self.torch_npu
+        return vendor is not None and self._has_left_npu_closed and vendor.thread_device() < 0
 
     @property
     def name(self) -> str:
@@ -52,8 +73,11 @@ class PyTorch(Backend):
             return self._ascend.facts()
         return {
             "backend_version": "torch.profiler",
-            "accelerator": self._uses("cuda", self.torch.cuda),
+            "accelerator": self._uses_cuda(),
         }
+
+    def _uses_cuda(self) -> bool:
+        return self._has_cuda and self._uses("cuda", self.torch.cuda)
 
     def options(self) -> Sequence[str]:
         return self._ascend.options if self._ascend else (*kineto.SWITCHES, "trace_name")
@@ -90,7 +114,8 @@ class PyTorch(Backend):
         if self._ascend:
             return self._ascend.is_capturing_graph()
         cuda = self.torch.cuda
-        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+        is_on_cuda = self._has_cuda and cuda.is_initialized()
+        return bool(is_on_cuda and cuda.is_current_stream_capturing())
 
     def can_interrupt(self) -> bool:
         return self.torch._C._len_torch_dispatch_stack() == 0 and not any(
@@ -101,6 +126,7 @@ class PyTorch(Backend):
     def create(self, request: Request, rank: int) -> Profiler:
         if self.torch.autograd._profiler_enabled():
             raise CaptureError(JOB_PROFILER_IS_ON)
-        if self._ascend:
+        # A job's own capture may begin just before the job opens its device.
+        if self._ascend and (request.is_own or self._ascend.find_device() is not None):
             return self._ascend.create(request, rank)
-        return kineto.KinetoProfiler(self.torch, request, rank)
+        return kineto.KinetoProfiler(self.torch, request, rank, self._uses_cuda())

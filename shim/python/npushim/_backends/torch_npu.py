@@ -51,7 +51,8 @@ class TorchNpu:
         self.profiler = profiler
         self.npu: Any = sys.modules["torch_npu.npu"]
         self.interface: Any = sys.modules["torch_npu.profiler.profiler_interface"]
-        self._device: str | None = None
+        self._native = sys.modules["torch_npu._C"]
+        self._device: int | None = None
         self.half_stopped: Any = None  # The interface of a profile whose stop has failed.
         taken = inspect.signature(profiler._ExperimentalConfig).parameters
         # The keyword for each option that this version has.
@@ -70,24 +71,35 @@ class TorchNpu:
             return bool(self.npu.is_current_stream_capturing())
         return False
 
-    def _note_device(self) -> None:
-        """The current device is a thread's own, so a thread that has none changes nothing."""
-        # current_device() would open a device for such a thread, in older versions.
-        native = sys.modules["torch_npu._C"]
-        index = getattr(native, "_npu_getDeviceWithoutSet", self.npu.current_device)()
+    def thread_device(self) -> int:
+        """The index of this thread's device, or -1."""
+        if not self.is_initialized():
+            return -1
+        # current_device() would open a device for a thread without one, in older versions.
+        read = getattr(self._native, "_npu_getDeviceWithoutSet", self.npu.current_device)
+        with contextlib.suppress(RuntimeError):  # The device is in a fault.
+            return int(read())
+        return -1
+
+    def find_device(self) -> int | None:
+        """The device that the job uses, if it has opened one. That of this thread comes first."""
+        index = self.thread_device()
         if index >= 0:
-            self._device = device_key(index)
+            self._device = index
+        elif self._device is None and self.is_initialized():
+            # Another thread may use the first device, without having chosen it.
+            with contextlib.suppress(AssertionError, RuntimeError):
+                self._device = 0 if self.npu.memory_reserved(0) else None
+        return self._device
 
     def facts(self) -> dict[str, Value]:
-        if self.is_initialized():
-            with contextlib.suppress(RuntimeError):  # The device is in a fault.
-                self._note_device()
+        device = self.find_device()
         return {
             "backend_version": "this version of torch_npu",
             "accelerator": True,
             "ascend_names": self._rejects_odd_paths,
             "refused_in_paths": ascend.REFUSED_IN_PATHS,
-            "device": self._device,
+            "device": None if device is None else device_key(device),
             "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
         }
 
@@ -112,6 +124,12 @@ class TorchNpu:
             shutil.rmtree(failed.prof_path, ignore_errors=True)
 
     def create(self, request: Request, rank: int) -> Profiler:
+        device = self.find_device()
+        if device and self.thread_device() < 0 and request.wants("NPU"):
+            raise CaptureError(
+                f"the job uses NPU {device} on another thread, and the profiler would open NPU 0 on "
+                "this one; name the step of the thread that runs the model with NPUD_STEP_FN"
+            )
         return _NpuProfiler(self, request, rank)
 
 

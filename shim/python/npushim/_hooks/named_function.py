@@ -28,13 +28,14 @@ def install_step_boundary(setting: str) -> None:
     def wrap(owner: Any, name: str) -> None:
         @contained
         def repair() -> None:
-            function = getattr(owner, name, None)
             # A coroutine's hook would count twice inside itself.
-            if inspect.isroutine(function) and not inspect.iscoroutinefunction(function):
-                patch.ensure(owner, name, source.counting)
+            if not inspect.iscoroutinefunction(getattr(owner, name, None)):
+                patch.hook_instances(owner, name, source.counting)
 
         patch.ensure(owner, name, source.counting)
-        patch.repairs.append(repair)
+        # A module's function is not hooked again, since its patcher would then not know its own.
+        if inspect.isclass(owner):
+            patch.repairs.append(repair)
         source.announce()
 
     install("NPUD_STEP_FN=", setting, wrap)

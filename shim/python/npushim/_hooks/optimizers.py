@@ -112,7 +112,7 @@ def _hook_scalers(base: Any) -> None:
             if "step" in vars(scaler):
                 patch.ensure(scaler, "step", _counting_scaler)
 
-    def on_subclass(scaler: type, **keywords: Any) -> None:
+    def on_subclass(scaler: Any, /, **keywords: Any) -> None:
         super(base, scaler).__init_subclass__(**keywords)
         repair()
 
@@ -221,7 +221,7 @@ def _on_step(stepped: Any, depth: int) -> None:
         _steps.count(_PRIORITY, name)
     # From here on each of its steps would only count one, which the native part does by itself.
     is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
-    if is_plain and _rounds.has_only(known.key) and _steps.leads(_PRIORITY):
+    if is_plain and _rounds.has_only(known.key) and _steps.only_counts(_PRIORITY):
         _native.set_steady(stepped)
 
 

@@ -5,19 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections import Counter
 from typing import Any, Callable, cast
 
 from npushim._safety import Function
 
 Decorator = Callable[[Any], Any]
 
-_MOST_REPAIRS = 16
-
 # Each puts back hooks that other code has replaced.
 repairs: list[Callable[[], None]] = []
 _decorators: weakref.WeakKeyDictionary[Any, Decorator] = weakref.WeakKeyDictionary()  # By wrapper.
-_times_hooked: weakref.WeakKeyDictionary[type, Counter[str]] = weakref.WeakKeyDictionary()
 
 
 def around(
@@ -45,18 +41,48 @@ def around(
     setattr(owner, name, staticmethod(wrapper) if inspect.ismethod(original) else wrapper)
 
 
-def ensure(owner: Any, name: str, decorate: Decorator) -> None:
-    """Like `replace`, unless that hook is still the first thing that a call reaches.
+class _InstanceHook:
+    """A method that is decorated for instances, while its class still gives the plain function.
 
-    Another wrapper may hide the hook and still call it, so a hook has to be safe inside itself.
+    Patchers such as MindSpeed's compare that function by identity, to know what to undo.
     """
-    stored = inspect.getattr_static(owner, name)
-    if is_decorated(getattr(stored, "__func__", stored), decorate):
-        return
-    # A patcher that also puts itself back on top would otherwise deepen the call without end.
-    times = _times_hooked.setdefault(owner, Counter()) if inspect.isclass(owner) else Counter()
-    times[name] += 1
-    if times[name] > _MOST_REPAIRS:
+
+    def __init__(self, function: Any, decorate: Decorator) -> None:
+        self.function = function
+        self.decorate = decorate
+        self._decorated = decorate(function)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self.function.__get__(None, owner)
+        return self._decorated.__get__(instance, owner)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._decorated(*args, **kwargs)
+
+
+def hook_instances(owner: type, name: str, decorate: Decorator) -> None:
+    """Decorates a plain method of that very class, unless the hook is already there.
+
+    Other code may hide the hook and still call it, so a hook has to be safe inside itself.
+    """
+    stored = vars(owner).get(name)
+    is_method = inspect.isfunction(stored) or isinstance(stored, _InstanceHook)
+    if is_method and not _has_hook(stored, decorate):
+        setattr(owner, name, _InstanceHook(stored, decorate))
+
+
+def is_hooked(owner: type, name: str, decorate: Decorator) -> bool:
+    """Whether the method that its instances get has the hook."""
+    for each in owner.__mro__:
+        if name in vars(each):
+            return _has_hook(vars(each)[name], decorate)
+    return False
+
+
+def ensure(owner: Any, name: str, decorate: Decorator) -> None:
+    """Like `replace`, unless that hook is still the first thing that a call reaches."""
+    if _has_hook(inspect.getattr_static(owner, name), decorate):
         return
 
     def decorate_and_note(function: Any) -> Any:
@@ -67,13 +93,13 @@ def ensure(owner: Any, name: str, decorate: Decorator) -> None:
     replace(owner, name, decorate_and_note)
 
 
-def is_decorated(function: Any, decorate: Decorator) -> bool:
+def _has_hook(method: Any, decorate: Decorator) -> bool:
     """By identity, since functools.wraps copies any mark to a function that may not call ours."""
-    while inspect.isfunction(function) and function in _decorators:
-        if _decorators[function] == decorate:
-            return True
-        function = getattr(function, "__wrapped__", None)
-    return False
+    if isinstance(method, _InstanceHook):
+        return method.decorate == decorate or _has_hook(method.function, decorate)
+    if not inspect.isfunction(method) or method not in _decorators:
+        return False
+    return _decorators[method] == decorate or _has_hook(vars(method).get("__wrapped__"), decorate)
 
 
 def family(base: Any) -> list[type]:
@@ -85,7 +111,7 @@ def family(base: Any) -> list[type]:
 
 
 def repair_all() -> None:
-    """For moments at which a job has usually finished patching: it builds its optimizer."""
+    """For moments at which a job has usually finished patching, such as its optimizer being built."""
     for repair in repairs:
         repair()
 

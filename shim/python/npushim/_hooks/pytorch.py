@@ -55,6 +55,7 @@ def when_device_initialised(kind: str, device_module: Any) -> None:
 @contained
 def _on_device(kind: str) -> None:
     backend().announced_devices.add((kind, os.getpid()))
+    patch.repair_all()
     _process.qualify(_backend)
     _steps.publish_at_next_step()  # It has not chosen which device yet.
 
@@ -62,4 +63,5 @@ def _on_device(kind: str) -> None:
 @contained
 def _on_group() -> None:
     if backend().process_group() is not None:
+        patch.repair_all()
         _process.qualify(_backend)

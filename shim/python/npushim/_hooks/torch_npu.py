@@ -55,6 +55,7 @@ def _before_job_profile() -> None:
 def _on_set_device() -> None:
     # Once the job steps, the device of the thread that steps is the one that counts.
     if _process.is_stepping:
+        pytorch.backend().look_for_device()
         _steps.publish_at_next_step()
     else:
         _process.publish()

@@ -62,7 +62,7 @@ class _Hooks:
     def __init__(self, trainer: Trainer, source: StepSource) -> None:
         self._trainer = trainer
         self._source = source
-        self._decorators = {
+        self._decorators: dict[str, patch.Decorator] = {
             trainer.step: source.counting,
             **dict.fromkeys(trainer.preludes, functools.partial(self._checking, self._on_prelude)),
             **dict.fromkeys(trainer.parts, functools.partial(self._checking, self._on_part)),
@@ -73,15 +73,13 @@ class _Hooks:
         base = getattr(sys.modules.get(self._trainer.module), self._trainer.base, None)
         for owner in patch.family(base):
             for name, decorate in self._decorators.items():
-                if callable(vars(owner).get(name)):
-                    patch.ensure(owner, name, decorate)
+                patch.hook_instances(owner, name, decorate)
 
     def _restore_step(self, instance: Any) -> bool:
         """Returns whether the step's hook was gone, and is back."""
 
         def is_hooked() -> bool:
-            step = getattr(type(instance), self._trainer.step, None)
-            return patch.is_decorated(step, self._source.counting)
+            return patch.is_hooked(type(instance), self._trainer.step, self._source.counting)
 
         if self._source.is_stepping or is_hooked():
             return False
