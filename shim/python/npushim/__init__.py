@@ -7,13 +7,25 @@ raises, and NPUD_ENABLE=0 turns them all off.
 
 from __future__ import annotations
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from npushim import _runtime
 from npushim._native import VERSION as __version__
 from npushim._native import step
-from npushim._own.block import profile
-from npushim._own.windows import Result
+
+if TYPE_CHECKING:
+    from npushim._own.block import profile
+    from npushim._own.windows import Result
 
 __all__ = ["Result", "__version__", "init", "profile", "set_step", "step"]
+
+
+def __getattr__(name: str) -> Any:
+    """Most jobs need neither of these, and should not pay for their import."""
+    if name not in ("Result", "profile"):
+        raise AttributeError(f"module 'npushim' has no attribute {name!r}")
+    return getattr(importlib.import_module("npushim._own.block"), name)
 
 
 def init() -> None:
