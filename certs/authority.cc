@@ -10,11 +10,11 @@
 #include <cstring>
 #include <filesystem>
 
-#include "base/text_file.h"
-#include "base/unique_fd.h"
 #include "certs/policy.h"
 #include "certs/signing.h"
 #include "certs/trust.h"
+#include "common/base/text_file.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::certs {
 namespace {

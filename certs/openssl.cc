@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::certs {
 

@@ -7,8 +7,8 @@
 
 #include <cstring>
 
-#include "base/text_file.h"
-#include "base/unique_fd.h"
+#include "common/base/text_file.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::certs {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::certs {
 namespace {

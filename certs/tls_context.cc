@@ -5,8 +5,8 @@
 
 #include <cstring>
 
-#include "base/text.h"
 #include "certs/policy.h"
+#include "common/base/text.h"
 
 namespace npud::certs {
 namespace {

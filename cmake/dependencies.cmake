@@ -6,7 +6,7 @@ find_package(PkgConfig REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
-# TLS is done in net/, so gRPC's build without it is enough.
+# TLS is done in common/net/, so gRPC's build without it is enough.
 pkg_check_modules(RPC REQUIRED grpc++_unsecure protobuf absl_flat_hash_map absl_statusor absl_strings
                   absl_str_format absl_time libzstd sqlite3)
 # The package files leave these out.

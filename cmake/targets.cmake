@@ -4,13 +4,15 @@ if(NPUD_BUILD_TESTS)
   add_custom_target(unit_tests)
 endif()
 
-# npud_test(NAME SOURCES ... LIBRARIES ...): one GoogleTest program for a folder.
+# npud_test(NAME FOLDERS ... LIBRARIES ...): one GoogleTest program, of the tests in those folders.
 function(npud_test name)
   if(NOT NPUD_BUILD_TESTS)
     return()
   endif()
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
-  add_executable(${name} ${ARG_SOURCES})
+  cmake_parse_arguments(ARG "" "" "FOLDERS;LIBRARIES" ${ARGN})
+  list(TRANSFORM ARG_FOLDERS APPEND /*_test.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
+  add_executable(${name} ${sources})
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,9 +1,9 @@
 # The core links no transport, so it cannot come to depend on one.
 npud_sources(sources core)
 add_library(npud_core STATIC ${sources})
-target_link_libraries(npud_core PUBLIC npud_proto)
+target_link_libraries(npud_core PUBLIC npud_api)
 
-npud_sources(sources calls config fabric files metrics rpc rules shims store system)
+npud_sources(sources calls config dyno files metrics rpc rules shims store system)
 add_library(npud_daemon STATIC daemon.cc ${sources})
 target_link_libraries(npud_daemon PUBLIC npud_core npud_ipc npud_net spdlog::spdlog_header_only
                       fmt::fmt-header-only)
@@ -15,4 +15,4 @@ if(NPUD_STATIC_GRPC AND NOT NPUD_SANITIZE)
   target_link_options(npud PRIVATE -static-libstdc++)  # It saves a tenth of the idle memory.
 endif()
 
-npud_test(daemon_test SOURCES core/core_test.cc core/step_times_test.cc LIBRARIES npud_daemon)
+npud_test(daemon_test FOLDERS calls config core rules LIBRARIES npud_daemon)

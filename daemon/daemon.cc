@@ -2,10 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/net/tcp.h"
 #include "daemon/metrics/exposition.h"
 #include "ipc/local_socket.h"
 #include "ipc/runtime_dir.h"
-#include "net/tcp.h"
 
 namespace npud {
 
@@ -82,7 +82,7 @@ absl::Status Daemon::Reload() {
 
 absl::Status Daemon::OpenMetrics() {
   auto socket = net::ListenTcp(config_.metrics_bind, *config_.metrics_port);
-  if (!socket.ok()) return InvalidIf(ErrorText(socket.status()), "--metrics-port");
+  if (!socket.ok()) return Invalid(ErrorText(socket.status()), "--metrics-port");
   spdlog::info("metrics are at http://{}/metrics", net::LocalAddress(socket->get()));
   metrics_.emplace(loop_, *std::move(socket), [this] {
     const auto tls = credentials_.Current();

@@ -7,7 +7,7 @@
 
 #include "certs/credentials.h"
 #include "daemon/config/config.h"
-#include "daemon/fabric/fabric_server.h"
+#include "daemon/dyno/fabric_server.h"
 #include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc/tcp_server.h"
 #include "daemon/rules/watcher.h"

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <random>
 
-#include "ipc/fabric.h"
 #include "ipc/local_socket.h"
 #include "ipc/message.h"
 #include "ipc/status_page.h"
@@ -80,20 +79,6 @@ TEST(StatusPage, OneThatCouldShrinkIsNotMapped) {
   ASSERT_EQ(ftruncate(unsealed.get(), 4096), 0);
   EXPECT_EQ(MapStatusPage(unsealed.get()), nullptr);
   EXPECT_NE(ftruncate(CreateStatusPage().fd.get(), 0), 0);
-}
-
-TEST(Fabric, TrustsNoLengthOrCount) {
-  const auto poll = [](int32_t count, size_t payload_bytes) {
-    const int32_t words[] = {3, count, 7, 0, 4001, 900};
-    return fabric::PollReply({reinterpret_cast<const char*>(words), payload_bytes});
-  };
-  const auto decoded = std::get<fabric::Poll>(fabric::Decode(poll(2, 24)).value());
-  EXPECT_EQ(std::tuple(decoded.takes_trace, decoded.pid, decoded.job_id),
-            std::tuple(true, 4001, 7));
-  for (const int32_t count : {3, -1, INT32_MAX}) EXPECT_FALSE(fabric::Decode(poll(count, 24)));
-  for (size_t size = 0; size < 24; ++size) EXPECT_FALSE(fabric::Decode(poll(2, size)));
-  for (size_t size = 0; size < 64; ++size)
-    EXPECT_FALSE(fabric::Decode(poll(2, 24).substr(0, size)));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::ipc {
 namespace {
@@ -64,7 +64,7 @@ class Variables {
   }
 
   std::optional<int64_t> Count(std::string_view name) const {
-    const Parsed<int64_t> value = ParseInteger(Text(name));
+    const Expected<int64_t> value = ParseInteger(Text(name));
     return value.ok() && *value >= 0 ? std::optional(*value) : std::nullopt;
   }
 

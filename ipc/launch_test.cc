@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::ipc {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 #include "ipc/message.h"
 
 namespace npud::ipc {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::ipc {
 

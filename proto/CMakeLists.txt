@@ -14,14 +14,10 @@ function(npud_generate stem)
                               COMPILE_OPTIONS -O1 SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-add_library(npud_proto STATIC agreement.cc capture_state.cc file_chunks.cc option_text.cc rules.cc
-            validate.cc dyno/config_text.cc dyno/frame.cc)
+add_library(npud_proto STATIC)
 npud_generate(npud/v1/npud)
 npud_generate(npud/daemon)
 npud_generate(health/health)
 npud_generate(tensorboard/event)
 target_include_directories(npud_proto SYSTEM PUBLIC ${generated_dir})
-target_compile_definitions(npud_proto PUBLIC NPUD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(npud_proto PUBLIC npud_request npud_third_party OpenSSL::Crypto)
-
-npud_test(proto_test SOURCES proto_test.cc dyno/dyno_test.cc LIBRARIES npud_proto)
+target_link_libraries(npud_proto PUBLIC npud_third_party)

@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh --dev
-PYTHONPATH=tests:tests/jobs exec .venv/bin/python bench/run.py "$@"
+PYTHONPATH=tests/helpers:tests/jobs exec .venv/bin/python tests/bench/run.py "$@"

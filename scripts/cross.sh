@@ -34,5 +34,5 @@ for program in npud npuctl; do
 done
 # One test is left out: under qemu-user, posix_spawn cannot say that a program is missing.
 NPUD_TEST_BIN=$PWD/$build/emulated .venv/bin/python -m pytest -q -n 2 \
-  -k "not an_engine_that_fails" tests/test_{main_job,tls,certificates,dyno,analyze,advisor}.py
+  -k "not an_engine_that_fails" tests/*/test_{main_job,tls,certificates,dyno,analyze,advisor}.py
 cp $build/npud-*.tar.gz dist/

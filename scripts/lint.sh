@@ -3,8 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t sources < <(find analysis base bench certs client daemon fuzz ipc net proto \
-  request shim tests -name '*.cc' -o -name '*.h')
+mapfile -t sources < <(find analysis certs client common daemon ipc shim tests -name '*.cc' -o -name '*.h')
 python_paths=(. tests/stand_ins/cann/tools/profiler/bin/msprof)
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${sources[@]}"

@@ -17,7 +17,7 @@ for sanitizers in address,undefined thread; do
     { cat "$build/build.log"; exit 1; }
   # GCC's sanitizers cannot map their shadow memory under wide address randomisation.
   setarch -R ctest --test-dir "$build" --output-on-failure
-  NPUD_TEST_SANITIZED=$PWD/$build setarch -R .venv/bin/python -m pytest -q tests/sanitized_job.py
+  NPUD_TEST_SANITIZED=$PWD/$build setarch -R .venv/bin/python -m pytest -q tests/stress/sanitized_job.py
 done
 NPUD_TEST_BIN=$PWD/build-address/bin setarch -R .venv/bin/python -m pytest -q -n 2 \
-  tests/test_{certificates,dyno,faults,limits,rules}.py
+  tests/*/test_{certificates,dyno,faults,limits,rules}.py

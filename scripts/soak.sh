@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh --dev
-NPUD_TEST_PATIENCE_S=${NPUD_TEST_PATIENCE_S:-600} exec .venv/bin/python -m pytest -q -s tests/soak.py "$@"
+NPUD_TEST_PATIENCE_S=${NPUD_TEST_PATIENCE_S:-600} exec .venv/bin/python -m pytest -q -s tests/stress/soak.py "$@"

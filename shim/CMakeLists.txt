@@ -2,8 +2,7 @@ add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
             native/output_folder.cc native/own_request.cc native/plan.cc native/resources.cc)
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
-npud_test(shim_test SOURCES native/agent_test.cc native/capture_tracker_test.cc
-          native/files_test.cc LIBRARIES npushim_core)
+npud_test(shim_test FOLDERS native LIBRARIES npushim_core)
 
 # pip builds the extension for users. Here it is built only to be linted and sanitized.
 if(NOT NPUD_SHIM_ONLY AND (CMAKE_CROSSCOMPILING OR NOT NPUD_BUILD_TESTS))

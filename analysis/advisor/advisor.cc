@@ -6,7 +6,7 @@
 #include "analysis/analyses/verdict.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -4,7 +4,7 @@
 #include "analysis/advisor/checks.h"
 #include "analysis/analyses/operators.h"
 #include "analysis/model/coverage.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -4,7 +4,7 @@
 #include "analysis/analyses/cluster_files.h"
 #include "analysis/analyses/verdict.h"
 #include "analysis/readers/sources.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

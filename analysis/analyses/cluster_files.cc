@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "analysis/model/database.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

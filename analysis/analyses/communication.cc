@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -11,7 +11,7 @@
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/sources.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "analysis/model/coverage.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

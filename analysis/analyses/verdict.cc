@@ -1,7 +1,7 @@
 #include "analysis/analyses/verdict.h"
 
 #include <absl/strings/str_format.h>
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <sqlite3.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 

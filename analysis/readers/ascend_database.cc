@@ -3,7 +3,7 @@
 #include "analysis/model/database.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/readers.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

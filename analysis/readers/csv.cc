@@ -2,7 +2,7 @@
 
 #include <absl/strings/numbers.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

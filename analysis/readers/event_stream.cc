@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "analysis/readers/input.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

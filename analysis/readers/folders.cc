@@ -6,7 +6,7 @@
 #include <regex>
 
 #include "analysis/model/profile.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

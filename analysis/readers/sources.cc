@@ -7,7 +7,7 @@
 #include "analysis/readers/ascend_folder.h"
 #include "analysis/readers/folders.h"
 #include "analysis/readers/input.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -1,5 +1,5 @@
 #include "analysis/readers/readers.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 

@@ -5,7 +5,7 @@
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/readers.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

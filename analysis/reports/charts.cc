@@ -4,7 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -1,7 +1,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "analysis/reports/charts.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

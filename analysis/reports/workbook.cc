@@ -1,7 +1,7 @@
 #include <xlsxwriter.h>
 
 #include "analysis/reports/report.h"
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "proto/capture_state.h"
-#include "proto/status.h"
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -13,8 +13,8 @@
 #include "client/fetch/fetch.h"
 #include "client/shell/progress.h"
 #include "client/views/analysis_output.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <set>
 
-#include "proto/agreement.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
+#include "common/api/agreement.h"
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "client/capture/trace_flags.h"
-#include "proto/rules.h"
-#include "proto/validate.h"
+#include "common/api/rules.h"
+#include "common/api/validate.h"
 
 namespace npud {
 namespace {
@@ -17,8 +17,8 @@ using RuleReplies = std::vector<HostReply<v1::Rule>>;
 absl::StatusOr<v1::Rule> RuleFromFlags(const Arguments& arguments) {
   for (const char* flag : {"--wait", "--fetch", "--summary", "--require-all"}) {
     if (arguments.Get(flag, "false") != "false") {
-      return InvalidIf("a rule captures later, so leave this out; 'npuctl captures' will list them",
-                       flag);
+      return Invalid("a rule captures later, so leave this out; 'npuctl captures' will list them",
+                     flag);
     }
   }
   const auto request = RequestFromFlags(arguments);
@@ -31,13 +31,13 @@ absl::StatusOr<v1::Rule> RuleFromFlags(const Arguments& arguments) {
         std::tuple("--every", &ParseSeconds, &v1::Rule::set_every_s),
         std::tuple("--cooldown", &ParseSeconds, &v1::Rule::set_cooldown_s)}) {
     if (!arguments.Has(flag)) continue;
-    const Parsed<double> value = parse(arguments.Get(flag));
-    if (!value.ok()) return InvalidIf(value.error(), flag);
+    const Expected<double> value = parse(arguments.Get(flag));
+    if (!value.ok()) return Invalid(value.error(), flag);
     (rule.*set)(*value);
   }
   if (arguments.Has("--max-captures")) {
     const auto count = ParseInteger(arguments.Get("--max-captures"));
-    if (!count.ok()) return InvalidIf(count.error(), "--max-captures");
+    if (!count.ok()) return Invalid(count.error(), "--max-captures");
     rule.set_max_captures(*count);
   }
   if (absl::Status status = Normalize(rule); !status.ok()) return status;

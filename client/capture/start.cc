@@ -4,8 +4,8 @@
 #include "client/capture/follow.h"
 #include "client/capture/trace_flags.h"
 #include "client/fetch/download.h"
-#include "proto/agreement.h"
-#include "proto/capture_state.h"
+#include "common/api/agreement.h"
+#include "common/api/capture_state.h"
 
 namespace npud {
 namespace {

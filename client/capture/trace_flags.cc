@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text_file.h"
 #include "client/shell/output.h"
-#include "proto/option_text.h"
-#include "proto/validate.h"
+#include "common/api/option_text.h"
+#include "common/api/validate.h"
+#include "common/base/text_file.h"
 
 namespace npud {
 namespace {
@@ -53,7 +53,7 @@ void Flatten(const Json& object, const std::string& prefix, request::ConfigEntri
   }
 }
 
-Parsed<request::ConfigFile> ParseConfigText(const std::string& saved) {
+Expected<request::ConfigFile> ParseConfigText(const std::string& saved) {
   const std::string text = request::TidyConfigText(saved);
   std::string last_key;
   Json json;
@@ -76,11 +76,11 @@ Parsed<request::ConfigFile> ParseConfigText(const std::string& saved) {
 absl::StatusOr<request::ConfigFile> LoadConfig(const std::string& setting) {
   const bool is_inline = Trim(setting).starts_with('{');
   const auto text =
-      is_inline ? Parsed<std::string>(setting) : ReadTextFile(setting, request::kMaxConfigBytes);
-  if (!text.ok()) return InvalidIf(text.error(), "--config");
+      is_inline ? Expected<std::string>(setting) : ReadTextFile(setting, request::kMaxConfigBytes);
+  if (!text.ok()) return Invalid(text.error(), "--config");
   const std::string name = is_inline ? "--config" : setting;
   auto config = ParseConfigText(*text);
-  if (!config.ok()) return InvalidIf(config.error(), name);
+  if (!config.ok()) return Invalid(config.error(), name);
   if (!config->why_off.empty()) {
     config->warnings.push_back(config->why_off + ", so only its other options are used");
   }
@@ -111,8 +111,8 @@ absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
   request::OptionSet options(table);
   for (const request::Option& option : table) {
     if (!arguments.Has(option.flag())) continue;
-    const std::string error = options.Set(option.name, arguments.Get(option.flag()));
-    if (!error.empty()) return InvalidIf(error, option.flag());
+    const auto set = options.Set(option.name, arguments.Get(option.flag()));
+    if (!set.ok()) return Invalid(set.error(), option.flag());
   }
   return options;
 }

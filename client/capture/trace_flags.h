@@ -2,9 +2,9 @@
 #pragma once
 
 #include "client/shell/command.h"
+#include "common/api/status.h"
+#include "common/request/config_file.h"
 #include "npud/v1/npud.pb.h"
-#include "proto/status.h"
-#include "request/config_file.h"
 
 namespace npud {
 

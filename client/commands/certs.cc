@@ -8,7 +8,7 @@
 #include "client/commands/commands.h"
 #include "client/connect/hosts.h"
 #include "client/shell/output.h"
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {
@@ -33,14 +33,14 @@ absl::StatusOr<int> ReadDays(const Arguments& arguments, const std::string& flag
                              const std::string& fallback) {
   const auto days = ParseInteger(arguments.Get(flag, fallback));
   if (days.ok() && *days >= 1 && *days <= kMaxDays) return static_cast<int>(*days);
-  return InvalidIf(flag + " must be from 1 to " + std::to_string(kMaxDays));
+  return Invalid(flag + " must be from 1 to " + std::to_string(kMaxDays));
 }
 
 absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::string& usual_hosts) {
   certs::Order order{.user = Trim(arguments.Get("--user"))};
   if (!arguments.Has("--user")) {
     const auto hosts = ParseHosts(arguments.Get("--hosts", usual_hosts), 0);
-    if (!hosts.ok()) return InvalidIf(ErrorText(hosts.status()), "--hosts");
+    if (!hosts.ok()) return Invalid(ErrorText(hosts.status()), "--hosts");
     for (const Endpoint& endpoint : *hosts) order.hosts.push_back(endpoint.host);
   }
   if (const std::string type = FoldWord(arguments.Get("--key-type"));
@@ -49,7 +49,7 @@ absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::st
   } else if (type == "p256" || type == "ec") {
     order.key_type = certs::KeyType::kP256;
   } else if (arguments.Has("--key-type")) {
-    return InvalidIf(IsNot(type, "one of p256, rsa3072").text, "--key-type");
+    return Invalid(IsNot(type, "one of p256, rsa3072").text, "--key-type");
   }
   const auto days = ReadDays(arguments, "--days", kLeafDays);
   if (!days.ok()) return days.status();
@@ -58,7 +58,7 @@ absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::st
 }
 
 absl::StatusOr<certs::Authority> OpenAuthority(const Arguments& arguments) {
-  if (CertsFolder(arguments).empty()) return InvalidIf("name the CA's folder, with --dir DIR");
+  if (CertsFolder(arguments).empty()) return Invalid("name the CA's folder, with --dir DIR");
   certs::KeyPassword password(arguments.Get("--key-password-file"));
   return certs::Authority::Open(CertsFolder(arguments), password);
 }

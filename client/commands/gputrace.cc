@@ -1,7 +1,7 @@
 #include "client/capture/start.h"
 #include "client/commands/commands.h"
 #include "client/shell/output.h"
-#include "request/trace.h"
+#include "common/request/trace.h"
 
 namespace npud {
 namespace {
@@ -9,10 +9,10 @@ namespace {
 // It is nputrace, with the names and the defaults of Meta's dyno.
 ExitCode RunGputrace(const Arguments& typed) {
   request::OptionSet place(request::TraceTable());
-  const std::string error = typed.Has("--log-file")
-                                ? request::SetTracePath(place, typed.Get("--log-file"))
-                                : "say where to write, as in --log-file /tmp/trace.json";
-  if (!error.empty()) return Fail(typed, kUsage, "--log-file: " + error);
+  const Expected<void> set = typed.Has("--log-file")
+                                 ? request::SetTracePath(place, typed.Get("--log-file"))
+                                 : Problem{"say where to write, as in --log-file /tmp/trace.json"};
+  if (!set.ok()) return Fail(typed, kUsage, "--log-file: " + set.error());
   Arguments arguments = typed;
   auto& values = arguments.values;
   values["--log-file"] = place.Text("log_file");

@@ -1,14 +1,14 @@
 #include "client/capture/capture_output.h"
 #include "client/capture/trace_flags.h"
 #include "client/commands/commands.h"
-#include "proto/option_text.h"
+#include "common/api/option_text.h"
 
 namespace npud {
 namespace {
 
 ExitCode RunNpuMonitor(const Arguments& arguments) {
   const auto typed = OptionsFromFlags(arguments, request::MonitorTable());
-  const absl::Status valid = typed.ok() ? InvalidIf(request::CheckMonitor(*typed)) : typed.status();
+  const absl::Status valid = typed.ok() ? ToStatus(request::CheckMonitor(*typed)) : typed.status();
   if (!valid.ok()) return Fail(arguments, kUsage, ErrorText(valid));
   const auto fleet = Fleet::Open(arguments);
   if (!fleet.ok()) return FailToOpen(arguments, fleet.status());

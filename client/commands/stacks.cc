@@ -6,7 +6,7 @@
 #include "client/capture/trace_flags.h"
 #include "client/commands/commands.h"
 #include "client/connect/fleet.h"
-#include "proto/option_text.h"
+#include "common/api/option_text.h"
 
 namespace npud {
 namespace {

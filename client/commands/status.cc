@@ -6,8 +6,8 @@
 
 #include "client/commands/commands.h"
 #include "client/connect/fleet.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -1,7 +1,7 @@
 #include "client/capture/follow.h"
 #include "client/capture/outcome.h"
 #include "client/commands/commands.h"
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {

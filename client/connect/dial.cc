@@ -5,11 +5,11 @@
 #include <cstring>
 #include <thread>
 
+#include "common/api/status.h"
+#include "common/dyno/frame.h"
+#include "common/net/tcp.h"
 #include "ipc/local_socket.h"
 #include "ipc/runtime_dir.h"
-#include "net/tcp.h"
-#include "proto/dyno/frame.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {

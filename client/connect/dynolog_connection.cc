@@ -2,8 +2,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "client/connect/daemon_connection.h"
-#include "proto/dyno/config_text.h"
-#include "proto/validate.h"
+#include "common/api/validate.h"
+#include "common/dyno/config_text.h"
 
 namespace npud {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "client/connect/dial.h"
 #include "client/connect/schedulers.h"
-#include "net/tcp.h"
-#include "proto/status.h"
+#include "common/api/status.h"
+#include "common/net/tcp.h"
 
 namespace npud {
 namespace {
@@ -24,7 +24,7 @@ absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
     if (arguments.Has(flag)) given.emplace_back(flag);
   }
   if (given.size() > 1)
-    return InvalidIf(Join(given, " and ") + " each name the hosts; give one of them");
+    return Invalid(Join(given, " and ") + " each name the hosts; give one of them");
   if (arguments.Has("--slurm-job")) return AskSlurm(arguments.Get("--slurm-job"), port);
   if (arguments.Has("--k8s-selector")) {
     return AskKubernetes(arguments.Get("--k8s-selector"), arguments.Get("--k8s-namespace"), port);

@@ -10,9 +10,9 @@
 #include <map>
 #include <set>
 
-#include "base/text_file.h"
 #include "certs/openssl.h"
-#include "proto/status.h"
+#include "common/api/status.h"
+#include "common/base/text_file.h"
 
 namespace npud {
 namespace {
@@ -22,7 +22,7 @@ using Names = std::vector<std::string>;
 constexpr size_t kMaxPatternBytes = 4096;
 constexpr size_t kMaxNumberDigits = 9;
 
-absl::Status Invalid(const std::string& item) {
+absl::Status NotAHost(const std::string& item) {
   return absl::InvalidArgumentError("'" + Printable(item.substr(0, 100)) +
                                     "' is not a host; write a,b or node[01-16] or host:port");
 }
@@ -52,22 +52,22 @@ absl::StatusOr<Names> ExpandNumbers(const std::string& ranges, const std::string
   Names numbers;
   for (const std::string& range : SplitList(ranges)) {
     const auto parsed = ParseRanges(range);
-    if (!parsed.ok()) return Invalid(item);
+    if (!parsed.ok()) return NotAHost(item);
     if (numbers.size() + parsed->size() > kMaxHosts) return TooMany();
     const int width = static_cast<int>(std::min(range.find('-'), range.size()));
     for (const int64_t number : *parsed) numbers.push_back(absl::StrFormat("%0*d", width, number));
   }
-  if (numbers.empty()) return Invalid(item);
+  if (numbers.empty()) return NotAHost(item);
   return numbers;
 }
 
 absl::StatusOr<Names> Expand(const std::string& item) {
-  if (item.size() > kMaxPatternBytes) return Invalid(item);
+  if (item.size() > kMaxPatternBytes) return NotAHost(item);
   Names names = {""};
   for (size_t at = 0; at < item.size();) {
     const size_t open = std::min(item.find('[', at), item.size());
     const size_t close = std::min(item.find(']', open), item.size());
-    if (open < item.size() && close == item.size()) return Invalid(item);
+    if (open < item.size() && close == item.size()) return NotAHost(item);
     std::string fixed = item.substr(at, open - at);
     absl::StatusOr<Names> numbers = Names{""};
     if (open < item.size()) {
@@ -100,7 +100,7 @@ absl::StatusOr<Endpoint> ToEndpoint(const std::string& name, int default_port) {
   Endpoint endpoint{name, default_port};
   if (const size_t colon = name.rfind(':'); colon != std::string::npos && !name.ends_with(']')) {
     const auto port = ParsePort(name.substr(colon + 1));
-    if (!port.ok()) return Invalid(name);
+    if (!port.ok()) return NotAHost(name);
     endpoint = {name.substr(0, colon), *port};
   }
   std::string& host = endpoint.host;
@@ -108,7 +108,7 @@ absl::StatusOr<Endpoint> ToEndpoint(const std::string& name, int default_port) {
   const bool plain_name = !host.empty() && std::all_of(host.begin(), host.end(), [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
   });
-  if (!plain_name && !IsAddress(host)) return Invalid(name);
+  if (!plain_name && !IsAddress(host)) return NotAHost(name);
   return endpoint;
 }
 
@@ -127,7 +127,7 @@ absl::StatusOr<std::vector<Endpoint>> ParseHosts(const std::string& text, int de
     }
     if (endpoints.size() > kMaxHosts) return TooMany();
   }
-  if (endpoints.empty()) return Invalid(text);
+  if (endpoints.empty()) return NotAHost(text);
   return endpoints;
 }
 
@@ -135,7 +135,7 @@ absl::StatusOr<std::vector<Endpoint>> ReadHostFile(const std::string& path, int 
   constexpr size_t kMaxFileBytes = 16 << 20;
   constexpr int kLeastPort = 1024;
   const auto text = ReadTextFile(path, kMaxFileBytes);
-  if (!text.ok()) return InvalidIf(text.error());
+  if (!text.ok()) return Invalid(text.error());
   std::vector<Endpoint> endpoints;
   std::set<Endpoint> seen;
   for (const auto& [number, line] : MeaningfulLines(*text)) {
@@ -146,7 +146,7 @@ absl::StatusOr<std::vector<Endpoint>> ReadHostFile(const std::string& path, int 
       if (i > 0 && is_attribute) break;
       const auto hosts = ParseHosts(words[i].substr(words[i].find('@') + 1), default_port);
       if (!hosts.ok())
-        return InvalidIf(ErrorText(hosts.status()), absl::StrCat(path, ", line ", number));
+        return Invalid(ErrorText(hosts.status()), absl::StrCat(path, ", line ", number));
       for (Endpoint endpoint : *hosts) {
         if (endpoint.port < kLeastPort) endpoint.port = default_port;
         if (seen.insert(endpoint).second) endpoints.push_back(endpoint);
@@ -154,7 +154,7 @@ absl::StatusOr<std::vector<Endpoint>> ReadHostFile(const std::string& path, int 
       if (endpoints.size() > kMaxHosts) return TooMany();
     }
   }
-  if (endpoints.empty()) return InvalidIf(path + " names no host; write one on each line");
+  if (endpoints.empty()) return Invalid(path + " names no host; write one on each line");
   return endpoints;
 }
 

@@ -47,7 +47,7 @@ absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words) 
 absl::StatusOr<Placement> AskSlurm(const std::string& job, int port, const Scheduler& ask) {
   const std::string id = Trim(job);
   if (id.empty() || id.find_first_not_of("0123456789_+") != std::string::npos) {
-    return InvalidIf(IsNot(id, "a job id, such as 4242 or 4242_7").text, "--slurm-job");
+    return Invalid(IsNot(id, "a job id, such as 4242 or 4242_7").text, "--slurm-job");
   }
   const auto listed = ask({"squeue", "--noheader", "--jobs=" + id, "--format=%A|%T|%N"});
   if (!listed.ok()) return absl::NotFoundError("--slurm-job: " + ErrorText(listed.status()));
@@ -55,8 +55,8 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port, const Sched
   if (lines.empty())
     return absl::NotFoundError("Slurm job " + id + " has ended, or never was; see 'squeue'");
   if (lines.size() > 1) {
-    return InvalidIf(id + " stands for several jobs; name one of them as 'squeue' does",
-                     "--slurm-job");
+    return Invalid(id + " stands for several jobs; name one of them as 'squeue' does",
+                   "--slurm-job");
   }
   std::vector<std::string> fields = SplitList(lines[0], '|');
   fields.resize(3);
@@ -83,8 +83,7 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port, const Sched
 
 absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
                                         int port, const Scheduler& ask) {
-  if (Trim(labels).empty())
-    return InvalidIf("give labels, such as job-name=train", "--k8s-selector");
+  if (Trim(labels).empty()) return Invalid("give labels, such as job-name=train", "--k8s-selector");
   std::vector<std::string> words = {"kubectl", "get", "pods", "--selector=" + Trim(labels),
                                     "--output=json"};
   if (!name_space.empty()) words.push_back("--namespace=" + Trim(name_space));

@@ -2,9 +2,9 @@
 
 #include <sys/utsname.h>
 
-#include "base/text.h"
-#include "base/text_file.h"
 #include "client/shell/program.h"
+#include "common/base/text.h"
+#include "common/base/text_file.h"
 
 namespace npud {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMaxInfoBytes = 1 << 16;
 
 std::string VersionIn(const std::string& path) {
-  const Parsed<std::string> text = ReadTextFile(path, kMaxInfoBytes);
+  const Expected<std::string> text = ReadTextFile(path, kMaxInfoBytes);
   for (const Line& line : MeaningfulLines(text.ok() ? *text : "")) {
     const std::vector<std::string> parts = SplitList(line.text, '=');
     if (parts.size() == 2 && Lower(parts[0]) == "version") return parts[1];

@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <random>
 
-#include "base/unique_fd.h"
 #include "certs/inspect.h"
 #include "certs/tls_context.h"
 #include "client/doctor/cann.h"
@@ -16,6 +15,7 @@
 #include "client/run/job.h"
 #include "client/run/msprof.h"
 #include "client/shell/output.h"
+#include "common/base/unique_fd.h"
 
 namespace npud {
 namespace {

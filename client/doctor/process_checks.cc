@@ -5,9 +5,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/text.h"
 #include "client/doctor/checks.h"
 #include "client/shell/output.h"
+#include "common/base/text.h"
 #include "ipc/runtime_dir.h"
 
 namespace npud {

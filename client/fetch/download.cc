@@ -9,8 +9,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "proto/file_chunks.h"
-#include "proto/validate.h"
+#include "common/api/file_chunks.h"
+#include "common/api/validate.h"
 
 namespace npud {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "client/connect/daemon_connection.h"
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 

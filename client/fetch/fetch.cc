@@ -9,8 +9,8 @@
 
 #include "client/fetch/download.h"
 #include "client/shell/progress.h"
-#include "proto/capture_state.h"
-#include "proto/validate.h"
+#include "common/api/capture_state.h"
+#include "common/api/validate.h"
 
 namespace npud {
 namespace {

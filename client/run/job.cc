@@ -21,7 +21,7 @@ absl::StatusOr<std::vector<std::string>> CommandFor(std::vector<std::string> wor
   std::ifstream script(program);
   if (!script) {
     if (!FindProgram(program).empty()) return words;
-    return InvalidIf("cannot read " + program + ": " + std::strerror(errno));
+    return Invalid("cannot read " + program + ": " + std::strerror(errno));
   }
   if (program.find('/') == std::string::npos) program = "./" + program;
   std::string head(kMaxFirstLineBytes, '\0');

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "client/run/results.h"
-#include "request/trace.h"
+#include "common/request/trace.h"
 
 namespace npud {
 namespace {
@@ -106,7 +106,7 @@ absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, b
   const request::OptionSet& trace = settings.trace;
   if (trace.Has("storage_limit_mb")) {
     if (trace.Number("storage_limit_mb") < kLeastStorageMb)
-      return InvalidIf("msprof takes 200MB or more", "--storage-limit");
+      return Invalid("msprof takes 200MB or more", "--storage-limit");
     PrintNotice("warning: at --storage-limit, msprof deletes its oldest data and goes on");
   }
   const std::string msprof = FindMsprof();

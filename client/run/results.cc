@@ -7,9 +7,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "proto/capture_state.h"
-#include "proto/option_text.h"
-#include "proto/validate.h"
+#include "common/api/capture_state.h"
+#include "common/api/option_text.h"
+#include "common/api/validate.h"
 
 namespace npud {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "client/capture/trace_flags.h"
 #include "client/shell/output.h"
-#include "request/schedule.h"
+#include "common/request/schedule.h"
 
 namespace npud {
 namespace {
@@ -17,15 +17,15 @@ absl::StatusOr<RunMode> ChooseMode(const Arguments& arguments, bool prefers_whol
   const std::string mode = FoldWord(arguments.Get("--mode"));
   if (arguments.Has("--function") || mode == "function") {
     if (!mode.empty() && mode != "function")
-      return InvalidIf("--function is a mode of its own; leave out --mode");
+      return Invalid("--function is a mode of its own; leave out --mode");
     if (SplitList(arguments.Get("--function"), ':').size() == 2) return RunMode::kFunction;
-    return InvalidIf(
+    return Invalid(
         IsNot(arguments.Get("--function"), "module:name, such as model:Net.forward").text,
         "--function");
   }
   if (mode == "whole" || (mode.empty() && prefers_whole)) return RunMode::kWhole;
   if (mode == "loop" || mode.empty()) return RunMode::kLoop;
-  return InvalidIf(IsNot(arguments.Get("--mode"), "one of loop, whole").text, "--mode");
+  return Invalid(IsNot(arguments.Get("--mode"), "one of loop, whole").text, "--mode");
 }
 
 // By the same rules as the shim will, so that a mistake is found before the job starts.
@@ -34,16 +34,16 @@ absl::Status CheckSettings(RunSettings settings) {
     for (const char* name :
          {"iterations", "start_step", "warmup", "skip_first", "wait", "active", "repeat"}) {
       if (settings.chosen.contains(name))
-        return InvalidIf(request::FlagOf(name) +
-                         " counts steps, which --mode whole does not; leave one out");
+        return Invalid(request::FlagOf(name) +
+                       " counts steps, which --mode whole does not; leave one out");
     }
   }
   if (settings.mode == RunMode::kFunction && settings.trace.Has("duration_ms")) {
-    return InvalidIf("--function captures whole calls; use --iterations instead of --duration-ms");
+    return Invalid("--function captures whole calls; use --iterations instead of --duration-ms");
   }
   const auto schedule = request::MakeSchedule(settings.schedule, settings.trace, 0);
-  if (!schedule.ok()) return InvalidIf(schedule.error());
-  return InvalidIf(request::NormalizeTrace(settings.trace, request::Length::kOptional).error());
+  if (!schedule.ok()) return Invalid(schedule.error());
+  return ToStatus(request::NormalizeTrace(settings.trace, request::Length::kOptional));
 }
 
 }  // namespace
@@ -67,14 +67,14 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   const auto schedule = OptionsFromFlags(arguments, request::ScheduleTable());
   if (!schedule.ok()) return schedule.status();
   const auto backend = arguments.Choice("--backend", {"auto", "msprof"});
-  if (!backend.ok()) return InvalidIf(backend.error());
+  if (!backend.ok()) return Invalid(backend.error());
   const bool uses_msprof = *backend == "msprof";
   const bool has_steps = typed->trace.Has("iterations") || schedule->Has("active");
   const auto mode = ChooseMode(
       arguments, uses_msprof || (typed->dialect == request::Dialect::kWholeRun && !has_steps));
   if (!mode.ok()) return mode.status();
   if (uses_msprof && *mode != RunMode::kWhole)
-    return InvalidIf("msprof profiles the whole run; leave out --mode and --function");
+    return Invalid("msprof profiles the whole run; leave out --mode and --function");
 
   RunSettings settings = Defaults(*mode);
   settings.uses_msprof = uses_msprof;
@@ -96,7 +96,7 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   }
   // The job's script may change its directory.
   std::error_code ignored;
-  absl::Status status = InvalidIf(
+  absl::Status status = ToStatus(
       settings.trace.Set(
           "log_file", std::filesystem::absolute(settings.trace.Text("log_file"), ignored).string()),
       "--log-file");

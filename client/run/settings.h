@@ -4,8 +4,8 @@
 #include <set>
 
 #include "client/shell/command.h"
-#include "proto/status.h"
-#include "request/tables.h"
+#include "common/api/status.h"
+#include "common/request/tables.h"
 
 namespace npud {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud {
 
@@ -40,8 +40,8 @@ struct Arguments {
   }
   bool IsOn(const std::string& flag) const { return Get(flag) == "true"; }
   // The first of `choices` if the flag was not given.
-  Parsed<std::string> Choice(const std::string& flag,
-                             const std::vector<std::string>& choices) const {
+  Expected<std::string> Choice(const std::string& flag,
+                               const std::vector<std::string>& choices) const {
     auto choice = ParseChoice(Get(flag, choices.front()), choices);
     return choice.ok() ? choice : Problem{flag + ": " + choice.error()};
   }

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "client/shell/output.h"
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

@@ -14,7 +14,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

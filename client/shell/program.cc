@@ -10,7 +10,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud {
 namespace {

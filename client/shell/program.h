@@ -6,7 +6,7 @@
 #include <chrono>
 #include <map>
 
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 

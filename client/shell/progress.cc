@@ -4,8 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "client/shell/output.h"
+#include "common/base/text.h"
 
 namespace npud {
 

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud {
 namespace {

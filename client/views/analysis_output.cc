@@ -6,8 +6,8 @@
 #include <future>
 
 #include "analysis/readers/input.h"
-#include "base/text.h"
 #include "client/shell/progress.h"
+#include "common/base/text.h"
 
 namespace npud {
 namespace {

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/text.h"
-#include "proto/capture_state.h"
+#include "common/api/capture_state.h"
+#include "common/base/text.h"
 
 namespace npud {
 namespace {

@@ -3,10 +3,10 @@
 #include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
+#include "common/api/agreement.h"
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 #include "daemon/system/counters.h"
-#include "proto/agreement.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {

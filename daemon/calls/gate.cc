@@ -3,7 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "daemon/system/counters.h"
 
 namespace npud {

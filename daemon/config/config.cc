@@ -4,11 +4,11 @@
 
 #include <CLI/CLI.hpp>
 
-#include "base/text.h"
 #include "certs/tls_context.h"
-#include "daemon/config/gflags_syntax.h"
-#include "net/tcp.h"
-#include "request/output_roots.h"
+#include "common/base/text.h"
+#include "common/dyno/gflags_syntax.h"
+#include "common/net/tcp.h"
+#include "common/request/output_roots.h"
 
 namespace npud {
 namespace {
@@ -122,7 +122,7 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
     config.warnings.emplace_back("--metric-log-dir has no effect without --enable-ipc-monitor");
   }
   for (const std::string& root : config.policy.output_roots) {
-    if (request::WhyOutsideRoots(root, {"/"}).empty()) continue;
+    if (request::CheckInsideRoots(root, {"/"}).ok()) continue;
     return absl::InvalidArgumentError("--output-root: " +
                                       IsNot(root, "an absolute path without '..'").text);
   }

@@ -1,8 +1,8 @@
 // The coordinator's part for captures that are past: counting, storing and forgetting them.
 #include <algorithm>
 
+#include "common/api/capture_state.h"
 #include "daemon/core/coordinator.h"
-#include "proto/capture_state.h"
 
 namespace npud {
 

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "common/api/agreement.h"
+#include "common/api/capture_state.h"
+#include "common/api/option_text.h"
+#include "common/api/status.h"
+#include "common/api/validate.h"
+#include "common/request/output_roots.h"
+#include "common/request/trace.h"
 #include "daemon/core/monitors.h"
-#include "proto/agreement.h"
-#include "proto/capture_state.h"
-#include "proto/option_text.h"
-#include "proto/status.h"
-#include "proto/validate.h"
-#include "request/output_roots.h"
-#include "request/trace.h"
 
 namespace npud {
 namespace {
@@ -275,8 +275,8 @@ absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
                                                     v1::MonitorOptions options) {
   if (absl::Status status = Normalize(options); !status.ok()) return status;
   if (!options.log_file().empty()) {
-    const std::string why = request::WhyOutsideRoots(options.log_file(), policy_.output_roots);
-    if (!why.empty()) return absl::PermissionDeniedError(why);
+    const auto inside = request::CheckInsideRoots(options.log_file(), policy_.output_roots);
+    if (!inside.ok()) return absl::PermissionDeniedError(inside.error());
   }
   v1::Capture relayed;
   for (const Process* plugin : processes_.Plugins(caller)) {
@@ -367,8 +367,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       device_holders[process->facts.device] = process;
     }
   }
-  const std::string outside =
-      request::WhyOutsideRoots(request.options().log_file(), policy_.output_roots);
+  const auto inside = request::CheckInsideRoots(request.options().log_file(), policy_.output_roots);
   ArmOrder order{.capture_id = id,
                  .origin = {std::ssize(processes), capture.header.created_unix_ms()},
                  .hold = hold,
@@ -380,8 +379,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   }
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
-    if (!outside.empty() && !process->facts.confines_output) {
-      End(rank.result, v1::REFUSED, outside);
+    if (!inside.ok() && !process->facts.confines_output) {
+      End(rank.result, v1::REFUSED, inside.error());
       continue;
     }
     if (uses_device && IsMonitored(*process, monitors)) {

@@ -3,10 +3,10 @@
 #include <deque>
 #include <random>
 
+#include "common/api/capture_state.h"
+#include "common/api/option_text.h"
+#include "common/api/status.h"
 #include "daemon/core/coordinator.h"
-#include "proto/capture_state.h"
-#include "proto/option_text.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {
@@ -65,8 +65,8 @@ class CoreTest : public testing::Test {
     request.mutable_options()->set_iterations(2);
     request::OptionSet selector(request::SelectorTable());
     auto options = ToOptionSet(request.options(), request::TraceTable()).value();
-    if (!field.empty() && !selector.Set(field, text).empty()) {
-      EXPECT_EQ(options.Set(field, text), "");
+    if (!field.empty() && !selector.Set(field, text).ok()) {
+      EXPECT_EQ(options.Set(field, text).error(), "");
     }
     Store(selector, *request.mutable_selector());
     Store(options, *request.mutable_options());

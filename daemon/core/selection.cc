@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 namespace {

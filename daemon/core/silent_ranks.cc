@@ -1,8 +1,8 @@
 // The coordinator's part for what a rank cannot say: that it has died, or missed a deadline.
 #include <absl/strings/str_cat.h>
 
+#include "common/api/capture_state.h"
 #include "daemon/core/coordinator.h"
-#include "proto/capture_state.h"
 
 namespace npud {
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "proto/capture_state.h"
-#include "proto/file_chunks.h"
-#include "proto/validate.h"
+#include "common/api/capture_state.h"
+#include "common/api/file_chunks.h"
+#include "common/api/validate.h"
 
 namespace npud {
 namespace {

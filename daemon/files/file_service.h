@@ -4,8 +4,8 @@
 // belongs to the job's user. A path is the job's claim, so nothing else is opened through it.
 #pragma once
 
+#include "common/api/status.h"
 #include "daemon/files/held_files.h"
-#include "proto/status.h"
 
 namespace npud {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 #include "daemon/core/quota.h"
 #include "daemon/system/workers.h"
 #include "npud/v1/npud.pb.h"

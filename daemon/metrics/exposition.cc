@@ -5,9 +5,9 @@
 
 #include <set>
 
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
 #include "daemon/system/counters.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {

@@ -4,8 +4,8 @@
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
-#include "base/text.h"
-#include "net/tcp.h"
+#include "common/base/text.h"
+#include "common/net/tcp.h"
 
 namespace npud {
 namespace {

@@ -4,8 +4,8 @@
 #include <future>
 #include <list>
 
+#include "common/net/stream.h"
 #include "daemon/system/listener.h"
-#include "net/stream.h"
 
 namespace npud {
 

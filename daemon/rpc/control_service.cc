@@ -2,13 +2,13 @@
 
 #include <absl/time/time.h>
 
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
+#include "common/api/validate.h"
 #include "daemon/calls/stacks.h"
 #include "daemon/files/file_service.h"
 #include "health/health.grpc.pb.h"
 #include "npud/v1/npud.grpc.pb.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
-#include "proto/validate.h"
 
 namespace npud {
 namespace {

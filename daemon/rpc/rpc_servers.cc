@@ -13,10 +13,10 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/api/status.h"
+#include "common/base/text.h"
 #include "daemon/rpc/control_service.h"
 #include "daemon/system/counters.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {

@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 #include "daemon/calls/core_client.h"
 #include "daemon/calls/gate.h"
 #include "daemon/rules/rule_book.h"

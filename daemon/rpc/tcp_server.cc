@@ -7,11 +7,11 @@
 
 #include <algorithm>
 
-#include "daemon/rpc/dyno_service.h"
+#include "common/api/status.h"
+#include "common/dyno/frame.h"
+#include "common/net/tcp.h"
+#include "daemon/dyno/dyno_service.h"
 #include "daemon/system/counters.h"
-#include "net/tcp.h"
-#include "proto/dyno/frame.h"
-#include "proto/status.h"
 
 namespace npud {
 namespace {

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "certs/credentials.h"
+#include "common/net/stream.h"
 #include "daemon/rpc/rpc_servers.h"
 #include "daemon/rules/firing.h"
 #include "daemon/system/listener.h"
-#include "net/stream.h"
 
 namespace npud {
 

@@ -5,10 +5,10 @@
 
 #include <future>
 
-#include "net/tcp.h"
-#include "proto/agreement.h"
-#include "proto/dyno/frame.h"
-#include "proto/rules.h"
+#include "common/api/agreement.h"
+#include "common/api/rules.h"
+#include "common/dyno/frame.h"
+#include "common/net/tcp.h"
 
 namespace npud {
 namespace {

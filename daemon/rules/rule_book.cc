@@ -4,7 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "proto/rules.h"
+#include "common/api/rules.h"
 
 namespace npud {
 namespace {

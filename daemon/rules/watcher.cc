@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "proto/rules.h"
+#include "common/api/rules.h"
 
 namespace npud {
 

@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
+#include "common/api/capture_state.h"
+#include "common/api/validate.h"
 #include "ipc/launch.h"
-#include "proto/capture_state.h"
-#include "proto/validate.h"
 
 namespace npud {
 namespace {

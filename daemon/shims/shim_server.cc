@@ -4,14 +4,14 @@
 
 #include <set>
 
+#include "common/api/capture_state.h"
+#include "common/api/status.h"
+#include "common/api/validate.h"
 #include "daemon/shims/shim_messages.h"
 #include "daemon/system/admission.h"
 #include "daemon/system/linux_host.h"
 #include "ipc/local_socket.h"
 #include "ipc/status_page.h"
-#include "proto/capture_state.h"
-#include "proto/status.h"
-#include "proto/validate.h"
 
 namespace npud {
 namespace {

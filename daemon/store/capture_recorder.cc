@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "proto/status.h"
+#include "common/api/status.h"
 
 namespace npud {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud {
 namespace {

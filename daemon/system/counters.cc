@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
+#include "common/base/text.h"
 
 namespace npud {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 #include "daemon/system/event_loop.h"
 
 namespace npud {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud {
 

@@ -2,7 +2,7 @@
 
 #include <sys/un.h>
 
-#include "base/text.h"
+#include "common/base/text.h"
 #include "ipc/local_socket.h"
 
 namespace npud {

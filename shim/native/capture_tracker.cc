@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "request/trace.h"
+#include "common/request/trace.h"
 
 namespace npud::shim {
 namespace {

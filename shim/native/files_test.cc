@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "base/json_check.h"
-#include "base/unique_fd.h"
+#include "common/base/json_check.h"
+#include "common/base/unique_fd.h"
 #include "shim/native/output_folder.h"
 #include "shim/native/resources.h"
 

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::shim {
 

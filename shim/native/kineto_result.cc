@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::shim {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <exception>
 
-#include "base/json_check.h"
+#include "common/base/json_check.h"
+#include "common/request/config_file.h"
 #include "ipc/launch.h"
 #include "ipc/local_socket.h"
-#include "request/config_file.h"
 #include "shim/native/agent.h"
 #include "shim/native/kineto_result.h"
 #include "shim/native/optimizer_call.h"

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/text.h"
-#include "request/output_roots.h"
+#include "common/base/text.h"
+#include "common/request/output_roots.h"
 
 namespace npud::shim {
 namespace {
@@ -117,8 +117,8 @@ OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& 
     if (OutputFolder resolved = Walk(root, /*create=*/false); resolved.error.empty())
       root = resolved.path;
   }
-  if (std::string why = request::WhyOutsideRoots(folder.path, roots); !why.empty())
-    return {.error = why};
+  if (const auto inside = request::CheckInsideRoots(folder.path, roots); !inside.ok())
+    return {.error = inside.error()};
   if (rules.ascend_names && !HasAscendName(folder.path)) {
     return Refusal(
         "this profiler takes only letters, digits, Chinese characters, spaces and "

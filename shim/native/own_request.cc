@@ -1,7 +1,7 @@
 #include "shim/native/own_request.h"
 
-#include "request/config_file.h"
-#include "request/schedule.h"
+#include "common/request/config_file.h"
+#include "common/request/schedule.h"
 
 namespace npud::shim {
 namespace {
@@ -37,8 +37,8 @@ ipc::Message ReadOptions(const ipc::Message& typed) {
     OptionSet& owner = FoldWord(name) == "ranklist"                     ? selector
                        : request::Find(cycles.table(), name) != nullptr ? cycles
                                                                         : trace;
-    if (const std::string error = owner.Set(name, text); !error.empty()) {
-      return Rejection(Printable(name) + ": " + error);
+    if (const auto set = owner.Set(name, text); !set.ok()) {
+      return Rejection(Printable(name) + ": " + set.error());
     }
   }
   const auto schedule = request::MakeSchedule(cycles, trace, 0);

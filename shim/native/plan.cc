@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "request/trace.h"
+#include "common/request/trace.h"
 
 namespace npud::shim {
 namespace {
@@ -19,7 +19,7 @@ int64_t Count(const ipc::Message& arm, const char* option, int64_t least = 0) {
 }
 
 double Number(const ipc::Message& arm, const char* option, double most) {
-  const Parsed<double> value = ParseNumber(arm.Get(Key(option)));
+  const Expected<double> value = ParseNumber(arm.Get(Key(option)));
   return value.ok() ? std::clamp(*value, 0.0, most) : 0;
 }
 

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/unique_fd.h"
+#include "common/base/unique_fd.h"
 
 namespace npud::shim {
 namespace {

@@ -1,1 +1,0 @@
-add_library(npud_base STATIC json_check.cc text.cc text_file.cc)

@@ -1,0 +1,20 @@
+// What makes a rule valid, and what it means. Daemon and client share these definitions.
+#pragma once
+
+#include "common/api/status.h"
+#include "npud/v1/npud.pb.h"
+
+namespace npud {
+
+// Checks `rule` and fills in its defaults. INVALID_ARGUMENT names the flag and the remedy.
+absl::Status Normalize(v1::Rule& rule);
+
+bool IsActive(const v1::Rule& rule);
+// Whether two normalized rules ask for the same.
+bool IsSameRule(v1::Rule a, v1::Rule b);
+std::string RuleCaptureId(const std::string& rule_id, int64_t number);
+// "when 1.5 times slower", or "every 6h".
+std::string DescribeTrigger(const v1::Rule& rule);
+std::string DescribePeriod(double seconds);
+
+}  // namespace npud

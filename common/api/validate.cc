@@ -1,0 +1,101 @@
+#include "common/api/validate.h"
+
+#include <google/protobuf/unknown_field_set.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/api/option_text.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxIdBytes = 64;
+constexpr size_t kNewIdBytes = 5;
+constexpr size_t kMaxRelativePathBytes = 1024;
+
+absl::Status CheckKnown(const google::protobuf::Message& message) {
+  const auto& unknown = message.GetReflection()->GetUnknownFields(message);
+  if (unknown.empty()) return absl::OkStatus();
+  const int number = unknown.field(0).number();
+  const auto* field = message.GetDescriptor()->FindFieldByNumber(number);
+  const std::string what =
+      field != nullptr ? "the value given for " + request::FlagOf(field->name())
+                       : absl::StrCat("field ", number, " of ", message.GetDescriptor()->name());
+  return Invalid("npud " NPUD_VERSION " does not know " + what +
+                 "; upgrade npud, or leave the newer option out");
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& request) {
+  for (const absl::Status& status : {CheckKnown(request), CheckKnown(request.options()),
+                                     Normalize(*request.mutable_selector())}) {
+    if (!status.ok()) return status;
+  }
+  if (request.has_id() && !IsValidCaptureId(request.id())) {
+    return Invalid("a capture id is 1 to 64 letters, digits, '-' or '_'");
+  }
+  auto options = ToOptionSet(request.options(), request::TraceTable());
+  if (!options.ok()) return options.status();
+  const auto warnings = request::NormalizeTrace(*options);
+  if (!warnings.ok()) return Invalid(warnings.error());
+
+  Store(*options, *request.mutable_options());
+  return *warnings;
+}
+
+absl::Status Normalize(v1::Selector& selector) {
+  if (absl::Status status = CheckKnown(selector); !status.ok()) return status;
+  const auto set = ToOptionSet(selector, request::SelectorTable());
+  if (!set.ok()) return set.status();
+  Store(*set, selector);
+  if (!selector.pids().empty() && selector.pids(0) == 0) selector.clear_pids();
+  return absl::OkStatus();
+}
+
+absl::Status Normalize(v1::MonitorOptions& options) {
+  if (absl::Status status = CheckKnown(options); !status.ok()) return status;
+  const auto set = ToOptionSet(options, request::MonitorTable());
+  if (!set.ok()) return set.status();
+  Store(*set, options);
+  return ToStatus(request::CheckMonitor(*set));
+}
+
+bool IsValidCaptureId(std::string_view id) {
+  return !id.empty() && id.size() <= kMaxIdBytes && std::all_of(id.begin(), id.end(), [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_';
+  });
+}
+
+std::string NewCaptureId() {
+  std::string bytes(kNewIdBytes, '\0');
+  // std::random_device asks the processor what it can do, which a hypervisor answers slowly.
+  if (getentropy(bytes.data(), bytes.size()) != 0) {
+    std::random_device random;
+    std::generate(bytes.begin(), bytes.end(), std::ref(random));
+  }
+  return absl::BytesToHexString(bytes);
+}
+
+bool WantsAccelerator(const v1::TraceOptions& options) {
+  const auto& activities = options.activities();
+  return activities.empty() ||
+         std::find(activities.begin(), activities.end(), v1::TraceOptions::NPU) != activities.end();
+}
+
+bool IsContainedPath(std::string_view name) {
+  if (name.size() > kMaxRelativePathBytes || name.find('\0') != std::string_view::npos)
+    return false;
+  const std::vector<absl::string_view> parts = absl::StrSplit(ToAbsl(name), '/');
+  return std::none_of(parts.begin(), parts.end(), [](absl::string_view part) {
+    return part.empty() || part == "." || part == "..";
+  });
+}
+
+}  // namespace npud

@@ -1,0 +1,64 @@
+#include "common/dyno/fabric.h"
+
+#include <cstring>
+
+namespace npud::dyno::fabric {
+namespace {
+
+constexpr size_t kTypeOffset = 8;
+constexpr int32_t kActivitiesBit = 2;
+
+template <typename T>
+T At(std::string_view bytes, size_t offset) {
+  T value;
+  std::memcpy(&value, bytes.data() + offset, sizeof value);
+  return value;
+}
+
+template <typename T>
+std::string BytesOf(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string Encode(std::string_view type, std::string_view payload) {
+  std::string bytes = BytesOf<uint64_t>(payload.size()).append(type);
+  bytes.resize(kHeaderBytes);
+  return bytes.append(payload);
+}
+
+}  // namespace
+
+std::optional<Datagram> Decode(std::string_view bytes) {
+  if (bytes.size() < kHeaderBytes || bytes.size() > kMaxDatagramBytes ||
+      At<uint64_t>(bytes, 0) != bytes.size() - kHeaderBytes) {
+    return std::nullopt;
+  }
+  std::string_view type = bytes.substr(kTypeOffset, kHeaderBytes - kTypeOffset);
+  type = type.substr(0, type.find('\0'));
+  const std::string_view payload = bytes.substr(kHeaderBytes);
+
+  if (type == "ctxt" && payload.size() >= 16) {
+    return Context{At<int32_t>(payload, 0), At<int32_t>(payload, 4), At<int64_t>(payload, 8)};
+  }
+  if (type == "req" && payload.size() >= 16) {
+    const auto pid_count = At<uint32_t>(payload, 4);
+    if (pid_count > (payload.size() - 16) / 4) return std::nullopt;
+    // Pid 1 lists no pid, not even its own.
+    return Poll{(At<int32_t>(payload, 0) & kActivitiesBit) != 0,
+                pid_count > 0 ? At<int32_t>(payload, 16) : 1, At<int64_t>(payload, 8)};
+  }
+  if ((type == "npuTraceStatus" || type == "npuMonitorStatus") && payload.size() >= 20) {
+    const auto state = At<int32_t>(payload, 0);
+    if (state < -1 || state > 2) return std::nullopt;
+    return Status{type == "npuMonitorStatus", static_cast<State>(state), At<int32_t>(payload, 4),
+                  At<int32_t>(payload, 8),    At<int32_t>(payload, 12),  At<int32_t>(payload, 16)};
+  }
+  if (type == "data") return Record{std::string(payload)};
+  return std::nullopt;
+}
+
+std::string ContextReply(int32_t process_count) { return Encode("ctxt", BytesOf(process_count)); }
+
+std::string PollReply(std::string_view config) { return Encode("req", config); }
+
+}  // namespace npud::dyno::fabric

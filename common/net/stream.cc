@@ -1,0 +1,167 @@
+#include "common/net/stream.h"
+
+#include <openssl/err.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace npud::net {
+namespace {
+
+constexpr size_t kChunkBytes = 16384;  // One TLS record.
+
+absl::Status Closed() { return absl::UnavailableError("the connection was closed"); }
+
+bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace
+
+bool WaitFor(int fd, int events, Deadline deadline) {
+  while (true) {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    if (left.count() <= 0) return false;
+    pollfd watched{fd, static_cast<int16_t>(events), 0};
+    if (poll(&watched, 1, static_cast<int>(std::min<int64_t>(left.count(), INT32_MAX))) > 0) {
+      return true;
+    }
+  }
+}
+
+absl::Status Stream::StartTls(certs::Owned<SSL> session, Deadline deadline) {
+  tls_ = std::move(session);
+  SSL_set_fd(tls_.get(), fd());
+  while (true) {
+    ERR_clear_error();
+    const int result = SSL_do_handshake(tls_.get());
+    if (result == 1) return absl::OkStatus();
+    if (absl::Status status = Await(FromTlsResult(result), deadline); !status.ok()) return status;
+  }
+}
+
+absl::StatusOr<std::string> Stream::Peek(size_t count, Deadline deadline) {
+  while (unread_.size() < count) {
+    if (absl::Status status = Await(TryRead(), deadline); !status.ok()) return status;
+  }
+  return unread_.substr(0, count);
+}
+
+absl::StatusOr<std::string> Stream::Read(size_t count, Deadline deadline) {
+  absl::StatusOr<std::string> bytes = Peek(count, deadline);
+  if (bytes.ok()) unread_.erase(0, count);
+  return bytes;
+}
+
+absl::Status Stream::Write(std::string_view bytes, Deadline deadline) {
+  while (!bytes.empty()) {
+    const Attempt attempt = TryWrite(bytes);
+    if (absl::Status status = Await(attempt, deadline); !status.ok()) return status;
+    bytes.remove_prefix(attempt.bytes);
+  }
+  return absl::OkStatus();
+}
+
+void Stream::Finish(Deadline deadline) {
+  if (tls_ && SSL_is_init_finished(tls_.get())) SSL_shutdown(tls_.get());
+  shutdown(fd(), SHUT_WR);
+  char ignored[kChunkBytes];
+  while (WaitFor(fd(), POLLIN, deadline) && recv(fd(), ignored, sizeof ignored, 0) > 0) {
+  }
+}
+
+void Stream::Bridge(int local) {
+  std::string outgoing;
+  while (true) {
+    pollfd watched[] = {{fd(), 0, 0}, {local, 0, 0}};
+    bool moved = false;
+    // Notes an attempt's outcome; false means that the bridge is over.
+    const auto note = [&](const Attempt& attempt, pollfd& side) {
+      moved |= attempt.bytes > 0;
+      side.events = static_cast<int16_t>(side.events | attempt.wait_for);
+      return attempt.status.ok();
+    };
+    const auto local_attempt = [](ssize_t result, int events) -> Attempt {
+      if (result > 0) return {.bytes = static_cast<size_t>(result)};
+      return result < 0 && WouldBlock() ? Attempt{.wait_for = events} : Attempt{.status = Closed()};
+    };
+
+    if (unread_.empty() && !note(TryRead(), watched[0])) return;
+    if (!unread_.empty()) {
+      const Attempt sent = local_attempt(
+          send(local, unread_.data(), unread_.size(), MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT);
+      if (!note(sent, watched[1])) return;
+      unread_.erase(0, sent.bytes);
+    }
+    if (outgoing.empty()) {
+      char chunk[kChunkBytes];
+      const Attempt received =
+          local_attempt(recv(local, chunk, sizeof chunk, MSG_DONTWAIT), POLLIN);
+      if (!note(received, watched[1])) return;
+      outgoing.assign(chunk, received.bytes);
+    }
+    if (!outgoing.empty()) {
+      const Attempt sent = TryWrite(outgoing);
+      if (!note(sent, watched[0])) return;
+      outgoing.erase(0, sent.bytes);
+    }
+    if (moved) continue;
+    // A side that has hung up would end every poll at once, though nothing is wanted of it yet.
+    for (pollfd& side : watched) {
+      if (side.events == 0) side.fd = -1;
+    }
+    poll(watched, 2, -1);
+  }
+}
+
+Stream::Attempt Stream::TryRead() {
+  char chunk[kChunkBytes];
+  Attempt attempt;
+  if (tls_) {
+    ERR_clear_error();
+    attempt = FromTlsResult(SSL_read(tls_.get(), chunk, sizeof chunk));
+  } else if (const ssize_t size = recv(fd(), chunk, sizeof chunk, 0); size > 0) {
+    attempt.bytes = size;
+  } else if (size < 0 && WouldBlock()) {
+    attempt.wait_for = POLLIN;
+  } else {
+    attempt.status = Closed();
+  }
+  unread_.append(chunk, attempt.bytes);
+  return attempt;
+}
+
+Stream::Attempt Stream::TryWrite(std::string_view bytes) {
+  bytes = bytes.substr(0, kChunkBytes);
+  if (tls_) {
+    ERR_clear_error();
+    return FromTlsResult(SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())));
+  }
+  const ssize_t size = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (size > 0) return {.bytes = static_cast<size_t>(size)};
+  return WouldBlock() ? Attempt{.wait_for = POLLOUT} : Attempt{.status = Closed()};
+}
+
+Stream::Attempt Stream::FromTlsResult(int result) {
+  if (result > 0) return {.bytes = static_cast<size_t>(result)};
+  switch (SSL_get_error(tls_.get(), result)) {
+    case SSL_ERROR_WANT_READ:
+      return {.wait_for = POLLIN};
+    case SSL_ERROR_WANT_WRITE:
+      return {.wait_for = POLLOUT};
+    case SSL_ERROR_SSL:
+      return {.status = absl::UnauthenticatedError(certs::TakeOpenSslError())};
+    default:
+      return {.status = Closed()};
+  }
+}
+
+absl::Status Stream::Await(const Attempt& attempt, Deadline deadline) const {
+  if (attempt.wait_for != 0 && !WaitFor(fd(), attempt.wait_for, deadline)) {
+    return absl::DeadlineExceededError("no answer in time");
+  }
+  return attempt.status;
+}
+
+}  // namespace npud::net

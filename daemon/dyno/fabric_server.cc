@@ -1,0 +1,119 @@
+#include "daemon/dyno/fabric_server.h"
+
+#include <pwd.h>
+#include <spdlog/spdlog.h>
+
+#include "daemon/system/admission.h"
+#include "daemon/system/counters.h"
+
+namespace npud {
+namespace {
+
+namespace fabric = dyno::fabric;
+
+// Then the loop's other work has a turn.
+constexpr int kDatagramsPerTurn = 64;
+
+}  // namespace
+
+absl::Status FabricServer::LogRecordsTo(const std::string& folder) {
+  metric_log_.emplace(folder, services_.workers);
+  return MetricLog::Prepare(folder);
+}
+
+absl::Status FabricServer::Listen() {
+  std::vector<std::tuple<std::string, mode_t, Reach>> wanted = {{"@dynolog", 0, Reach::kKineto}};
+  if (const char* dir = std::getenv("KINETO_IPC_SOCKET_DIR"); dir != nullptr && dir[0] != '\0') {
+    wanted.emplace_back(std::string(dir) + "/dynolog", 0666, Reach::kKineto);
+  }
+  if (const passwd* user = getpwuid(geteuid())) {
+    for (const char* name : {"/dynolog.sock", "/dynolog_data.sock"}) {
+      wanted.emplace_back(std::string(user->pw_dir) + name, 0600, Reach::kPlugin);
+    }
+  }
+  for (const auto& [name, mode, reach] : wanted) {
+    auto bound = FabricSocket::Bind(name, mode);
+    if (absl::IsAlreadyExists(bound.status())) return bound.status();
+    if (!bound.ok()) {
+      spdlog::warn("{}; jobs that use that address will not be served", ErrorText(bound.status()));
+      continue;
+    }
+    FabricSocket* socket = bound->get();
+    addresses_.push_back({*std::move(bound),
+                          services_.loop.WatchReadable(socket->fd(), [this, socket, kind = reach] {
+                            Drain(*socket, kind);
+                          })});
+    spdlog::info("serving jobs without npushim on {}", name);
+  }
+  return absl::OkStatus();
+}
+
+void FabricServer::Drain(FabricSocket& socket, Reach reach) {
+  for (int count = 0; count < kDatagramsPerTurn; ++count) {
+    const auto received = socket.Receive();
+    if (!received) return;
+    if (received->datagram) Handle(socket, reach, *received);
+  }
+}
+
+void FabricServer::Handle(FabricSocket& socket, Reach reach,
+                          const FabricSocket::Received& received) {
+  const fabric::Datagram& datagram = *received.datagram;
+  if (const auto* poll = std::get_if<fabric::Poll>(&datagram)) {
+    const auto reply = [&](const std::string& config) {
+      return socket.Reply(received, fabric::PollReply(config));
+    };
+    Poller* poller = PollerFor(received.sender, reach, poll->pid, poll->job_id);
+    if (poller != nullptr) return poller->OnPoll(poll->takes_trace, reply);
+    reply("");
+  } else if (const auto* context = std::get_if<fabric::Context>(&datagram)) {
+    PollerFor(received.sender, reach, context->pid, context->job_id);
+    // The plugin does not read this reply, and would then run one reply behind for good.
+    if (reach == Reach::kKineto) socket.Reply(received, fabric::ContextReply(1));
+  } else if (Poller* plugin = PluginOf(received.sender)) {
+    if (const auto* status = std::get_if<fabric::Status>(&datagram)) {
+      return plugin->OnStatus(received.sender.pid, *status);
+    }
+    plugin->OnRecord();
+    const std::string& json = std::get<fabric::Record>(datagram).json;
+    const MonitorRecord record = MonitorRecord::Parse(json);
+    TheCounters().AddRecord(record);
+    if (metric_log_) metric_log_->Add(record);
+    if (log_records_) spdlog::info("pid {}: {}", received.sender.pid, Printable(json));
+  }
+}
+
+Poller* FabricServer::PollerFor(const ucred& sender, Reach reach, int64_t claimed_pid,
+                                int64_t job_id) {
+  const Key key{reach, sender.uid, sender.pid, sender.pid == 0 ? claimed_pid : 0};
+  if (const auto known = pollers_.find(key); known != pollers_.end()) return known->second.get();
+  const Quota::Ticket ticket = AdmitProcess(services_.core, sender.uid);
+  if (!ticket) return nullptr;
+  const auto& poller = pollers_[key] = std::make_shared<Poller>(
+      services_, sender, claimed_pid, reach, [this, key, ticket] { pollers_.erase(key); });
+  poller->Join(job_id);
+  return poller.get();
+}
+
+// The poller is forked from one rank, and the other ranks are that one's siblings.
+Poller* FabricServer::PluginOf(const ucred& sender) {
+  const auto parent_of = [&](int64_t pid) {
+    return services_.host.FindProcess(pid).value_or(Host::ProcessEntry{-1}).parent;
+  };
+  std::vector<Poller*> plugins;
+  for (auto entry = pollers_.lower_bound({Reach::kPlugin, sender.uid, 0, INT64_MIN});
+       entry != pollers_.end() && entry->second->identity().uid == sender.uid; ++entry) {
+    const ProcessIdentity& plugin = entry->second->identity();
+    if (plugin.pid == sender.pid) return entry->second.get();
+    plugins.push_back(entry->second.get());
+  }
+  if (plugins.size() == 1) return plugins.front();
+  Poller* sibling = nullptr;
+  for (Poller* plugin : plugins) {
+    if (plugin->identity().parent == sender.pid) return plugin;
+    if (parent_of(plugin->identity().parent) == parent_of(sender.pid)) sibling = plugin;
+  }
+  return sibling;
+}
+
+}  // namespace npud

@@ -1,0 +1,160 @@
+#include "daemon/dyno/outside_view.h"
+
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "common/base/json_check.h"
+#include "common/request/output_roots.h"
+#include "ipc/launch.h"
+
+namespace npud {
+namespace {
+
+constexpr size_t kMaxProcBytes = 1 << 18;
+
+std::vector<std::string> ReadProcWords(pid_t pid, const char* name) {
+  std::string bytes(kMaxProcBytes, '\0');
+  std::ifstream file("/proc/" + std::to_string(pid) + "/" + name);
+  file.read(bytes.data(), std::ssize(bytes));
+  bytes.resize(file.gcount());
+  return SplitList(bytes, '\0');
+}
+
+// For this thread alone, which is why the groups are set without the C library.
+class UserRights {
+ public:
+  explicit UserRights(const ucred& user) : changed_(geteuid() == 0 && user.uid != 0) {
+    if (!changed_) return;
+    syscall(SYS_setgroups, 0, nullptr);
+    setfsgid(user.gid);
+    setfsuid(user.uid);
+  }
+  ~UserRights() {
+    if (!changed_) return;
+    setfsuid(0);
+    setfsgid(getegid());
+  }
+  bool AreThoseOf(const ucred& user) const {
+    return (changed_ ? static_cast<uid_t>(setfsuid(-1)) : geteuid()) == user.uid;
+  }
+
+ private:
+  bool changed_;
+};
+
+int64_t ChangedNs(const struct stat& file) {
+  return file.st_ctim.tv_sec * 1'000'000'000 + file.st_ctim.tv_nsec;
+}
+
+std::string Resolved(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::weakly_canonical(path, error);
+  return error ? path : resolved;
+}
+
+UniqueFd MakeFolders(UniqueFd at, const std::filesystem::path& folder) {
+  for (const auto& part : folder.relative_path()) {
+    if (part.empty()) continue;
+    const bool is_denied = mkdirat(at.get(), part.c_str(), 0750) != 0 && errno != EEXIST;
+    const int cause = errno;
+    at.reset(openat(at.get(), part.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (!at && is_denied) errno = cause;
+    if (!at) break;
+  }
+  return at;
+}
+
+}  // namespace
+
+ProcessFacts ReadFactsFromOutside(pid_t pid) {
+  const ipc::Launch launch =
+      ipc::ReadLaunch(ReadProcWords(pid, "environ"), ReadProcWords(pid, "cmdline"));
+  return {.default_target = !launch.is_launcher,
+          .rank = launch.rank,
+          .world_size = launch.world_size,
+          .command = launch.program,
+          .scheduler_job = launch.scheduler_job,
+          .rendezvous = launch.rendezvous,
+          .is_rendezvous_local = ipc::IsLocalRendezvous(launch.rendezvous)};
+}
+
+absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,
+                                           const std::string& file,
+                                           std::vector<std::string> output_roots) {
+  const UserRights rights(job);
+  const std::string proc = "/proc/" + std::to_string(job.pid);
+  std::error_code error;
+  std::filesystem::path path = folder;
+  if (path.is_relative()) path = std::filesystem::read_symlink(proc + "/cwd", error) / path;
+  if (error) {
+    return absl::FailedPreconditionError(
+        "PyTorch without npushim makes no folder, and npud cannot see this job's; give --log-file "
+        "the absolute path of one that exists");
+  }
+  if (!output_roots.empty()) {
+    for (std::string& root : output_roots) root = Resolved(root);
+    const auto inside = request::CheckInsideRoots(Resolved(path), output_roots);
+    if (!inside.ok()) return absl::PermissionDeniedError(inside.error());
+  }
+  TraceSpot spot{job, path, file};
+  UniqueFd directory(open((proc + "/root").c_str(), O_PATH | O_CLOEXEC));
+  if (directory && rights.AreThoseOf(job)) {
+    directory = MakeFolders(std::move(directory), path);
+    if (!directory) {
+      return absl::FailedPreconditionError("cannot make " + spot.folder + ": " +
+                                           std::strerror(errno) + "; choose another --log-file");
+    }
+  } else {
+    directory.reset(open((spot.folder + "/.").c_str(), O_PATH | O_CLOEXEC));
+  }
+  if (!directory) return spot;
+  struct stat older {};
+  if (fstatat(directory.get(), file.c_str(), &older, AT_SYMLINK_NOFOLLOW) == 0) {
+    if (!file.ends_with(".json")) {
+      return absl::FailedPreconditionError(spot.folder + "/" + file +
+                                           " exists; choose another name");
+    }
+    spot.older_file_ns = ChangedNs(older);
+  }
+  spot.directory = std::make_shared<UniqueFd>(std::move(directory));
+  return spot;
+}
+
+std::optional<v1::RankResult> LookForTrace(const TraceSpot& spot) {
+  const UserRights rights(spot.job);
+  const int directory = spot.directory->get();
+  struct stat entry {};
+  // PyTorch renames a trace into place once it is whole.
+  if (fstatat(directory, spot.file.c_str(), &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
+      !S_ISREG(entry.st_mode) || entry.st_uid != spot.job.uid ||
+      ChangedNs(entry) == spot.older_file_ns) {
+    return std::nullopt;
+  }
+  v1::RankResult result;
+  result.set_path(ValidUtf8(spot.folder + "/" + spot.file));
+  result.set_size_bytes(entry.st_size);
+  const UniqueFd file(
+      openat(directory, spot.file.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (!file) {
+    result.set_state(v1::FINISHING);
+    result.set_unconfirmed(true);
+    result.set_error("the trace is there, but npud may not read it to check it");
+    return result;
+  }
+  const JsonCheck check = CheckJson(file.get(), {"cpu_op\"", "kernel\""});
+  const bool has_events = check.valid && check.counts[0] + check.counts[1] > 0;
+  result.set_state(has_events ? v1::DONE : v1::FAILED);
+  if (!has_events)
+    result.set_error(check.valid ? "the trace holds no operator or kernel"
+                                 : "the trace is not valid JSON");
+  return result;
+}
+
+}  // namespace npud

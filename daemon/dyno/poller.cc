@@ -1,0 +1,294 @@
+#include "daemon/dyno/poller.h"
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
+#include <sys/syscall.h>
+
+#include "common/api/capture_state.h"
+#include "common/api/validate.h"
+#include "common/dyno/config_text.h"
+#include "common/request/trace.h"
+#include "daemon/system/linux_host.h"
+
+namespace npud {
+namespace {
+
+using PluginState = dyno::fabric::State;
+
+constexpr size_t kMaxStatuses = 1024;
+
+int Busyness(PluginState state) {
+  return state == PluginState::kRunning ? 2 : static_cast<int>(state == PluginState::kReady);
+}
+
+}  // namespace
+
+Poller::Poller(Services services, const ucred& sender, int64_t claimed_pid, Reach reach,
+               EventLoop::Task on_gone)
+    : services_(services),
+      sender_(sender),
+      own_pid_(claimed_pid),
+      identity_{
+          .pid = sender.pid != 0 ? sender.pid : claimed_pid, .uid = sender.uid, .reach = reach},
+      on_gone_(std::move(on_gone)),
+      pidfd_(static_cast<int>(syscall(SYS_pidfd_open, sender.pid, 0))) {
+  if (pidfd_) exit_watch_ = services_.loop.WatchReadable(pidfd_.get(), [this] { OnExit(); });
+  if (reach == Reach::kPlugin) {
+    identity_.parent = services_.host.FindProcess(sender.pid).value_or(Host::ProcessEntry()).parent;
+  }
+}
+
+Poller::~Poller() { services_.core.RemoveProcess(process_); }
+
+void Poller::Join(int64_t job_id) {
+  ExpectPoll();
+  services_.workers.Run(
+      [weak = weak_from_this(), sender = sender_, identity = identity_, job_id]() mutable {
+        ProcessFacts facts = ReadFactsFromOutside(sender.pid);
+        if (job_id != 0) facts.scheduler_job = std::to_string(job_id);
+        facts.backend = identity.reach == Reach::kPlugin ? "msmonitor" : "kineto";
+        identity.user = UserName(sender.uid);
+        identity.pod_uid = PodOf(sender.pid);
+        identity.instance = "poller-" + NewCaptureId();
+        return [weak, identity, facts] {
+          if (const auto self = weak.lock()) {
+            self->process_ = self->services_.core.AddProcess(identity, facts, self.get());
+            spdlog::debug("pid {} of {} polls", identity.pid, identity.user);
+          }
+        };
+      });
+}
+
+void Poller::OnPoll(bool takes_work, const std::function<bool(const std::string&)>& send) {
+  ExpectPoll();
+  if (takes_work && !monitor_config_.empty()) {
+    if (send(monitor_config_)) monitor_config_.clear();
+  } else if (takes_work && order_ && !order_->config.empty() && !order_->handed_over &&
+             !order_->report.result.held()) {
+    if (send(order_->config)) OnHandedOver();
+  } else {
+    send("");
+  }
+}
+
+void Poller::OnStatus(pid_t sender, const dyno::fabric::Status& status) {
+  statuses_.erase({status.of_monitor, sender});
+  if (status.state != PluginState::kUninitialized && statuses_.size() < kMaxStatuses) {
+    statuses_[{status.of_monitor, sender}] = status;
+  }
+}
+
+bool Poller::Arm(const ArmOrder& order) {
+  RankReport report{order.capture_id, order.origin};
+  report.result.set_indirect(true);
+  if (order_ || IsTracing()) {
+    report.result.set_state(v1::REFUSED);
+    report.result.set_error(
+        order_ ? "capture " + order_->report.capture_id + " is in progress; wait for it"
+               : "msMonitor's plugin says that a capture is in progress; wait for it");
+    Report(std::move(report));
+    return true;
+  }
+  const v1::TraceOptions& options = *order.options;
+  report.result.set_state(v1::PENDING);
+  report.result.set_held(order.hold);
+  order_ = Order{.report = std::move(report), .deadline = services_.host.Now() + kTraceLimit};
+  if (options.has_timeout_s()) {
+    order_->deadline = services_.host.Now() +
+                       std::chrono::milliseconds(static_cast<int64_t>(options.timeout_s() * 1000));
+  }
+  if (identity_.reach == Reach::kKineto) {
+    PrepareForKineto(options, order.output_roots);
+  } else if (const auto config = dyno::ForTorchNpu(
+                 options, *order.selector, Busiest(false).value_or(dyno::fabric::Status()).step);
+             config.ok()) {
+    Queue(config->text, config->warnings);
+  } else {
+    End(v1::REFUSED, ErrorText(config.status()));
+  }
+  return true;
+}
+
+void Poller::Cancel(const std::string& capture_id) {
+  if (!order_ || order_->report.capture_id != capture_id) return;
+  if (!order_->handed_over) return End(v1::CANCELLED, "cancelled");
+  End(v1::PENDING, "PyTorch has the request, and without npushim it cannot be told to stop");
+}
+
+void Poller::Release(const std::string& capture_id, std::optional<int64_t>, int round) {
+  if (!order_ || order_->report.capture_id != capture_id) return;
+  order_->report.round = round;
+  order_->report.result.clear_held();
+  Report(order_->report);
+}
+
+void Poller::Describe(v1::Process& process) const {
+  const auto status = Busiest(false);
+  process.clear_step();
+  if (!status) return;
+  if (status->step >= 0) process.set_step(status->step);
+  if (!IsTracing()) return;
+  process.set_capture_state(status->state == PluginState::kReady ? v1::ARMED : v1::RUNNING);
+  process.set_start_step(status->start_step);
+  process.set_stop_step(status->stop_step);
+}
+
+std::optional<v1::HostStatus::Monitor> Poller::MonitorState() const {
+  const auto status = Busiest(true);
+  v1::HostStatus::Monitor monitor;
+  monitor.set_pid(identity_.pid);
+  monitor.set_running(status && status->state == PluginState::kRunning);
+  monitor.set_records(records_);
+  return monitor;
+}
+
+absl::Status Poller::SetMonitor(const v1::MonitorOptions& options) {
+  if (!options.npu_monitor_stop() && IsTracing()) {
+    return absl::FailedPreconditionError(
+        "msMonitor's plugin says that a capture is in progress; wait for it");
+  }
+  if (!options.npu_monitor_stop() && !monitor_config_.empty()) {
+    return absl::FailedPreconditionError(
+        "it has not taken the last request yet; try again in a few seconds");
+  }
+  const auto config = dyno::ForMonitor(options);
+  if (config.ok()) monitor_config_ = config->text;
+  return config.status();
+}
+
+template <typename Work, typename Then>
+void Poller::ForOrder(Work work, Then then) {
+  services_.workers.Run([weak = weak_from_this(), id = order_->report.capture_id, work, then] {
+    return [weak, id, then, result = work()] {
+      const auto self = weak.lock();
+      if (self && self->order_ && self->order_->report.capture_id == id) then(result);
+    };
+  });
+}
+
+void Poller::PrepareForKineto(v1::TraceOptions options,
+                              const std::vector<std::string>& output_roots) {
+  if (!options.has_trace_name()) {
+    options.set_trace_name(
+        absl::StrCat(services_.host.Name(), "_", order_->report.capture_id, ".pt.trace.json"));
+  }
+  if (const auto config = dyno::ForKineto(options); !config.ok()) {
+    return End(v1::REFUSED, ErrorText(config.status()));
+  }
+  // PyTorch names the file by the pid that it sees, which in a container is not the kernel's.
+  const std::string file = request::TraceNameFor(options.trace_name(), own_pid_);
+  ForOrder([job = sender_, folder = options.log_file(), file,
+            output_roots] { return PrepareTraceSpot(job, folder, file, output_roots); },
+           [this, options](const absl::StatusOr<TraceSpot>& spot) {
+             if (!spot.ok()) return End(v1::REFUSED, ErrorText(spot.status()));
+             v1::TraceOptions placed = options;
+             placed.set_log_file(spot->folder);
+             order_->spot = *spot;
+             const auto config = dyno::ForKineto(placed);
+             if (!config.ok()) return End(v1::REFUSED, ErrorText(config.status()));
+             Queue(config->text, config->warnings);
+           });
+}
+
+void Poller::Queue(const std::string& config, const std::vector<std::string>& warnings) {
+  order_->config = config;
+  v1::RankResult& result = order_->report.result;
+  for (const std::string& warning : warnings) result.add_warnings(warning);
+  result.add_warnings(
+      "the process has no npushim: it takes the request when it next polls, and does not say which "
+      "steps it captures");
+  order_->timer =
+      services_.loop.RunAt(std::min(order_->deadline, services_.host.Now() + kPollLimit), [this] {
+        End(v1::FAILED,
+            "the process did not take the request in time; is it stopped, or already tracing?");
+      });
+  Report(order_->report);
+}
+
+void Poller::OnHandedOver() {
+  order_->handed_over = true;
+  order_->timer.reset();
+  if (!order_->spot)
+    return End(v1::PENDING,
+               "handed to msMonitor's plugin, which does not say whether it writes a trace");
+  if (order_->spot->directory) return Look();
+  End(v1::PENDING,
+      "handed to PyTorch; npud cannot look into " + order_->spot->folder + " for the trace");
+}
+
+void Poller::Look() {
+  ForOrder([spot = *order_->spot] { return LookForTrace(spot); },
+           [this, is_last = has_exited_](const std::optional<v1::RankResult>& found) {
+             const std::string path = order_->spot->folder + "/" + order_->spot->file;
+             if (found) {
+               order_->report.result.MergeFrom(*found);
+               End(found->state(), found->error());
+             } else if (is_last) {
+               End(v1::FAILED, "the process ended without writing " + path);
+             } else if (services_.host.Now() >= order_->deadline) {
+               End(v1::PENDING, "PyTorch has the request, but " + path +
+                                    " has not appeared; its own log may say why");
+             } else {
+               order_->timer =
+                   services_.loop.RunAt(services_.host.Now() + kLookPeriod, [this] { Look(); });
+             }
+           });
+}
+
+// A state that is not final ends it as unconfirmed.
+void Poller::End(v1::State state, const std::string& error) {
+  RankReport report = std::move(order_->report);
+  order_.reset();
+  report.result.set_state(state);
+  report.result.set_error(ValidUtf8(error));
+  report.result.set_unconfirmed(!IsFinal(state));
+  report.result.clear_held();
+  Report(std::move(report));
+  if (has_exited_) OnExit();
+}
+
+// Posted, because the core may be the caller.
+void Poller::Report(RankReport report) {
+  if (IsOver(report.result)) {
+    spdlog::info("capture {}: pid {} is {} {}", report.capture_id, identity_.pid,
+                 StateName(report.result.state()),
+                 report.result.error().empty() ? "" : "(" + Printable(report.result.error()) + ")");
+  }
+  services_.loop.Post([&core = services_.core, id = process_, report = std::move(report)] {
+    core.OnReport(id, report);
+  });
+}
+
+// Where the kernel does not announce the exit, silence stands for it.
+void Poller::ExpectPoll() {
+  if (!pidfd_)
+    exit_watch_ = services_.loop.RunAt(services_.host.Now() + kPollLimit, [this] { OnExit(); });
+}
+
+void Poller::OnExit() {
+  has_exited_ = true;
+  exit_watch_.reset();
+  if (order_ && order_->handed_over) return;  // One more look for its trace comes first.
+  services_.loop.Post([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->on_gone_();
+  });
+}
+
+std::optional<dyno::fabric::Status> Poller::Busiest(bool of_monitor) const {
+  std::optional<dyno::fabric::Status> busiest;
+  const auto order = [](const auto& status) {
+    return std::pair(Busyness(status.state), status.step);
+  };
+  for (const auto& [key, status] : statuses_) {
+    if (key.first != of_monitor || (busiest && order(status) <= order(*busiest))) continue;
+    if (key.second == 0 || services_.host.FindProcess(key.second)) busiest = status;
+  }
+  return busiest;
+}
+
+bool Poller::IsTracing() const {
+  const auto status = Busiest(false);
+  return status && Busyness(status->state) > 0;
+}
+
+}  // namespace npud
