@@ -7,20 +7,24 @@ constexpr std::chrono::milliseconds kStacksTimeout{1200};
 
 // Returns false while an answer may still come.
 bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
-  const JobLink::Stacks* stacks = process != nullptr ? process->link->LatestStacks() : nullptr;
-  if (stacks == nullptr) {
-    rank.set_error(process == nullptr ? "it has exited" : "it has no npushim to ask");
+  const StackReader* reader = process != nullptr ? process->link->features().stacks : nullptr;
+  if (reader == nullptr) {
+    rank.set_error(process == nullptr ? "it has exited"
+                   : process->identity.reach == Reach::kShim
+                       ? "its npushim cannot read stacks; run 'npuctl doctor' in its Python"
+                       : "it has no npushim to ask");
     return true;
   }
-  if (stacks->taken < asked) {
-    rank.set_error(stacks->heard >= asked
+  const StackReader::Stacks& stacks = reader->LatestStacks();
+  if (stacks.taken < asked) {
+    rank.set_error(stacks.heard >= asked
                        ? "native code has held the GIL for over a second, so Python cannot run"
                        : "it does not answer; is it stopped, or is its npushim older than npud?");
     return false;
   }
   rank.clear_error();
-  if (stacks->threads.empty()) rank.set_error("it has no Python stack that npushim could read");
-  rank.mutable_threads()->Assign(stacks->threads.begin(), stacks->threads.end());
+  if (stacks.threads.empty()) rank.set_error("it has no Python stack that npushim could read");
+  rank.mutable_threads()->Assign(stacks.threads.begin(), stacks.threads.end());
   return true;
 }
 
@@ -37,7 +41,7 @@ absl::StatusOr<v1::StackList> CollectStacks(CoreClient& core, const Caller& call
     for (const Process* process : selection->processes) {
       v1::StackList::Rank* rank = awaited[process->id] = list.add_ranks();
       *rank->mutable_process() = core.core().processes().Describe(*process);
-      process->link->AskForStacks();
+      if (StackReader* reader = process->link->features().stacks) reader->AskForStacks();
     }
     for (const auto& [pid, reason] : selection->unreachable_pids) {
       v1::StackList::Rank* rank = list.add_ranks();

@@ -20,14 +20,6 @@ namespace {
 constexpr int64_t kStartTimeSlackMs = 1000;
 constexpr size_t kMaxReasonBytes = 500;
 
-void SetPace(const JobLink::Progress& progress, Time now, v1::Pace& pace) {
-  pace.set_step(progress.step);
-  if (progress.step_seconds) pace.set_step_seconds(*progress.step_seconds);
-  if (progress.last_step && *progress.last_step <= now) {
-    pace.set_seconds_since_step(std::chrono::duration<double>(now - *progress.last_step).count());
-  }
-}
-
 }  // namespace
 
 Coordinator::Coordinator(const Host& host, std::function<void(const std::string&)> on_change,
@@ -424,8 +416,8 @@ std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture
     if (rank.OwesAnswer()) {
       result.set_state(v1::PENDING);
       result.clear_indirect();
-    } else if (!result.indirect()) {
-      SetPace(process->link->ReadProgress(), host_.Now(), *result.mutable_pace());
+    } else if (auto pace = processes_.PaceOf(*process)) {
+      *result.mutable_pace() = *std::move(pace);
     }
   }
   if (view.ranks().empty()) return std::nullopt;

@@ -28,7 +28,8 @@ class FakeHost : public Host {
   std::map<int64_t, ProcessEntry> table;
 };
 
-struct FakeJob : JobLink {
+struct FakeJob : JobLink, StepReader {
+  Features features() override { return {.steps = this}; }
   bool Arm(const ArmOrder& order) override {
     orders.push_back("arm " + order.capture_id);
     return true;
@@ -38,6 +39,7 @@ struct FakeJob : JobLink {
     orders.push_back("release " + id + " " + std::to_string(step.value_or(-1)));
   }
   Progress ReadProgress() const override { return {.step = 7}; }
+  History ReadHistory() const override { return {}; }
 
   ProcessIdentity identity;
   ProcessId id = 0;

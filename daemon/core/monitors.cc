@@ -18,8 +18,7 @@ bool Serves(const Process& plugin, const Process& process) {
 std::vector<const Process*> RunningMonitors(const ProcessRegistry& processes) {
   std::vector<const Process*> plugins = processes.Plugins({.sees_all_jobs = true});
   std::erase_if(plugins, [](const Process* plugin) {
-    const auto state = plugin->link->MonitorState();
-    return !state || !state->running();
+    return !plugin->link->features().plugin->MonitorState().running();
   });
   return plugins;
 }
@@ -37,7 +36,7 @@ absl::Status RelayToMonitor(const Process& plugin, const v1::MonitorOptions& opt
                                            " is in progress in its job; wait for it, or cancel it");
     }
   }
-  return plugin.link->SetMonitor(options);
+  return plugin.link->features().plugin->SetMonitor(options);
 }
 
 }  // namespace npud

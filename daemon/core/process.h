@@ -65,44 +65,65 @@ struct ArmOrder {
   std::vector<std::string> output_roots;
 };
 
-// The way to one process. No call blocks or calls back into the core.
-class JobLink {
+// The step counter and step times of a process.
+class StepReader {
  public:
   struct Progress {
     int64_t step = 0;
     std::optional<Time> last_step;
     std::optional<double> step_seconds;  // The median of the latest steps.
   };
-
   struct History {
     uint64_t count = 0;           // Of all the steps that were timed.
     std::vector<double> seconds;  // The latest of them, oldest first.
   };
+
+  virtual ~StepReader() = default;
+  virtual Progress ReadProgress() const = 0;
+  virtual History ReadHistory() const = 0;
+};
+
+// The Python stacks of a process. They arrive some time after they are asked for.
+class StackReader {
+ public:
   struct Stacks {
     Time heard = Time::min();  // When the process last acknowledged a request for them.
     Time taken = Time::min();
     std::vector<v1::StackList::Thread> threads;
   };
 
+  virtual ~StackReader() = default;
+  virtual void AskForStacks() = 0;
+  virtual const Stacks& LatestStacks() const = 0;
+};
+
+// msMonitor's plugin, which has a monitor, and reports a step and a capture state of its own.
+class MonitorPlugin {
+ public:
+  virtual ~MonitorPlugin() = default;
+  virtual void Describe(v1::Process& process) const = 0;
+  virtual v1::HostStatus::Monitor MonitorState() const = 0;
+  virtual absl::Status SetMonitor(const v1::MonitorOptions& options) = 0;
+};
+
+// The way to one process. No call on it or its features blocks, or calls back into the core.
+class JobLink {
+ public:
+  // What the process can do besides captures. Each is null if it cannot.
+  struct Features {
+    const StepReader* steps = nullptr;
+    StackReader* stacks = nullptr;
+    MonitorPlugin* plugin = nullptr;
+  };
+
   virtual ~JobLink() = default;
+  // The core asks at each use, so the answer may change while the process is connected.
+  virtual Features features() = 0;
   // Returns false if the order could not be sent.
   virtual bool Arm(const ArmOrder& order) = 0;
   virtual void Cancel(const std::string& capture_id) = 0;
   // The process answers with a report that carries `round`.
   virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
-  virtual Progress ReadProgress() const = 0;
-
-  // These are for shims.
-  virtual History ReadHistory() const { return {}; }
-  virtual void AskForStacks() {}
-  virtual const Stacks* LatestStacks() const { return nullptr; }
-
-  // These are for msMonitor's plugin, which has states of its own and a monitor.
-  virtual void Describe(v1::Process&) const {}
-  virtual std::optional<v1::HostStatus::Monitor> MonitorState() const { return std::nullopt; }
-  virtual absl::Status SetMonitor(const v1::MonitorOptions&) {
-    return absl::UnimplementedError("");
-  }
 };
 
 enum class Reach { kShim, kKineto, kPlugin };

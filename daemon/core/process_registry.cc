@@ -74,11 +74,24 @@ std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) con
 std::vector<const Process*> ProcessRegistry::Plugins(const Caller& caller) const {
   std::vector<const Process*> plugins;
   for (const auto& [id, process] : processes_) {
-    if (process.identity.reach == Reach::kPlugin && caller.Sees(process.identity.uid)) {
+    if (process.link->features().plugin != nullptr && caller.Sees(process.identity.uid)) {
       plugins.push_back(&process);
     }
   }
   return plugins;
+}
+
+std::optional<v1::Pace> ProcessRegistry::PaceOf(const Process& process) const {
+  const StepReader* steps = process.link->features().steps;
+  if (steps == nullptr) return std::nullopt;
+  const auto [step, last_step, step_seconds] = steps->ReadProgress();
+  v1::Pace pace;
+  pace.set_step(step);
+  if (step_seconds) pace.set_step_seconds(*step_seconds);
+  if (const Time now = host_.Now(); last_step && *last_step <= now) {
+    pace.set_seconds_since_step(std::chrono::duration<double>(now - *last_step).count());
+  }
+  return pace;
 }
 
 v1::Process ProcessRegistry::Describe(const Process& process) const {
@@ -95,17 +108,15 @@ v1::Process ProcessRegistry::Describe(const Process& process) const {
   entry.set_default_target(process.facts.default_target);
   if (!process.facts.scheduler_job.empty()) entry.set_scheduler_job(process.facts.scheduler_job);
   if (!process.identity.pod_uid.empty()) entry.set_pod_uid(process.identity.pod_uid);
-  const JobLink::Progress progress = process.link->ReadProgress();
-  entry.set_step(progress.step);
-  if (progress.last_step && *progress.last_step <= host_.Now()) {
-    entry.set_seconds_since_step(
-        std::chrono::duration<double>(host_.Now() - *progress.last_step).count());
+  if (const auto pace = PaceOf(process)) {
+    entry.set_step(pace->step());
+    if (pace->has_seconds_since_step()) entry.set_seconds_since_step(pace->seconds_since_step());
   }
   if (!process.capture_id.empty()) {
     entry.set_capture_id(process.capture_id);
     entry.set_capture_state(process.capture_state);
   }
-  process.link->Describe(entry);
+  if (const MonitorPlugin* plugin = process.link->features().plugin) plugin->Describe(entry);
   return entry;
 }
 
@@ -113,12 +124,13 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) co
   v1::HostStatus status;
   for (const Process* process : VisibleTo(caller)) {
     v1::Process& entry = *status.add_processes() = Describe(*process);
-    if (!step_times) continue;
-    auto times = DescribeSteps(process->link->ReadHistory().seconds, entry.seconds_since_step());
+    const StepReader* steps = process->link->features().steps;
+    if (!step_times || steps == nullptr) continue;
+    auto times = DescribeSteps(steps->ReadHistory().seconds, entry.seconds_since_step());
     if (times) *entry.mutable_step_times() = *std::move(times);
   }
   for (const Process* plugin : Plugins(caller)) {
-    if (auto monitor = plugin->link->MonitorState()) *status.add_monitors() = *std::move(monitor);
+    *status.add_monitors() = plugin->link->features().plugin->MonitorState();
   }
   if (const std::string warning = LimitWarning(caller); !warning.empty()) status.set_note(warning);
   return status;

@@ -38,6 +38,8 @@ class ProcessRegistry {
   std::vector<const Process*> Plugins(const Caller& caller) const;
   v1::HostStatus Status(const Caller& caller, bool step_times) const;
   v1::Process Describe(const Process& process) const;
+  // Nothing if its steps cannot be read.
+  std::optional<v1::Pace> PaceOf(const Process& process) const;
 
  private:
   std::string JobKey(const Process& process) const;

@@ -44,7 +44,7 @@ std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
   return times;
 }
 
-void SlowdownDetector::Observe(const JobLink::History& history, bool in_capture) {
+void SlowdownDetector::Observe(const StepReader::History& history, bool in_capture) {
   if (in_capture) {
     next_step_ = history.count + kStepsAfterCapture;
     streak_ = {};

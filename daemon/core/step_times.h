@@ -30,7 +30,7 @@ class SlowdownDetector {
   explicit SlowdownDetector(double factor) : factor_(factor) {}
 
   // Takes the steps that are new in `history`. Those that a capture has touched are passed over.
-  void Observe(const JobLink::History& history, bool in_capture);
+  void Observe(const StepReader::History& history, bool in_capture);
   std::optional<Slowdown> slowdown() const;
 
  private:

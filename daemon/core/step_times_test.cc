@@ -22,7 +22,7 @@ struct WatchedJob {
   }
 
   SlowdownDetector detector{1.5};
-  JobLink::History history;
+  StepReader::History history;
 };
 
 TEST(SlowdownDetector, FiresOnTheFifthSlowStepAndSaysHowSlow) {

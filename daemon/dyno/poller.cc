@@ -124,7 +124,6 @@ void Poller::Release(const std::string& capture_id, std::optional<int64_t>, int 
 
 void Poller::Describe(v1::Process& process) const {
   const auto status = Busiest(false);
-  process.clear_step();
   if (!status) return;
   if (status->step >= 0) process.set_step(status->step);
   if (!IsTracing()) return;
@@ -133,7 +132,7 @@ void Poller::Describe(v1::Process& process) const {
   process.set_stop_step(status->stop_step);
 }
 
-std::optional<v1::HostStatus::Monitor> Poller::MonitorState() const {
+v1::HostStatus::Monitor Poller::MonitorState() const {
   const auto status = Busiest(true);
   v1::HostStatus::Monitor monitor;
   monitor.set_pid(identity_.pid);

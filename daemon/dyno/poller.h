@@ -11,7 +11,7 @@
 
 namespace npud {
 
-class Poller : public JobLink, public std::enable_shared_from_this<Poller> {
+class Poller : public JobLink, public MonitorPlugin, public std::enable_shared_from_this<Poller> {
  public:
   struct Services {
     EventLoop& loop;
@@ -37,12 +37,14 @@ class Poller : public JobLink, public std::enable_shared_from_this<Poller> {
   void OnStatus(pid_t sender, const dyno::fabric::Status& status);
   void OnRecord() { ++records_; }
 
+  Features features() override {
+    return {.plugin = identity_.reach == Reach::kPlugin ? this : nullptr};
+  }
   bool Arm(const ArmOrder& order) override;
   void Cancel(const std::string& capture_id) override;
   void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override;
-  Progress ReadProgress() const override { return {}; }
   void Describe(v1::Process& process) const override;
-  std::optional<v1::HostStatus::Monitor> MonitorState() const override;
+  v1::HostStatus::Monitor MonitorState() const override;
   absl::Status SetMonitor(const v1::MonitorOptions& options) override;
 
  private:

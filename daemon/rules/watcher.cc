@@ -62,6 +62,8 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
   auto earlier = std::exchange(watch.subjects, {});
   std::optional<Cause> cause;
   for (const Process* process : selection->processes) {
+    const StepReader* steps = process->link->features().steps;
+    if (steps == nullptr) continue;
     const Subject fresh{SlowdownDetector(rule.when_slower()), process->latest_capture_id};
     const auto known = earlier.find(process->id);
     Subject& subject = watch.subjects
@@ -74,7 +76,7 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
     if (has_new_capture && subject.capture_id.substr(0, subject.capture_id.rfind('-')) == rule.id())
       subject = fresh;
     SlowdownDetector& detector = subject.detector;
-    detector.Observe(process->link->ReadHistory(), has_new_capture || !process->capture_id.empty());
+    detector.Observe(steps->ReadHistory(), has_new_capture || !process->capture_id.empty());
     if (const auto slowdown = detector.slowdown(); slowdown && !cause) {
       cause = {process->job,
                absl::StrFormat("%d steps took %.1f ms each, %.1f times the usual %.1f ms",

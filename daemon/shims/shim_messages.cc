@@ -89,7 +89,7 @@ std::optional<RankReport> ToReport(const ipc::Message& message) {
                     message.Has("own")};
 }
 
-void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks) {
+void ReadStacks(const ipc::Message& message, StackReader::Stacks& stacks) {
   stacks.heard = std::chrono::steady_clock::now();
   if (message.Has("waiting")) return;
   stacks.taken = stacks.heard;

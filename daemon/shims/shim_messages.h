@@ -13,7 +13,7 @@ std::string TextIn(const ipc::Message& message, const char* key);
 ProcessFacts ToFacts(const ipc::Message& message);
 // Nothing if its state is unknown.
 std::optional<RankReport> ToReport(const ipc::Message& message);
-void ReadStacks(const ipc::Message& message, JobLink::Stacks& stacks);
+void ReadStacks(const ipc::Message& message, StackReader::Stacks& stacks);
 
 ipc::Message ToMessage(const ArmOrder& order);
 

@@ -39,7 +39,7 @@ struct ShimServer::Handover {
   HeldFiles::Files files;
 };
 
-class ShimServer::Connection : public JobLink {
+class ShimServer::Connection : public JobLink, public StepReader, public StackReader {
  public:
   Connection(ShimServer& server, UniqueFd socket, const ucred& peer, Quota::Ticket ticket)
       : server_(server), socket_(std::move(socket)), peer_(peer), ticket_(std::move(ticket)) {
@@ -53,6 +53,8 @@ class ShimServer::Connection : public JobLink {
     spdlog::debug("pid {} left", identity_.pid);
     server_.core_.RemoveProcess(process_);
   }
+
+  Features features() override { return {.steps = this, .stacks = this}; }
 
   bool Arm(const ArmOrder& order) override {
     ++captures_asked_;
@@ -88,7 +90,7 @@ class ShimServer::Connection : public JobLink {
   }
 
   void AskForStacks() override { ipc::Send(socket_.get(), ipc::Message("stacks")); }
-  const Stacks* LatestStacks() const override { return &stacks_; }
+  const Stacks& LatestStacks() const override { return stacks_; }
 
  private:
   // Returns false when the connection is over.

@@ -28,14 +28,14 @@ struct DeafJob : JobLink {
   }
   void Cancel(const std::string&) override {}
   void Release(const std::string&, std::optional<int64_t>, int) override {}
-  Progress ReadProgress() const override { return {}; }
+  Features features() override { return {}; }
 };
 
 void ReadAsPage(std::string_view bytes) {
   ipc::StatusPage page;
   bytes.copy(reinterpret_cast<char*>(&page), sizeof page);
-  const JobLink::History history{page.timed_steps,
-                                 ipc::StepSecondsUpTo(page, page.timed_steps, UINT64_MAX)};
+  const StepReader::History history{page.timed_steps,
+                                    ipc::StepSecondsUpTo(page, page.timed_steps, UINT64_MAX)};
   DescribeSteps(history.seconds, 1);
   SlowdownDetector detector(1.5);
   detector.Observe(history, false);
@@ -45,7 +45,7 @@ void ReadAsPage(std::string_view bytes) {
 void Apply(const std::string& line, Coordinator& core, ProcessId process) {
   const Caller caller{"one", 1};
   const ipc::Message message = AsMessage(line);
-  JobLink::Stacks stacks;
+  StackReader::Stacks stacks;
   ReadStacks(message, stacks);
   if (message.type() == "facts") core.UpdateProcess(process, ToFacts(message));
   if (message.type() == "cancel") core.Cancel(caller, message.Get("capture")).IgnoreError();
