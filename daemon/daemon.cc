@@ -31,11 +31,11 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   if (status.ok()) status = daemon->OpenLocalSockets();
   if (!status.ok()) return status;
   if (daemon->state_) {
-    auto recorder = CaptureRecorder::Start(daemon->core_, *daemon->state_);
+    auto recorder = CaptureStore::Start(daemon->core_, *daemon->state_);
     if (!recorder.ok()) return recorder.status();
     daemon->recorder_ = *std::move(recorder);
   }
-  daemon->watcher_.emplace(daemon->core_, daemon->rules_, daemon->firing_);
+  daemon->watcher_.emplace(daemon->core_, daemon->rules_, daemon->runner_);
   daemon->loop_thread_ = std::thread(&EventLoop::Run, &daemon->loop_);
   spdlog::info("npud {} is ready on {}", NPUD_VERSION, daemon->folder_->path());
   return daemon;
@@ -50,10 +50,10 @@ Daemon::Daemon(const Config& config, certs::Credentials& credentials,
       workers_(loop_),
       held_files_(loop_, workers_),
       core_(loop_, host_, held_files_, config.policy),
-      gate_(host_, config.max_request_rate),
+      rate_limiter_(host_, config.max_request_rate),
       rules_(host_, state_.get()),
-      firing_(core_, rules_, credentials),
-      rpc_(core_, rules_, gate_, config.max_connections),
+      runner_(core_, rules_, credentials),
+      rpc_(core_, rules_, rate_limiter_, config.max_connections),
       fabric_({loop_, workers_, core_.core(), host_}, config.log_records) {}
 
 // Calls in progress need the loop, so it runs until they have ended.
@@ -101,7 +101,7 @@ absl::Status Daemon::OpenPort() {
   if (!socket.ok()) return socket.status();
   spdlog::info("listening on {} {}", net::LocalAddress(socket->get()),
                credentials_.Current() ? "under mutual TLS" : "without TLS or authentication");
-  port_.emplace(TcpServer::Services{loop_, core_, gate_, rpc_, firing_, credentials_},
+  port_.emplace(TcpServer::Services{loop_, core_, rate_limiter_, rpc_, runner_, credentials_},
                 *std::move(socket), Caller{"anonymous", geteuid(), config_.allow_anonymous});
   return absl::OkStatus();
 }

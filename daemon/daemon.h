@@ -12,7 +12,7 @@
 #include "daemon/rpc/tcp_server.h"
 #include "daemon/rules/watcher.h"
 #include "daemon/shims/shim_server.h"
-#include "daemon/store/capture_recorder.h"
+#include "daemon/store/capture_store.h"
 #include "daemon/system/linux_host.h"
 #include "daemon/system/runtime_folder.h"
 
@@ -48,19 +48,19 @@ class Daemon {
   const std::unique_ptr<StateFile> state_;  // Null without --state-dir.
   EventLoop loop_;
   const LinuxHost host_;
-  Workers workers_;
+  WorkerPool workers_;
   HeldFiles held_files_;
   CoreClient core_;
-  Gate gate_;
-  RuleBook rules_;
-  Firing firing_;
+  RateLimiter rate_limiter_;
+  RuleStore rules_;
+  RuleRunner runner_;
   RpcServers rpc_;
   std::optional<MetricsServer> metrics_;
   std::optional<TcpServer> port_;
   FabricServer fabric_;
   std::optional<ShimServer> shims_;
   std::optional<Listener> control_;
-  std::unique_ptr<CaptureRecorder> recorder_;
+  std::unique_ptr<CaptureStore> recorder_;
   std::optional<RuleWatcher> watcher_;
   std::thread loop_thread_;
 };

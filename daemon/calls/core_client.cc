@@ -49,7 +49,7 @@ absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
     if (id.ok()) {
       spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
     } else {
-      ++TheCounters().refused_requests;
+      ++GlobalCounters().refused_requests;
       spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
     }
     return id;

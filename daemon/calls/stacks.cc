@@ -10,7 +10,7 @@ bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
   const StackReader* reader = process != nullptr ? process->link->features().stacks : nullptr;
   if (reader == nullptr) {
     rank.set_error(process == nullptr ? "it has exited"
-                   : process->identity.reach == Reach::kShim
+                   : process->identity.kind == LinkKind::kShim
                        ? "its npushim cannot read stacks; run 'npuctl doctor' in its Python"
                        : "it has no npushim to ask");
     return true;

@@ -313,7 +313,7 @@ void Coordinator::Identify(const Process& process, v1::RankResult& result) const
   result.set_pid(process.identity.pid);
   result.set_job(process.job);
   result.set_backend(process.facts.backend);
-  if (process.identity.reach == Reach::kPlugin) return;
+  if (process.identity.kind == LinkKind::kPlugin) return;
   result.set_rank(process.rank());
   if (process.facts.world_size) result.set_world_size(*process.facts.world_size);
 }

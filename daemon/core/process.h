@@ -126,14 +126,14 @@ class JobLink {
   virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
 };
 
-enum class Reach { kShim, kKineto, kPlugin };
+enum class LinkKind { kShim, kKineto, kPlugin };
 
 struct ProcessIdentity {
   int64_t pid = 0;
   uid_t uid = 0;
   std::string user;
   std::string instance;  // Chosen by the process; stays the same when it reconnects.
-  Reach reach = Reach::kShim;
+  LinkKind kind = LinkKind::kShim;
   int64_t parent = 0;  // Of a plugin, whose poller is forked from a rank.
   std::string pod_uid;
 };

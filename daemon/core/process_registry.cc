@@ -53,14 +53,14 @@ std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) con
   std::set<std::pair<uid_t, int64_t>> shims;
   for (const auto& [id, process] : processes_) {
     const ProcessIdentity& who = process.identity;
-    if (who.reach == Reach::kShim) shims.emplace(who.uid, who.pid);
+    if (who.kind == LinkKind::kShim) shims.emplace(who.uid, who.pid);
   }
   std::vector<const Process*> visible;
   for (const auto& [id, process] : processes_) {
     const ProcessIdentity& who = process.identity;
     const bool has_shim = shims.contains({who.uid, who.pid}) ||
-                          (who.reach == Reach::kPlugin && shims.contains({who.uid, who.parent}));
-    if (caller.Sees(who.uid) && (who.reach == Reach::kShim || !has_shim))
+                          (who.kind == LinkKind::kPlugin && shims.contains({who.uid, who.parent}));
+    if (caller.Sees(who.uid) && (who.kind == LinkKind::kShim || !has_shim))
       visible.push_back(&process);
   }
   const auto key = [](const Process* process) {

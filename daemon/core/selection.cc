@@ -126,7 +126,7 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
   // A plugin stands for all the ranks of its host, and applies the list itself.
   const auto& ranks = selector.rank_list();
   if (!Narrow(chosen, [&](const Process* process) {
-        return ranks.empty() || process->identity.reach == Reach::kPlugin ||
+        return ranks.empty() || process->identity.kind == LinkKind::kPlugin ||
                std::binary_search(ranks.begin(), ranks.end(), process->rank());
       })) {
     return absl::NotFoundError("no rank in --rank-list is here; the ranks are " + RanksOf(chosen));

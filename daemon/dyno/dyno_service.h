@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/calls/core_client.h"
-#include "daemon/calls/gate.h"
+#include "daemon/calls/rate_limiter.h"
 
 namespace npud {
 

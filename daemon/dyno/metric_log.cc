@@ -35,9 +35,9 @@ void MetricLog::Add(const MonitorRecord& record) {
   const std::string run = RunOf(record.device);
   const std::string tag = record.kind == "Marker" ? "Marker/" + record.domain : record.kind;
   if (series_.size() >= kMaxLoggedSeries && !series_.contains({run, tag})) {
-    return Complain(absl::StrCat("there are over ", kMaxLoggedSeries, " series"));
+    return WarnOnce(absl::StrCat("there are over ", kMaxLoggedSeries, " series"));
   }
-  if (waiting_count_ >= kMaxWaitingScalars) return Complain("its disk does not keep up");
+  if (waiting_count_ >= kMaxWaitingScalars) return WarnOnce("its disk does not keep up");
   series_.emplace(run, tag);
   std::shared_ptr<EventFile>& file = files_[run];
   if (!file) file = std::make_shared<EventFile>(folder_ / run / "tfevents.pb");
@@ -55,13 +55,13 @@ void MetricLog::WriteWaiting() {
     for (const auto& [file, scalars] : batch) status.Update(file->Append(scalars));
     return [this, status] {
       is_writing_ = false;
-      if (!status.ok()) Complain(ErrorText(status));
+      if (!status.ok()) WarnOnce(ErrorText(status));
       WriteWaiting();
     };
   });
 }
 
-void MetricLog::Complain(const std::string& problem) {
+void MetricLog::WarnOnce(const std::string& problem) {
   if (problem == std::exchange(last_problem_, problem)) return;
   spdlog::warn("--metric-log-dir leaves out records: {}", problem);
 }

@@ -7,7 +7,7 @@
 
 #include "daemon/dyno/event_file.h"
 #include "daemon/system/counters.h"
-#include "daemon/system/workers.h"
+#include "daemon/system/worker_pool.h"
 
 namespace npud {
 
@@ -17,17 +17,18 @@ class MetricLog {
   // Makes the folder, and checks that it can be written.
   static absl::Status Prepare(const std::string& folder);
 
-  MetricLog(std::string folder, Workers& workers) : folder_(std::move(folder)), workers_(workers) {}
+  MetricLog(std::string folder, WorkerPool& workers)
+      : folder_(std::move(folder)), workers_(workers) {}
 
   void Add(const MonitorRecord& record);
 
  private:
   void WriteWaiting();
   // Logs the first of a run of problems.
-  void Complain(const std::string& problem);
+  void WarnOnce(const std::string& problem);
 
   const std::filesystem::path folder_;
-  Workers& workers_;
+  WorkerPool& workers_;
   std::set<std::pair<std::string, std::string>> series_;  // Each has a run's name and a tag.
   std::map<std::string, std::shared_ptr<EventFile>> files_;
   std::map<std::shared_ptr<EventFile>, std::vector<Scalar>> waiting_;

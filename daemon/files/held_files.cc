@@ -13,7 +13,7 @@ size_t FileLimit() {
 
 }  // namespace
 
-HeldFiles::HeldFiles(EventLoop& loop, Workers& workers)
+HeldFiles::HeldFiles(EventLoop& loop, WorkerPool& workers)
     : loop_(loop),
       workers_(workers),
       limit_(FileLimit()),

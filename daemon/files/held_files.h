@@ -7,7 +7,7 @@
 
 #include "common/base/unique_fd.h"
 #include "daemon/core/quota.h"
-#include "daemon/system/workers.h"
+#include "daemon/system/worker_pool.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
@@ -29,7 +29,7 @@ class HeldFiles {
     auto operator<=>(const Key&) const = default;
   };
 
-  HeldFiles(EventLoop& loop, Workers& workers);
+  HeldFiles(EventLoop& loop, WorkerPool& workers);
 
   // Adds to a set that is still arriving. Returns false if there is no room.
   bool Add(uid_t owner, Files& files, const std::string& name, UniqueFd file);
@@ -44,7 +44,7 @@ class HeldFiles {
   void ScheduleDrop();
 
   EventLoop& loop_;
-  Workers& workers_;
+  WorkerPool& workers_;
   const size_t limit_;
   Quota quota_;
   std::shared_ptr<const bool> token_;  // Each open file has a copy, so its count is theirs.

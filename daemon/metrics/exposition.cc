@@ -87,7 +87,7 @@ void ExposeRanks(const v1::HostStatus& status, Exposition& out) {
 
 std::string RenderMetrics(CoreClient& core, const Expiries& expiries) {
   Exposition out;
-  Counters& counters = TheCounters();
+  Counters& counters = GlobalCounters();
   ExposeRanks(core.Status({.sees_all_jobs = true}, true), out);
   auto [outcomes, records] =
       core.OnLoop([&] { return std::pair(core.core().CountOutcomes(), counters.records); });

@@ -27,7 +27,7 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 class ControlService : public v1::Npud::Service {
  public:
-  ControlService(CoreClient& core, RuleBook& rules, Caller caller, Admission admit)
+  ControlService(CoreClient& core, RuleStore& rules, Caller caller, Admission admit)
       : core_(core), rules_(rules), caller_(std::move(caller)), admit_(std::move(admit)) {}
 
   grpc::Status GetVersion(ServerContext*, const v1::GetVersionRequest* request,
@@ -146,7 +146,7 @@ class ControlService : public v1::Npud::Service {
   }
 
   CoreClient& core_;
-  RuleBook& rules_;
+  RuleStore& rules_;
   const Caller caller_;
   const Admission admit_;
 };
@@ -187,7 +187,7 @@ class HealthService : public health::Health::Service {
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, RuleBook& rules,
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(CoreClient& core, RuleStore& rules,
                                                          const Caller& caller,
                                                          const Admission& admit) {
   std::vector<std::unique_ptr<grpc::Service>> services;

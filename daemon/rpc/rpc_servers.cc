@@ -31,7 +31,7 @@ constexpr std::chrono::milliseconds kShutdownGrace{200};
 
 class RpcServers::Server {
  public:
-  Server(CoreClient& core, RuleBook& rules, const Caller& caller, const Admission& admit)
+  Server(CoreClient& core, RuleStore& rules, const Caller& caller, const Admission& admit)
       : caller_(caller), services_(MakeServices(core, rules, caller, admit)) {
     grpc::ServerBuilder builder;
     for (const auto& service : services_) builder.RegisterService(service.get());
@@ -73,9 +73,12 @@ class RpcServers::Server {
   std::unique_ptr<grpc::Server> server_;
 };
 
-RpcServers::RpcServers(CoreClient& core, RuleBook& rules, Gate& gate,
+RpcServers::RpcServers(CoreClient& core, RuleStore& rules, RateLimiter& rate_limiter,
                        size_t max_connections_per_caller)
-    : core_(core), rules_(rules), gate_(gate), max_connections_(max_connections_per_caller) {
+    : core_(core),
+      rules_(rules),
+      rate_limiter_(rate_limiter),
+      max_connections_(max_connections_per_caller) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 
@@ -89,7 +92,7 @@ bool RpcServers::Serve(const Caller& caller, UniqueFd connection) {
   if (known != servers_.end()) {
     servers_.splice(servers_.begin(), servers_, known);
   } else if (RetireIdleServers() < kMaxCallers) {
-    servers_.push_front(std::make_unique<Server>(core_, rules_, caller, gate_.For(caller)));
+    servers_.push_front(std::make_unique<Server>(core_, rules_, caller, rate_limiter_.For(caller)));
   } else {
     const std::string text =
         absl::StrCat("npud is serving its limit of ", kMaxCallers, " callers; try again later");
@@ -126,7 +129,7 @@ void RpcServers::Refuse(const Caller& caller, const absl::Status& reason, Unique
 
 void RpcServers::HandToRefuser(const Caller& caller, const absl::Status& reason,
                                UniqueFd connection) {
-  ++TheCounters().refused_over_limit;
+  ++GlobalCounters().refused_over_limit;
   spdlog::warn("refused {}: {}", Printable(caller.name), ErrorText(reason));
   std::unique_ptr<Server>& refuser = refusers_[ErrorText(reason)];
   if (!refuser) {

@@ -12,8 +12,8 @@
 
 #include "common/base/unique_fd.h"
 #include "daemon/calls/core_client.h"
-#include "daemon/calls/gate.h"
-#include "daemon/rules/rule_book.h"
+#include "daemon/calls/rate_limiter.h"
+#include "daemon/rules/rule_store.h"
 
 namespace npud {
 
@@ -24,7 +24,8 @@ class RpcServers {
   // For one reason. With more, the oldest is closed.
   static constexpr size_t kMaxRefusedConnections = 64;
 
-  RpcServers(CoreClient& core, RuleBook& rules, Gate& gate, size_t max_connections_per_caller);
+  RpcServers(CoreClient& core, RuleStore& rules, RateLimiter& rate_limiter,
+             size_t max_connections_per_caller);
   ~RpcServers();
 
   // Past a limit it returns false, and each call on the connection is refused with the reason.
@@ -48,8 +49,8 @@ class RpcServers {
   void Retire(std::unique_ptr<Server> server);
 
   CoreClient& core_;
-  RuleBook& rules_;
-  Gate& gate_;
+  RuleStore& rules_;
+  RateLimiter& rate_limiter_;
   const size_t max_connections_;
   std::mutex mutex_;                                         // Guards the rest.
   Servers servers_;                                          // The most recently used first.

@@ -39,10 +39,10 @@ TcpServer::TcpServer(Services services, UniqueFd socket, Caller anonymous)
 void TcpServer::EndDistrustedConnections() {
   const auto tls = services_.credentials.Current();
   const std::lock_guard lock(mutex_);
-  for (const auto& [socket, visitor] : visitors_) {
-    const int verdict = tls->server.trust().Verify(visitor.chain);
+  for (const auto& [socket, peer] : peers_) {
+    const int verdict = tls->server.trust().Verify(peer.chain);
     if (verdict == X509_V_OK) continue;
-    spdlog::warn("disconnected {}: {}", Printable(visitor.caller.name),
+    spdlog::warn("disconnected {}: {}", Printable(peer.caller.name),
                  X509_verify_cert_error_string(verdict));
     shutdown(socket, SHUT_RDWR);
   }
@@ -110,46 +110,46 @@ void TcpServer::Accept(UniqueFd socket) {
 }
 
 std::optional<Caller> TcpServer::Identify(net::Stream& stream, net::Deadline deadline) {
-  const std::string peer = net::PeerAddress(stream.fd());
+  const std::string address = net::PeerAddress(stream.fd());
   const bool lacks_tls = services_.credentials.Current() && BeginsWithoutTls(stream.fd(), deadline);
   if (lacks_tls) {
-    ++TheCounters().refused_connections;
-    spdlog::warn("refused {}: it does not use TLS", peer);
+    ++GlobalCounters().refused_connections;
+    spdlog::warn("refused {}: it does not use TLS", address);
     const auto error = absl::UnauthenticatedError("this port needs TLS; give --certs-dir DIR");
     stream.Write(dyno::Frame(DynoFailure(error)), deadline).IgnoreError();
     return std::nullopt;
   }
   const auto tls = services_.credentials.Current();
-  Visitor visitor{anonymous_};
+  AuthenticatedPeer peer{anonymous_};
   std::string serial;
   if (tls) {
     if (const absl::Status status = stream.StartTls(tls->server.NewSession(), deadline);
         !status.ok()) {
-      if (absl::IsUnauthenticated(status)) ++TheCounters().refused_connections;
+      if (absl::IsUnauthenticated(status)) ++GlobalCounters().refused_connections;
       spdlog::log(absl::IsUnauthenticated(status) ? spdlog::level::warn : spdlog::level::debug,
-                  "refused {}: {}", peer,
+                  "refused {}: {}", address,
                   Printable(certs::ExplainRefusal(stream.tls(), ErrorText(status))));
       return std::nullopt;
     }
-    visitor.chain = certs::ProvedChain(stream.tls());
-    visitor.caller = {certs::SubjectOf(visitor.chain.front().get()), geteuid(), true};
-    serial = ", with certificate " + certs::SerialOf(visitor.chain.front().get());
+    peer.chain = certs::ProvedChain(stream.tls());
+    peer.caller = {certs::SubjectOf(peer.chain.front().get()), geteuid(), true};
+    serial = ", with certificate " + certs::SerialOf(peer.chain.front().get());
   }
   const std::lock_guard lock(mutex_);
   // A reload during the handshake did not see this connection.
   if (const auto now = services_.credentials.Current();
-      now != tls && now->server.trust().Verify(visitor.chain) != X509_V_OK) {
-    spdlog::warn("refused {}: {} is no longer trusted", peer, Printable(visitor.caller.name));
+      now != tls && now->server.trust().Verify(peer.chain) != X509_V_OK) {
+    spdlog::warn("refused {}: {} is no longer trusted", address, Printable(peer.caller.name));
     return std::nullopt;
   }
-  spdlog::info("{} connected from {}{}", Printable(visitor.caller.name), peer, serial);
-  return (visitors_[stream.fd()] = std::move(visitor)).caller;
+  spdlog::info("{} connected from {}{}", Printable(peer.caller.name), address, serial);
+  return (peers_[stream.fd()] = std::move(peer)).caller;
 }
 
 size_t TcpServer::CountFrames(const Caller& caller, int socket) {
   const std::lock_guard lock(mutex_);
-  visitors_.at(socket).has_sent_frame = true;
-  return std::count_if(visitors_.begin(), visitors_.end(), [&](const auto& each) {
+  peers_.at(socket).has_sent_frame = true;
+  return std::count_if(peers_.begin(), peers_.end(), [&](const auto& each) {
     return each.second.has_sent_frame && each.second.caller == caller;
   });
 }
@@ -162,7 +162,7 @@ void TcpServer::Serve(Connection& connection) {
   const Caller& caller = *identified;
   const absl::Cleanup forget = [&] {
     const std::lock_guard lock(mutex_);
-    visitors_.erase(stream.fd());
+    peers_.erase(stream.fd());
   };
   if (certs::IsPeer(stream.tls())) return ServeFrame(connection, caller, deadline);
   if (!stream.NegotiatedHttp2()) {
@@ -192,7 +192,7 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
   const bool has_room =
       CountFrames(caller, stream.fd()) <= services_.rpc.max_connections_per_caller();
   const Admission admit = [&](const std::string& request) {
-    absl::Status status = services_.gate.Admit(caller, request);
+    absl::Status status = services_.rate_limiter.Admit(caller, request);
     if (!connection.has_place) status.Update(PortIsFull());
     if (!has_room) status.Update(services_.rpc.TooManyConnections());
     return status;
@@ -201,8 +201,8 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
   if (!body.ok()) {
     spdlog::warn("refused {}: {}", Printable(caller.name), ErrorText(body.status()));
     reply = DynoFailure(body.status());
-  } else if (body->starts_with(Firing::kFramePrefix)) {
-    reply = services_.firing.AnswerFrame(caller, *body, admit);
+  } else if (body->starts_with(RuleRunner::kFramePrefix)) {
+    reply = services_.runner.AnswerFrame(caller, *body, admit);
   } else if (certs::IsPeer(stream.tls())) {
     spdlog::warn("refused {}: another daemon can only fire rules", Printable(caller.name));
     reply = DynoFailure(absl::PermissionDeniedError("another daemon can only fire rules"));

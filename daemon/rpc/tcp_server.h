@@ -10,7 +10,7 @@
 #include "certs/credentials.h"
 #include "common/net/stream.h"
 #include "daemon/rpc/rpc_servers.h"
-#include "daemon/rules/firing.h"
+#include "daemon/rules/rule_runner.h"
 #include "daemon/system/listener.h"
 
 namespace npud {
@@ -20,9 +20,9 @@ class TcpServer {
   struct Services {
     EventLoop& loop;
     CoreClient& core;
-    Gate& gate;
+    RateLimiter& rate_limiter;
     RpcServers& rpc;
-    Firing& firing;
+    RuleRunner& runner;
     const certs::Credentials& credentials;
   };
 
@@ -52,7 +52,7 @@ class TcpServer {
   };
   using Connections = std::list<Connection>;
 
-  struct Visitor {
+  struct AuthenticatedPeer {
     Caller caller;
     certs::Chain chain;  // Empty on a plain port.
     bool has_sent_frame = false;
@@ -75,7 +75,7 @@ class TcpServer {
   Connections connections_;  // Oldest first. Loop thread only.
   bool stopped_ = false;     // The same.
   std::mutex mutex_;
-  std::map<int, Visitor> visitors_;  // By socket, while it is open. Guarded by the mutex.
+  std::map<int, AuthenticatedPeer> peers_;  // By socket, while it is open. Guarded by the mutex.
   Listener listener_;
 };
 

@@ -6,9 +6,9 @@
 
 namespace npud {
 
-RuleWatcher::RuleWatcher(CoreClient& core, RuleBook& book, Firing& firing)
-    : core_(core), book_(book), firing_(firing) {
-  book_.OnAdd([this] {
+RuleWatcher::RuleWatcher(CoreClient& core, RuleStore& rules, RuleRunner& runner)
+    : core_(core), rules_(rules), runner_(runner) {
+  rules_.OnAdd([this] {
     const std::lock_guard lock(mutex_);
     rule_added_ = true;
     wake_.notify_one();
@@ -25,15 +25,15 @@ void RuleWatcher::Run(const std::stop_token& stop) {
   std::map<std::string, Watch> watches;
   while (!stop.stop_requested()) {
     auto earlier = std::exchange(watches, {});
-    for (const daemon::StoredRule& stored : book_.Active()) {
+    for (const daemon::StoredRule& stored : rules_.Active()) {
       const v1::Rule& rule = stored.rule();
       Watch& watch = watches[rule.id()] = std::move(earlier[rule.id()]);
       const auto cause = core_.OnLoop([&] { return Look(stored, watch); });
-      if (!cause || !book_.IsDue(rule) || stop.stop_requested() ||
+      if (!cause || !rules_.IsDue(rule) || stop.stop_requested() ||
           std::chrono::steady_clock::now() < watch.rests_until) {
         continue;
       }
-      firing_.Fire(rule, cause->job, cause->reason);
+      runner_.Fire(rule, cause->job, cause->reason);
       watch.rests_until = std::chrono::steady_clock::now() + kRest;
     }
     std::unique_lock lock(mutex_);

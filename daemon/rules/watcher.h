@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "daemon/core/step_times.h"
-#include "daemon/rules/firing.h"
+#include "daemon/rules/rule_runner.h"
 
 namespace npud {
 
@@ -16,7 +16,7 @@ class RuleWatcher {
   static constexpr std::chrono::seconds kRest{3};
 
   // The loop has to run for as long as the watcher exists.
-  RuleWatcher(CoreClient& core, RuleBook& book, Firing& firing);
+  RuleWatcher(CoreClient& core, RuleStore& rules, RuleRunner& runner);
   void Stop();
 
  private:
@@ -38,8 +38,8 @@ class RuleWatcher {
   std::optional<Cause> Look(const daemon::StoredRule& stored, Watch& watch);
 
   CoreClient& core_;
-  RuleBook& book_;
-  Firing& firing_;
+  RuleStore& rules_;
+  RuleRunner& runner_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   bool rule_added_ = false;

@@ -12,7 +12,7 @@ Quota::Ticket AdmitProcess(Coordinator& core, uid_t user) {
   const bool was_said = core.processes().TurnsAway(user);
   Quota::Ticket ticket = core.Admit(user);
   if (ticket) return ticket;
-  ++TheCounters().refused_over_limit;
+  ++GlobalCounters().refused_over_limit;
   if (!was_said) spdlog::warn("refused a process of {}: over --max-processes", UserName(user));
   return nullptr;
 }

@@ -40,7 +40,7 @@ void Counters::AddRecord(const MonitorRecord& record) {
   records[series].duration += record.duration.value_or(0);
 }
 
-Counters& TheCounters() {
+Counters& GlobalCounters() {
   static Counters counters;
   return counters;
 }

@@ -33,6 +33,6 @@ struct Counters {
   void AddRecord(const MonitorRecord& record);
 };
 
-Counters& TheCounters();
+Counters& GlobalCounters();
 
 }  // namespace npud

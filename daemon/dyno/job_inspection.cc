@@ -1,4 +1,4 @@
-#include "daemon/dyno/outside_view.h"
+#include "daemon/dyno/job_inspection.h"
 
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
@@ -28,15 +28,15 @@ std::vector<std::string> ReadProcWords(pid_t pid, const char* name) {
 }
 
 // For this thread alone, which is why the groups are set without the C library.
-class UserRights {
+class ScopedFsUser {
  public:
-  explicit UserRights(const ucred& user) : changed_(geteuid() == 0 && user.uid != 0) {
+  explicit ScopedFsUser(const ucred& user) : changed_(geteuid() == 0 && user.uid != 0) {
     if (!changed_) return;
     syscall(SYS_setgroups, 0, nullptr);
     setfsgid(user.gid);
     setfsuid(user.uid);
   }
-  ~UserRights() {
+  ~ScopedFsUser() {
     if (!changed_) return;
     setfsuid(0);
     setfsgid(getegid());
@@ -73,7 +73,7 @@ UniqueFd MakeFolders(UniqueFd at, const std::filesystem::path& folder) {
 
 }  // namespace
 
-ProcessFacts ReadFactsFromOutside(pid_t pid) {
+ProcessFacts ReadFactsFromProc(pid_t pid) {
   const ipc::Launch launch =
       ipc::ReadLaunch(ReadProcWords(pid, "environ"), ReadProcWords(pid, "cmdline"));
   return {.default_target = !launch.is_launcher,
@@ -85,10 +85,10 @@ ProcessFacts ReadFactsFromOutside(pid_t pid) {
           .is_rendezvous_local = ipc::IsLocalRendezvous(launch.rendezvous)};
 }
 
-absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,
-                                           const std::string& file,
-                                           std::vector<std::string> output_roots) {
-  const UserRights rights(job);
+absl::StatusOr<TraceLocation> PrepareTraceLocation(const ucred& job, const std::string& folder,
+                                                   const std::string& file,
+                                                   std::vector<std::string> output_roots) {
+  const ScopedFsUser rights(job);
   const std::string proc = "/proc/" + std::to_string(job.pid);
   std::error_code error;
   std::filesystem::path path = folder;
@@ -103,45 +103,45 @@ absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& 
     const auto inside = request::CheckInsideRoots(Resolved(path), output_roots);
     if (!inside.ok()) return absl::PermissionDeniedError(inside.error());
   }
-  TraceSpot spot{job, path, file};
+  TraceLocation location{job, path, file};
   UniqueFd directory(open((proc + "/root").c_str(), O_PATH | O_CLOEXEC));
   if (directory && rights.AreThoseOf(job)) {
     directory = MakeFolders(std::move(directory), path);
     if (!directory) {
-      return absl::FailedPreconditionError("cannot make " + spot.folder + ": " +
+      return absl::FailedPreconditionError("cannot make " + location.folder + ": " +
                                            std::strerror(errno) + "; choose another --log-file");
     }
   } else {
-    directory.reset(open((spot.folder + "/.").c_str(), O_PATH | O_CLOEXEC));
+    directory.reset(open((location.folder + "/.").c_str(), O_PATH | O_CLOEXEC));
   }
-  if (!directory) return spot;
+  if (!directory) return location;
   struct stat older {};
   if (fstatat(directory.get(), file.c_str(), &older, AT_SYMLINK_NOFOLLOW) == 0) {
     if (!file.ends_with(".json")) {
-      return absl::FailedPreconditionError(spot.folder + "/" + file +
+      return absl::FailedPreconditionError(location.folder + "/" + file +
                                            " exists; choose another name");
     }
-    spot.older_file_ns = ChangedNs(older);
+    location.older_file_ns = ChangedNs(older);
   }
-  spot.directory = std::make_shared<UniqueFd>(std::move(directory));
-  return spot;
+  location.directory = std::make_shared<UniqueFd>(std::move(directory));
+  return location;
 }
 
-std::optional<v1::RankResult> LookForTrace(const TraceSpot& spot) {
-  const UserRights rights(spot.job);
-  const int directory = spot.directory->get();
+std::optional<v1::RankResult> LookForTrace(const TraceLocation& location) {
+  const ScopedFsUser rights(location.job);
+  const int directory = location.directory->get();
   struct stat entry {};
   // PyTorch renames a trace into place once it is whole.
-  if (fstatat(directory, spot.file.c_str(), &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
-      !S_ISREG(entry.st_mode) || entry.st_uid != spot.job.uid ||
-      ChangedNs(entry) == spot.older_file_ns) {
+  if (fstatat(directory, location.file.c_str(), &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
+      !S_ISREG(entry.st_mode) || entry.st_uid != location.job.uid ||
+      ChangedNs(entry) == location.older_file_ns) {
     return std::nullopt;
   }
   v1::RankResult result;
-  result.set_path(ValidUtf8(spot.folder + "/" + spot.file));
+  result.set_path(ValidUtf8(location.folder + "/" + location.file));
   result.set_size_bytes(entry.st_size);
   const UniqueFd file(
-      openat(directory, spot.file.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      openat(directory, location.file.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   if (!file) {
     result.set_state(v1::FINISHING);
     result.set_unconfirmed(true);

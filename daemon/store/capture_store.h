@@ -9,18 +9,18 @@
 namespace npud {
 
 // Copies each change of a capture to the state file, on a thread of its own.
-class CaptureRecorder : public CoreClient::Recorder {
+class CaptureStore : public CoreClient::Recorder {
  public:
   // A disk that hangs holds a caller up for no longer than this.
-  static constexpr std::chrono::milliseconds kPatience{500};
+  static constexpr std::chrono::milliseconds kSaveTimeout{500};
   static constexpr std::chrono::seconds kRetryPeriod{1};
 
   // Before the loop runs. Gives the core the captures that the file holds.
-  static absl::StatusOr<std::unique_ptr<CaptureRecorder>> Start(CoreClient& core, StateFile& file);
+  static absl::StatusOr<std::unique_ptr<CaptureStore>> Start(CoreClient& core, StateFile& file);
 
-  CaptureRecorder(CoreClient& core, StateFile& file) : core_(core), file_(file) {}
+  CaptureStore(CoreClient& core, StateFile& file) : core_(core), file_(file) {}
 
-  ~CaptureRecorder() override { core_.SetRecorder(nullptr); }
+  ~CaptureStore() override { core_.SetRecorder(nullptr); }
 
   void OnChange(const std::string& id) override;
   absl::Status AwaitSaved() override;

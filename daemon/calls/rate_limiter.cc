@@ -1,4 +1,4 @@
-#include "daemon/calls/gate.h"
+#include "daemon/calls/rate_limiter.h"
 
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
@@ -10,31 +10,31 @@ namespace npud {
 namespace {
 
 constexpr size_t kMaxLoggedRequestBytes = 1000;
-constexpr size_t kMaxIdleAccounts = 256;
+constexpr size_t kMaxIdleBuckets = 256;
 
 }  // namespace
 
-absl::Status Gate::Admit(const Caller& caller, const std::string& request) {
+absl::Status RateLimiter::Admit(const Caller& caller, const std::string& request) {
   const Time now = host_.Now();
   const std::lock_guard lock(mutex_);
-  if (accounts_.size() > kMaxIdleAccounts) {
-    std::erase_if(accounts_, [&](const auto& each) { return each.second.paid_until < now; });
+  if (buckets_.size() > kMaxIdleBuckets) {
+    std::erase_if(buckets_, [&](const auto& each) { return each.second.paid_until < now; });
   }
-  Account& account = accounts_[caller.name];
+  Bucket& bucket = buckets_[caller.name];
   const Time paid_until =
-      std::max(account.paid_until, now) + std::chrono::nanoseconds(std::chrono::seconds(1)) / rate_;
+      std::max(bucket.paid_until, now) + std::chrono::nanoseconds(std::chrono::seconds(1)) / rate_;
   if (paid_until <= now + std::chrono::seconds(kBurstSeconds)) {
-    account.paid_until = paid_until;
+    bucket.paid_until = paid_until;
     spdlog::info("request from {}: {}", Printable(caller.name),
                  Printable(Trim(request.substr(0, kMaxLoggedRequestBytes))));
     return absl::OkStatus();
   }
-  ++TheCounters().refused_over_limit;
-  ++account.refusals;
-  if (now >= account.next_complaint) {
-    account.next_complaint = now + std::chrono::seconds(1);
+  ++GlobalCounters().refused_over_limit;
+  ++bucket.refusals;
+  if (now >= bucket.next_warning) {
+    bucket.next_warning = now + std::chrono::seconds(1);
     spdlog::warn("refused {}: over --max-request-rate ({} times since this was last said)",
-                 Printable(caller.name), std::exchange(account.refusals, 0));
+                 Printable(caller.name), std::exchange(bucket.refusals, 0));
   }
   return absl::ResourceExhaustedError(
       absl::StrCat(caller.name, " is over npud's limit of ", rate_,

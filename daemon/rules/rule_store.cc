@@ -1,4 +1,4 @@
-#include "daemon/rules/rule_book.h"
+#include "daemon/rules/rule_store.h"
 
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
@@ -25,14 +25,14 @@ Caller AuthorOf(const daemon::StoredRule& stored) {
   return {stored.rule().requester(), stored.uid(), stored.sees_all_jobs()};
 }
 
-absl::Status RuleBook::Load() {
+absl::Status RuleStore::Load() {
   if (file_ == nullptr) return absl::OkStatus();
   const auto stored = file_->Read<daemon::StoredRule>(StateFile::Table::kRules);
   if (stored.ok()) rules_.assign(stored->begin(), stored->end());
   return stored.status();
 }
 
-absl::StatusOr<v1::Rule> RuleBook::Add(const Caller& caller, v1::Rule rule) {
+absl::StatusOr<v1::Rule> RuleStore::Add(const Caller& caller, v1::Rule rule) {
   if (absl::Status status = Normalize(rule); !status.ok()) return status;
   if (!rule.hosts().empty() && !caller.Sees(geteuid())) {
     return absl::PermissionDeniedError("a rule for several hosts has to be added over TCP");
@@ -66,7 +66,7 @@ absl::StatusOr<v1::Rule> RuleBook::Add(const Caller& caller, v1::Rule rule) {
   return rule;
 }
 
-absl::StatusOr<v1::Rule> RuleBook::Cancel(const Caller& caller, const std::string& id) {
+absl::StatusOr<v1::Rule> RuleStore::Cancel(const Caller& caller, const std::string& id) {
   const std::lock_guard lock(mutex_);
   const auto entry = Entry(id);
   if (entry == rules_.end() || !MayTouch(caller, *entry)) return NoSuchRule(id);
@@ -77,7 +77,7 @@ absl::StatusOr<v1::Rule> RuleBook::Cancel(const Caller& caller, const std::strin
   return stored.rule();
 }
 
-v1::RuleList RuleBook::List(const Caller& caller) const {
+v1::RuleList RuleStore::List(const Caller& caller) const {
   const std::lock_guard lock(mutex_);
   v1::RuleList list;
   for (const daemon::StoredRule& stored : rules_) {
@@ -86,8 +86,8 @@ v1::RuleList RuleBook::List(const Caller& caller) const {
   return list;
 }
 
-absl::StatusOr<daemon::StoredRule> RuleBook::Find(const Caller& caller,
-                                                  const std::string& id) const {
+absl::StatusOr<daemon::StoredRule> RuleStore::Find(const Caller& caller,
+                                                   const std::string& id) const {
   const std::lock_guard lock(mutex_);
   for (const daemon::StoredRule& stored : rules_) {
     if (stored.rule().id() == id && MayTouch(caller, stored)) return stored;
@@ -95,7 +95,7 @@ absl::StatusOr<daemon::StoredRule> RuleBook::Find(const Caller& caller,
   return NoSuchRule(id);
 }
 
-std::vector<daemon::StoredRule> RuleBook::Active() const {
+std::vector<daemon::StoredRule> RuleStore::Active() const {
   const std::lock_guard lock(mutex_);
   std::vector<daemon::StoredRule> active;
   std::copy_if(rules_.begin(), rules_.end(), std::back_inserter(active),
@@ -103,7 +103,7 @@ std::vector<daemon::StoredRule> RuleBook::Active() const {
   return active;
 }
 
-bool RuleBook::IsDue(const v1::Rule& rule) const {
+bool RuleStore::IsDue(const v1::Rule& rule) const {
   const v1::Rule::Progress& progress = rule.progress();
   const bool has_fired = progress.has_fired_unix_ms();
   const int64_t since_ms =
@@ -113,7 +113,7 @@ bool RuleBook::IsDue(const v1::Rule& rule) const {
          std::max(rule.every_s(), has_fired ? rule.cooldown_s() : 0);
 }
 
-absl::StatusOr<int64_t> RuleBook::Count(const std::string& id, int64_t number) {
+absl::StatusOr<int64_t> RuleStore::Count(const std::string& id, int64_t number) {
   const std::lock_guard lock(mutex_);
   const auto entry = Entry(id);
   if (entry == rules_.end()) return NoSuchRule(id);
@@ -136,7 +136,7 @@ absl::StatusOr<int64_t> RuleBook::Count(const std::string& id, int64_t number) {
   return number;
 }
 
-daemon::Tally RuleBook::TallyOf(const std::string& id) {
+daemon::Tally RuleStore::TallyOf(const std::string& id) {
   const std::lock_guard lock(mutex_);
   daemon::Tally tally;
   if (const auto entry = Entry(id); entry != rules_.end()) {
@@ -148,7 +148,7 @@ daemon::Tally RuleBook::TallyOf(const std::string& id) {
   return tally;
 }
 
-void RuleBook::Adopt(const std::string& id, const daemon::Tally& tally) {
+void RuleStore::Adopt(const std::string& id, const daemon::Tally& tally) {
   const std::lock_guard lock(mutex_);
   const auto entry = Entry(id);
   if (entry == rules_.end() || tally.captures() <= entry->rule().progress().captures()) return;
@@ -159,7 +159,7 @@ void RuleBook::Adopt(const std::string& id, const daemon::Tally& tally) {
   Put(daemon::StoredRule(*entry)).IgnoreError();  // The other hosts can say it again.
 }
 
-void RuleBook::NoteError(const std::string& id, const std::string& error) {
+void RuleStore::NoteError(const std::string& id, const std::string& error) {
   const std::lock_guard lock(mutex_);
   const auto entry = Entry(id);
   if (entry == rules_.end() || entry->rule().progress().error() == error) return;
@@ -168,12 +168,12 @@ void RuleBook::NoteError(const std::string& id, const std::string& error) {
   Put(daemon::StoredRule(*entry)).IgnoreError();  // It may be the disk's own error.
 }
 
-RuleBook::Rules::iterator RuleBook::Entry(const std::string& id) {
+RuleStore::Rules::iterator RuleStore::Entry(const std::string& id) {
   return std::find_if(rules_.begin(), rules_.end(),
                       [&](const daemon::StoredRule& stored) { return stored.rule().id() == id; });
 }
 
-absl::Status RuleBook::Put(const daemon::StoredRule& stored) {
+absl::Status RuleStore::Put(const daemon::StoredRule& stored) {
   const std::string& id = stored.rule().id();
   std::vector<StateFile::Change> changes = {{id, stored.SerializeAsString()}};
   size_t ended = IsActive(stored.rule()) ? 0 : 1;

@@ -6,16 +6,18 @@
 
 #include "common/dyno/fabric.h"
 #include "daemon/core/coordinator.h"
-#include "daemon/dyno/outside_view.h"
-#include "daemon/system/workers.h"
+#include "daemon/dyno/job_inspection.h"
+#include "daemon/system/worker_pool.h"
 
 namespace npud {
 
-class Poller : public JobLink, public MonitorPlugin, public std::enable_shared_from_this<Poller> {
+class ShimlessJob : public JobLink,
+                    public MonitorPlugin,
+                    public std::enable_shared_from_this<ShimlessJob> {
  public:
   struct Services {
     EventLoop& loop;
-    Workers& workers;
+    WorkerPool& workers;
     Coordinator& core;
     const Host& host;
   };
@@ -25,10 +27,10 @@ class Poller : public JobLink, public MonitorPlugin, public std::enable_shared_f
   static constexpr std::chrono::minutes kTraceLimit{10};
   static constexpr std::chrono::milliseconds kLookPeriod{200};
 
-  // `sender.pid` is 0 for a process outside npud's pid namespace. `on_gone` destroys the poller.
-  Poller(Services services, const ucred& sender, int64_t claimed_pid, Reach reach,
-         EventLoop::Task on_gone);
-  ~Poller() override;
+  // `sender.pid` is 0 for a process outside npud's pid namespace. `on_gone` destroys this object.
+  ShimlessJob(Services services, const ucred& sender, int64_t claimed_pid, LinkKind kind,
+              EventLoop::Task on_gone);
+  ~ShimlessJob() override;
   void Join(int64_t job_id);
 
   const ProcessIdentity& identity() const { return identity_; }
@@ -38,7 +40,7 @@ class Poller : public JobLink, public MonitorPlugin, public std::enable_shared_f
   void OnRecord() { ++records_; }
 
   Features features() override {
-    return {.plugin = identity_.reach == Reach::kPlugin ? this : nullptr};
+    return {.plugin = identity_.kind == LinkKind::kPlugin ? this : nullptr};
   }
   bool Arm(const ArmOrder& order) override;
   void Cancel(const std::string& capture_id) override;
@@ -51,13 +53,13 @@ class Poller : public JobLink, public MonitorPlugin, public std::enable_shared_f
   struct Order {
     RankReport report;
     std::string config;  // Empty until it is ready.
-    std::optional<TraceSpot> spot;
+    std::optional<TraceLocation> location;
     Time deadline;
     bool handed_over = false;
     EventLoop::Handle timer;
   };
 
-  // `work` runs on a worker; `then` on the loop, if that capture is still this poller's.
+  // `work` runs on a worker; `then` on the loop, if that capture is still in progress.
   template <typename Work, typename Then>
   void ForOrder(Work work, Then then);
   void PrepareForKineto(v1::TraceOptions options, const std::vector<std::string>& output_roots);

@@ -1,4 +1,4 @@
-#include "daemon/store/capture_recorder.h"
+#include "daemon/store/capture_store.h"
 
 #include <spdlog/spdlog.h>
 
@@ -6,12 +6,12 @@
 
 namespace npud {
 
-absl::StatusOr<std::unique_ptr<CaptureRecorder>> CaptureRecorder::Start(CoreClient& core,
-                                                                        StateFile& file) {
+absl::StatusOr<std::unique_ptr<CaptureStore>> CaptureStore::Start(CoreClient& core,
+                                                                  StateFile& file) {
   const auto records = file.Read<daemon::StoredCapture>(StateFile::Table::kCaptures);
   if (!records.ok()) return records.status();
-  auto recorder = std::make_unique<CaptureRecorder>(core, file);
-  CaptureRecorder& self = *recorder;
+  auto recorder = std::make_unique<CaptureStore>(core, file);
+  CaptureStore& self = *recorder;
   core.SetRecorder(&self);
   for (const daemon::StoredCapture& record : *records) core.core().Restore(record);
   core.Post([] {});  // Has the loop schedule their deadlines.
@@ -19,26 +19,27 @@ absl::StatusOr<std::unique_ptr<CaptureRecorder>> CaptureRecorder::Start(CoreClie
   return recorder;
 }
 
-void CaptureRecorder::Stop() {
+void CaptureStore::Stop() {
   thread_.request_stop();
   thread_.join();
 }
 
-void CaptureRecorder::OnChange(const std::string& id) {
+void CaptureStore::OnChange(const std::string& id) {
   const std::lock_guard lock(mutex_);
   if (std::find(changed_.rbegin(), changed_.rend(), id) == changed_.rend()) changed_.push_back(id);
   ++changes_noted_;
   wake_.notify_all();
 }
 
-absl::Status CaptureRecorder::AwaitSaved() {
+absl::Status CaptureStore::AwaitSaved() {
   std::unique_lock lock(mutex_);
   const uint64_t noted = changes_noted_;
-  if (wake_.wait_for(lock, kPatience, [&] { return changes_tried_ >= noted; })) return last_write_;
+  if (wake_.wait_for(lock, kSaveTimeout, [&] { return changes_tried_ >= noted; }))
+    return last_write_;
   return absl::DeadlineExceededError("the disk under --state-dir is slow to answer");
 }
 
-void CaptureRecorder::Run(const std::stop_token& stop) {
+void CaptureStore::Run(const std::stop_token& stop) {
   std::vector<std::string> unsaved;
   std::unique_lock lock(mutex_);
   const auto has_news = [&] { return !changed_.empty(); };
@@ -67,7 +68,7 @@ void CaptureRecorder::Run(const std::stop_token& stop) {
   }
 }
 
-absl::Status CaptureRecorder::Save(const std::vector<std::string>& ids) {
+absl::Status CaptureStore::Save(const std::vector<std::string>& ids) {
   std::vector<StateFile::Change> changes;
   core_.OnLoop([&] {
     for (const std::string& id : ids) {

@@ -1,4 +1,4 @@
-#include "daemon/system/workers.h"
+#include "daemon/system/worker_pool.h"
 
 #include <spdlog/spdlog.h>
 
@@ -8,7 +8,7 @@
 
 namespace npud {
 
-struct Workers::Queue {
+struct WorkerPool::Queue {
   void Drain() {
     std::unique_lock lock(mutex);
     while (loop != nullptr && !waiting.empty()) {
@@ -29,14 +29,16 @@ struct Workers::Queue {
   int threads = 0;
 };
 
-Workers::Workers(EventLoop& loop) : queue_(std::make_shared<Queue>()) { queue_->loop = &loop; }
+WorkerPool::WorkerPool(EventLoop& loop) : queue_(std::make_shared<Queue>()) {
+  queue_->loop = &loop;
+}
 
-Workers::~Workers() {
+WorkerPool::~WorkerPool() {
   const std::lock_guard lock(queue_->mutex);
   queue_->loop = nullptr;
 }
 
-void Workers::Run(std::function<EventLoop::Task()> work) {
+void WorkerPool::Run(std::function<EventLoop::Task()> work) {
   const std::lock_guard lock(queue_->mutex);
   queue_->waiting.push_back(std::move(work));
   if (queue_->threads == kMaxThreads) return;

@@ -1,4 +1,4 @@
-#include "daemon/dyno/poller.h"
+#include "daemon/dyno/shimless_job.h"
 
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
@@ -23,30 +23,29 @@ int Busyness(PluginState state) {
 
 }  // namespace
 
-Poller::Poller(Services services, const ucred& sender, int64_t claimed_pid, Reach reach,
-               EventLoop::Task on_gone)
+ShimlessJob::ShimlessJob(Services services, const ucred& sender, int64_t claimed_pid, LinkKind kind,
+                         EventLoop::Task on_gone)
     : services_(services),
       sender_(sender),
       own_pid_(claimed_pid),
-      identity_{
-          .pid = sender.pid != 0 ? sender.pid : claimed_pid, .uid = sender.uid, .reach = reach},
+      identity_{.pid = sender.pid != 0 ? sender.pid : claimed_pid, .uid = sender.uid, .kind = kind},
       on_gone_(std::move(on_gone)),
       pidfd_(static_cast<int>(syscall(SYS_pidfd_open, sender.pid, 0))) {
   if (pidfd_) exit_watch_ = services_.loop.WatchReadable(pidfd_.get(), [this] { OnExit(); });
-  if (reach == Reach::kPlugin) {
+  if (kind == LinkKind::kPlugin) {
     identity_.parent = services_.host.FindProcess(sender.pid).value_or(Host::ProcessEntry()).parent;
   }
 }
 
-Poller::~Poller() { services_.core.RemoveProcess(process_); }
+ShimlessJob::~ShimlessJob() { services_.core.RemoveProcess(process_); }
 
-void Poller::Join(int64_t job_id) {
+void ShimlessJob::Join(int64_t job_id) {
   ExpectPoll();
   services_.workers.Run(
       [weak = weak_from_this(), sender = sender_, identity = identity_, job_id]() mutable {
-        ProcessFacts facts = ReadFactsFromOutside(sender.pid);
+        ProcessFacts facts = ReadFactsFromProc(sender.pid);
         if (job_id != 0) facts.scheduler_job = std::to_string(job_id);
-        facts.backend = identity.reach == Reach::kPlugin ? "msmonitor" : "kineto";
+        facts.backend = identity.kind == LinkKind::kPlugin ? "msmonitor" : "kineto";
         identity.user = UserName(sender.uid);
         identity.pod_uid = PodOf(sender.pid);
         identity.instance = "poller-" + NewCaptureId();
@@ -59,7 +58,7 @@ void Poller::Join(int64_t job_id) {
       });
 }
 
-void Poller::OnPoll(bool takes_work, const std::function<bool(const std::string&)>& send) {
+void ShimlessJob::OnPoll(bool takes_work, const std::function<bool(const std::string&)>& send) {
   ExpectPoll();
   if (takes_work && !monitor_config_.empty()) {
     if (send(monitor_config_)) monitor_config_.clear();
@@ -71,14 +70,14 @@ void Poller::OnPoll(bool takes_work, const std::function<bool(const std::string&
   }
 }
 
-void Poller::OnStatus(pid_t sender, const dyno::fabric::Status& status) {
+void ShimlessJob::OnStatus(pid_t sender, const dyno::fabric::Status& status) {
   statuses_.erase({status.of_monitor, sender});
   if (status.state != PluginState::kUninitialized && statuses_.size() < kMaxStatuses) {
     statuses_[{status.of_monitor, sender}] = status;
   }
 }
 
-bool Poller::Arm(const ArmOrder& order) {
+bool ShimlessJob::Arm(const ArmOrder& order) {
   RankReport report{order.capture_id, order.origin};
   report.result.set_indirect(true);
   if (order_ || IsTracing()) {
@@ -97,7 +96,7 @@ bool Poller::Arm(const ArmOrder& order) {
     order_->deadline = services_.host.Now() +
                        std::chrono::milliseconds(static_cast<int64_t>(options.timeout_s() * 1000));
   }
-  if (identity_.reach == Reach::kKineto) {
+  if (identity_.kind == LinkKind::kKineto) {
     PrepareForKineto(options, order.output_roots);
   } else if (const auto config = dyno::ForTorchNpu(
                  options, *order.selector, Busiest(false).value_or(dyno::fabric::Status()).step);
@@ -109,20 +108,20 @@ bool Poller::Arm(const ArmOrder& order) {
   return true;
 }
 
-void Poller::Cancel(const std::string& capture_id) {
+void ShimlessJob::Cancel(const std::string& capture_id) {
   if (!order_ || order_->report.capture_id != capture_id) return;
   if (!order_->handed_over) return End(v1::CANCELLED, "cancelled");
   End(v1::PENDING, "PyTorch has the request, and without npushim it cannot be told to stop");
 }
 
-void Poller::Release(const std::string& capture_id, std::optional<int64_t>, int round) {
+void ShimlessJob::Release(const std::string& capture_id, std::optional<int64_t>, int round) {
   if (!order_ || order_->report.capture_id != capture_id) return;
   order_->report.round = round;
   order_->report.result.clear_held();
   Report(order_->report);
 }
 
-void Poller::Describe(v1::Process& process) const {
+void ShimlessJob::Describe(v1::Process& process) const {
   const auto status = Busiest(false);
   if (!status) return;
   if (status->step >= 0) process.set_step(status->step);
@@ -132,7 +131,7 @@ void Poller::Describe(v1::Process& process) const {
   process.set_stop_step(status->stop_step);
 }
 
-v1::HostStatus::Monitor Poller::MonitorState() const {
+v1::HostStatus::Monitor ShimlessJob::MonitorState() const {
   const auto status = Busiest(true);
   v1::HostStatus::Monitor monitor;
   monitor.set_pid(identity_.pid);
@@ -141,7 +140,7 @@ v1::HostStatus::Monitor Poller::MonitorState() const {
   return monitor;
 }
 
-absl::Status Poller::SetMonitor(const v1::MonitorOptions& options) {
+absl::Status ShimlessJob::SetMonitor(const v1::MonitorOptions& options) {
   if (!options.npu_monitor_stop() && IsTracing()) {
     return absl::FailedPreconditionError(
         "msMonitor's plugin says that a capture is in progress; wait for it");
@@ -156,7 +155,7 @@ absl::Status Poller::SetMonitor(const v1::MonitorOptions& options) {
 }
 
 template <typename Work, typename Then>
-void Poller::ForOrder(Work work, Then then) {
+void ShimlessJob::ForOrder(Work work, Then then) {
   services_.workers.Run([weak = weak_from_this(), id = order_->report.capture_id, work, then] {
     return [weak, id, then, result = work()] {
       const auto self = weak.lock();
@@ -165,8 +164,8 @@ void Poller::ForOrder(Work work, Then then) {
   });
 }
 
-void Poller::PrepareForKineto(v1::TraceOptions options,
-                              const std::vector<std::string>& output_roots) {
+void ShimlessJob::PrepareForKineto(v1::TraceOptions options,
+                                   const std::vector<std::string>& output_roots) {
   if (!options.has_trace_name()) {
     options.set_trace_name(
         absl::StrCat(services_.host.Name(), "_", order_->report.capture_id, ".pt.trace.json"));
@@ -177,19 +176,19 @@ void Poller::PrepareForKineto(v1::TraceOptions options,
   // PyTorch names the file by the pid that it sees, which in a container is not the kernel's.
   const std::string file = request::TraceNameFor(options.trace_name(), own_pid_);
   ForOrder([job = sender_, folder = options.log_file(), file,
-            output_roots] { return PrepareTraceSpot(job, folder, file, output_roots); },
-           [this, options](const absl::StatusOr<TraceSpot>& spot) {
-             if (!spot.ok()) return End(v1::REFUSED, ErrorText(spot.status()));
+            output_roots] { return PrepareTraceLocation(job, folder, file, output_roots); },
+           [this, options](const absl::StatusOr<TraceLocation>& location) {
+             if (!location.ok()) return End(v1::REFUSED, ErrorText(location.status()));
              v1::TraceOptions placed = options;
-             placed.set_log_file(spot->folder);
-             order_->spot = *spot;
+             placed.set_log_file(location->folder);
+             order_->location = *location;
              const auto config = dyno::ForKineto(placed);
              if (!config.ok()) return End(v1::REFUSED, ErrorText(config.status()));
              Queue(config->text, config->warnings);
            });
 }
 
-void Poller::Queue(const std::string& config, const std::vector<std::string>& warnings) {
+void ShimlessJob::Queue(const std::string& config, const std::vector<std::string>& warnings) {
   order_->config = config;
   v1::RankResult& result = order_->report.result;
   for (const std::string& warning : warnings) result.add_warnings(warning);
@@ -204,21 +203,21 @@ void Poller::Queue(const std::string& config, const std::vector<std::string>& wa
   Report(order_->report);
 }
 
-void Poller::OnHandedOver() {
+void ShimlessJob::OnHandedOver() {
   order_->handed_over = true;
   order_->timer.reset();
-  if (!order_->spot)
+  if (!order_->location)
     return End(v1::PENDING,
                "handed to msMonitor's plugin, which does not say whether it writes a trace");
-  if (order_->spot->directory) return Look();
+  if (order_->location->directory) return Look();
   End(v1::PENDING,
-      "handed to PyTorch; npud cannot look into " + order_->spot->folder + " for the trace");
+      "handed to PyTorch; npud cannot look into " + order_->location->folder + " for the trace");
 }
 
-void Poller::Look() {
-  ForOrder([spot = *order_->spot] { return LookForTrace(spot); },
+void ShimlessJob::Look() {
+  ForOrder([location = *order_->location] { return LookForTrace(location); },
            [this, is_last = has_exited_](const std::optional<v1::RankResult>& found) {
-             const std::string path = order_->spot->folder + "/" + order_->spot->file;
+             const std::string path = order_->location->folder + "/" + order_->location->file;
              if (found) {
                order_->report.result.MergeFrom(*found);
                End(found->state(), found->error());
@@ -235,7 +234,7 @@ void Poller::Look() {
 }
 
 // A state that is not final ends it as unconfirmed.
-void Poller::End(v1::State state, const std::string& error) {
+void ShimlessJob::End(v1::State state, const std::string& error) {
   RankReport report = std::move(order_->report);
   order_.reset();
   report.result.set_state(state);
@@ -247,7 +246,7 @@ void Poller::End(v1::State state, const std::string& error) {
 }
 
 // Posted, because the core may be the caller.
-void Poller::Report(RankReport report) {
+void ShimlessJob::Report(RankReport report) {
   if (IsOver(report.result)) {
     spdlog::info("capture {}: pid {} is {} {}", report.capture_id, identity_.pid,
                  StateName(report.result.state()),
@@ -259,12 +258,12 @@ void Poller::Report(RankReport report) {
 }
 
 // Where the kernel does not announce the exit, silence stands for it.
-void Poller::ExpectPoll() {
+void ShimlessJob::ExpectPoll() {
   if (!pidfd_)
     exit_watch_ = services_.loop.RunAt(services_.host.Now() + kPollLimit, [this] { OnExit(); });
 }
 
-void Poller::OnExit() {
+void ShimlessJob::OnExit() {
   has_exited_ = true;
   exit_watch_.reset();
   if (order_ && order_->handed_over) return;  // One more look for its trace comes first.
@@ -273,7 +272,7 @@ void Poller::OnExit() {
   });
 }
 
-std::optional<dyno::fabric::Status> Poller::Busiest(bool of_monitor) const {
+std::optional<dyno::fabric::Status> ShimlessJob::Busiest(bool of_monitor) const {
   std::optional<dyno::fabric::Status> busiest;
   const auto order = [](const auto& status) {
     return std::pair(Busyness(status.state), status.step);
@@ -285,7 +284,7 @@ std::optional<dyno::fabric::Status> Poller::Busiest(bool of_monitor) const {
   return busiest;
 }
 
-bool Poller::IsTracing() const {
+bool ShimlessJob::IsTracing() const {
   const auto status = Busiest(false);
   return status && Busyness(status->state) > 0;
 }

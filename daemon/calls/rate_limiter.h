@@ -13,12 +13,13 @@ namespace npud {
 using Admission = std::function<absl::Status(const std::string& request)>;
 
 // Logs who asked for what, and holds each caller to a rate of its own. Thread-safe.
-class Gate {
+class RateLimiter {
  public:
   // A caller that has been quiet may make this many seconds' worth of requests at once.
   static constexpr int kBurstSeconds = 5;
 
-  Gate(const Host& host, int requests_per_second) : host_(host), rate_(requests_per_second) {}
+  RateLimiter(const Host& host, int requests_per_second)
+      : host_(host), rate_(requests_per_second) {}
 
   // RESOURCE_EXHAUSTED past the rate. Those are logged once a second, with their count.
   absl::Status Admit(const Caller& caller, const std::string& request);
@@ -27,16 +28,16 @@ class Gate {
   }
 
  private:
-  struct Account {
+  struct Bucket {
     Time paid_until;  // Each request moves it on by 1 / rate.
-    Time next_complaint;
+    Time next_warning;
     int64_t refusals = 0;
   };
 
   const Host& host_;
   const int rate_;
   std::mutex mutex_;
-  std::map<std::string, Account> accounts_;  // By the caller's name.
+  std::map<std::string, Bucket> buckets_;  // By the caller's name.
 };
 
 }  // namespace npud

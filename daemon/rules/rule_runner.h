@@ -6,20 +6,20 @@
 
 #include "certs/credentials.h"
 #include "daemon/calls/core_client.h"
-#include "daemon/calls/gate.h"
-#include "daemon/rules/rule_book.h"
+#include "daemon/calls/rate_limiter.h"
+#include "daemon/rules/rule_store.h"
 
 namespace npud {
 
 // Thread-safe. Its calls block.
-class Firing {
+class RuleRunner {
  public:
   // A frame on the TCP port that starts with this holds a PeerRequest.
   static constexpr std::string_view kFramePrefix = "npud-peer\n";
 
   // Without certificates, other daemons are reached on plain ports.
-  Firing(CoreClient& core, RuleBook& book, const certs::Credentials& credentials)
-      : core_(core), book_(book), credentials_(credentials) {}
+  RuleRunner(CoreClient& core, RuleStore& rules, const certs::Credentials& credentials)
+      : core_(core), rules_(rules), credentials_(credentials) {}
 
   // What goes wrong is noted in the rule.
   void Fire(const v1::Rule& rule, const std::string& job, const std::string& reason);
@@ -41,7 +41,7 @@ class Firing {
               std::vector<Answer>& answers);
 
   CoreClient& core_;
-  RuleBook& book_;
+  RuleStore& rules_;
   const certs::Credentials& credentials_;
 };
 

@@ -11,10 +11,10 @@
 namespace npud {
 
 // From the command line and the environment, as far as they can be read.
-ProcessFacts ReadFactsFromOutside(pid_t pid);
+ProcessFacts ReadFactsFromProc(pid_t pid);
 
 // Where PyTorch is to write a trace.
-struct TraceSpot {
+struct TraceLocation {
   ucred job{};
   std::string folder;  // Absolute, as the job sees it.
   std::string file;
@@ -24,10 +24,10 @@ struct TraceSpot {
 
 // Makes the folder where it can, since PyTorch does not. Refuses one that a link leads out of the
 // roots, as far as npud can see.
-absl::StatusOr<TraceSpot> PrepareTraceSpot(const ucred& job, const std::string& folder,
-                                           const std::string& file,
-                                           std::vector<std::string> output_roots);
+absl::StatusOr<TraceLocation> PrepareTraceLocation(const ucred& job, const std::string& folder,
+                                                   const std::string& file,
+                                                   std::vector<std::string> output_roots);
 // Nothing until the job has written the trace; then its state, size and any error.
-std::optional<v1::RankResult> LookForTrace(const TraceSpot& spot);
+std::optional<v1::RankResult> LookForTrace(const TraceLocation& location);
 
 }  // namespace npud

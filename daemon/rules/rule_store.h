@@ -16,15 +16,15 @@ namespace npud {
 Caller AuthorOf(const daemon::StoredRule& stored);
 
 // Thread-safe. A change is on disk before it takes effect, so no call is for the loop's thread.
-class RuleBook {
+class RuleStore {
  public:
   static constexpr int kMaxActiveRulesPerUser = 32;
   static constexpr size_t kMaxEndedRules = 200;
 
   // Without a `file`, rules last as long as the daemon.
-  RuleBook(const Host& host, StateFile* file) : host_(host), file_(file) {}
+  RuleStore(const Host& host, StateFile* file) : host_(host), file_(file) {}
   absl::Status Load();
-  // Set it before any other thread has the book.
+  // Set it before any other thread has the store.
   void OnAdd(std::function<void()> observer) { on_add_ = std::move(observer); }
 
   absl::StatusOr<v1::Rule> Add(const Caller& caller, v1::Rule rule);

@@ -1,4 +1,4 @@
-#include "daemon/rules/firing.h"
+#include "daemon/rules/rule_runner.h"
 
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
@@ -25,7 +25,7 @@ absl::StatusOr<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const cert
                           std::chrono::steady_clock::now() + kPeerConnectTimeout);
   if (!stream.ok()) return absl::UnavailableError(ErrorText(stream.status()));
   const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerAnswerTimeout;
-  const std::string frame = std::string(Firing::kFramePrefix) + request.SerializeAsString();
+  const std::string frame = std::string(RuleRunner::kFramePrefix) + request.SerializeAsString();
   const auto body = dyno::ExchangeFrames(*stream, frame, deadline);
   if (!body.ok()) return absl::UnavailableError(ErrorText(body.status()));
   daemon::PeerReply reply;
@@ -63,11 +63,11 @@ std::string DescribeFailures(const v1::Rule& rule,
 
 }  // namespace
 
-void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::string& reason) {
+void RuleRunner::Fire(const v1::Rule& rule, const std::string& job, const std::string& reason) {
   if (!CatchUp(rule)) return;
   daemon::PeerRequest request;
   request.set_rule(rule.id());
-  *request.mutable_tally() = book_.TallyOf(rule.id());
+  *request.mutable_tally() = rules_.TallyOf(rule.id());
   request.set_job(job);
   request.set_reason(reason);
   std::vector<Answer> answers(std::max(rule.hosts_size(), 1), daemon::PeerReply());
@@ -80,7 +80,7 @@ void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::strin
     if (absl::IsAborted(answers[first].status())) return;
   }
   if (first == std::ssize(answers)) {
-    return book_.NoteError(rule.id(), "it could not fire on " + DescribeFailures(rule, answers));
+    return rules_.NoteError(rule.id(), "it could not fire on " + DescribeFailures(rule, answers));
   }
   request.set_number(answers[first]->number());
   const std::string id = RuleCaptureId(rule.id(), request.number());
@@ -92,12 +92,12 @@ void Firing::Fire(const v1::Rule& rule, const std::string& job, const std::strin
     return Combined(answers);
   });
   if (const std::string failures = DescribeFailures(rule, answers); !failures.empty()) {
-    book_.NoteError(rule.id(), "capture " + id + " lacks " + failures);
+    rules_.NoteError(rule.id(), "capture " + id + " lacks " + failures);
   }
 }
 
-std::string Firing::AnswerFrame(const Caller& caller, std::string_view frame,
-                                const Admission& admit) {
+std::string RuleRunner::AnswerFrame(const Caller& caller, std::string_view frame,
+                                    const Admission& admit) {
   daemon::PeerRequest request;
   const bool is_whole = request.ParseFromString(std::string(frame.substr(kFramePrefix.size())));
   absl::Status status = admit("FireRule " + request.ShortDebugString());
@@ -109,8 +109,8 @@ std::string Firing::AnswerFrame(const Caller& caller, std::string_view frame,
   return reply.SerializeAsString();
 }
 
-Firing::Answer Firing::Serve(const Caller& caller, const daemon::PeerRequest& request) {
-  const auto stored = book_.Find(caller, request.rule());
+RuleRunner::Answer RuleRunner::Serve(const Caller& caller, const daemon::PeerRequest& request) {
+  const auto stored = rules_.Find(caller, request.rule());
   if (!stored.ok()) return stored.status();
   const v1::Rule& rule = stored->rule();
   if (rule.request().selector().has_job() && !request.job().empty() &&
@@ -118,11 +118,11 @@ Firing::Answer Firing::Serve(const Caller& caller, const daemon::PeerRequest& re
     return absl::PermissionDeniedError("the rule is for another job");
   }
   daemon::PeerReply reply;
-  book_.Adopt(rule.id(), request.tally());
-  *reply.mutable_tally() = book_.TallyOf(rule.id());
+  rules_.Adopt(rule.id(), request.tally());
+  *reply.mutable_tally() = rules_.TallyOf(rule.id());
   if (request.only_compare()) return reply;
   const auto number =
-      request.has_release() ? request.number() : book_.Count(rule.id(), request.number());
+      request.has_release() ? request.number() : rules_.Count(rule.id(), request.number());
   if (!number.ok()) return number.status();
   reply.set_number(*number);
   const std::string id = RuleCaptureId(rule.id(), *number);
@@ -134,19 +134,20 @@ Firing::Answer Firing::Serve(const Caller& caller, const daemon::PeerRequest& re
   if (capture.ok()) {
     for (const v1::RankResult& rank : capture->ranks()) {
       if (rank.state() != v1::REFUSED && rank.state() != v1::FAILED) continue;
-      book_.NoteError(
+      rules_.NoteError(
           rule.id(), absl::StrCat("capture ", id, " lacks rank ", rank.rank(), ": ", rank.error()));
       break;
     }
     *reply.mutable_capture() = *std::move(capture);
   } else if (!absl::IsNotFound(capture.status())) {
-    book_.NoteError(rule.id(), ErrorText(capture.status()));
+    rules_.NoteError(rule.id(), ErrorText(capture.status()));
   }
   return reply;
 }
 
-absl::StatusOr<v1::Capture> Firing::Arm(const daemon::StoredRule& stored,
-                                        const daemon::PeerRequest& request, const std::string& id) {
+absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
+                                            const daemon::PeerRequest& request,
+                                            const std::string& id) {
   if (core_.OnLoop([&] { return core_.core().Get({.sees_all_jobs = true}, id).ok(); })) {
     return absl::AlreadyExistsError("capture " + id + " was not taken: another has that id");
   }
@@ -158,7 +159,7 @@ absl::StatusOr<v1::Capture> Firing::Arm(const daemon::StoredRule& stored,
   return core_.Start(AuthorOf(stored), start);
 }
 
-bool Firing::CatchUp(const v1::Rule& rule) {
+bool RuleRunner::CatchUp(const v1::Rule& rule) {
   daemon::PeerRequest request;
   request.set_rule(rule.id());
   request.set_only_compare(true);
@@ -166,16 +167,17 @@ bool Firing::CatchUp(const v1::Rule& rule) {
   AskAll(rule, request, rule.own_host(), answers);
   for (const Answer& answer : answers) {
     if (!answer.ok()) continue;
-    book_.Adopt(rule.id(), answer->tally());
+    rules_.Adopt(rule.id(), answer->tally());
     if (answer->tally().cancelled()) {
-      book_.Cancel({"another host", 0, true}, rule.id()).IgnoreError();
+      rules_.Cancel({"another host", 0, true}, rule.id()).IgnoreError();
       return false;
     }
   }
   return true;
 }
 
-Firing::Answer Firing::Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request) {
+RuleRunner::Answer RuleRunner::Ask(const v1::Rule& rule, int host,
+                                   const daemon::PeerRequest& request) {
   if (rule.hosts().empty() || host == rule.own_host()) {
     return Serve({.sees_all_jobs = true}, request);
   }
@@ -183,8 +185,8 @@ Firing::Answer Firing::Ask(const v1::Rule& rule, int host, const daemon::PeerReq
   return AskPeer(rule.hosts(host), tls ? &tls->peer : nullptr, request);
 }
 
-void Firing::AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
-                    std::vector<Answer>& answers) {
+void RuleRunner::AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
+                        std::vector<Answer>& answers) {
   std::vector<std::future<void>> calls;
   for (int host = 0; host < std::ssize(answers); ++host) {
     if (host == except || !answers[host].ok()) continue;
