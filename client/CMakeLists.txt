@@ -1,10 +1,14 @@
-npud_sources(sources capture connect fetch shell views)
+# The library reaches hosts and returns values. It neither parses flags nor prints.
+npud_sources(sources base capture connect dyno fetch rpc)
 add_library(npud_client STATIC ${sources})
-target_link_libraries(npud_client PUBLIC npud_analysis npud_api npud_net npud_ipc)
+target_link_libraries(npud_client PUBLIC npud_api npud_net npud_ipc)
 
-npud_sources(sources commands doctor run)
-add_executable(npuctl main.cc ${sources})
-target_link_libraries(npuctl PRIVATE npud_client)
-set_target_properties(npud_client npuctl PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
+npud_sources(sources commands doctor dyno/commands flags run shell views)
+add_library(npud_cli STATIC ${sources})
+target_link_libraries(npud_cli PUBLIC npud_client npud_analysis)
+set_target_properties(npud_client npud_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
-npud_test(client_test FOLDERS . capture connect shell LIBRARIES npud_client)
+add_executable(npuctl main.cc)
+target_link_libraries(npuctl PRIVATE npud_cli)
+
+npud_test(client_test FOLDERS . LIBRARIES npud_cli)

@@ -3,8 +3,8 @@
 #include <random>
 #include <set>
 
-#include "client/capture/outcome.h"
 #include "client/connect/hosts.h"
+#include "client/views/capture_output.h"
 
 namespace npud {
 namespace {

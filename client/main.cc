@@ -1,13 +1,10 @@
 #include <absl/synchronization/mutex.h>
 
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 
 #include "client/commands/commands.h"
-#include "client/connect/fleet.h"
 #include "client/shell/command_line.h"
-#include "client/shell/output.h"
 
 int main(int argc, char** argv) {
   using namespace npud;

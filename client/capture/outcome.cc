@@ -1,6 +1,5 @@
 #include "client/capture/outcome.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -8,7 +7,6 @@
 
 #include "common/api/agreement.h"
 #include "common/api/capture_state.h"
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
@@ -27,7 +25,7 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
   whole.set_release_round(std::max(whole.release_round(), part.release_round()));
   whole.set_unreported_ranks(whole.unreported_ranks() + part.unreported_ranks());
   for (const std::string& warning : part.warnings()) {
-    if (std::count(whole.warnings().begin(), whole.warnings().end(), warning) == 0) {
+    if (std::ranges::count(whole.warnings(), warning) == 0) {
       whole.add_warnings(warning);
     }
   }
@@ -68,10 +66,10 @@ void FindPromisedRanks(Outcome& outcome) {
       if (!known.second.contains(rank)) outcome.missing_ranks[job].push_back(rank);
     }
     if (!outcome.missing_ranks.contains(job)) continue;
-    outcome.capture.add_warnings(absl::StrCat(
-        job, " has ", known.first,
-        " ranks, and no host reported these: ", Clipped(FormatRanges(outcome.missing_ranks[job])),
-        "; are all of its hosts named, and running npud?"));
+    outcome.capture.add_warnings(
+        absl::StrCat(job, " has ", known.first, " ranks, and no host reported these: ",
+                     TruncateList(FormatRanges(outcome.missing_ranks[job])),
+                     "; are all of its hosts named, and running npud?"));
   }
 }
 
@@ -86,19 +84,18 @@ void WarnOfDifferentSteps(v1::Capture& capture) {
                                       " unrelated jobs, so each starts at its own next step"));
   }
   for (const auto& [job, starts] : starts_of_job) {
-    const auto [least, most] = std::minmax_element(starts.begin(), starts.end());
+    const auto [least, most] = std::ranges::minmax_element(starts);
     if (*least == *most) continue;
     capture.add_warnings(absl::StrCat(
         "the ranks of ", job, " do not run in lockstep, so they start at different steps (",
-        Clipped(FormatRanges(starts)),
+        TruncateList(FormatRanges(starts)),
         "), each at its own next; if only their counts differ, npushim.set_step() aligns them"));
   }
 }
 
 }  // namespace
 
-Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
-              const v1::Selector* selector) {
+Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector) {
   Outcome outcome{.errors = ErrorsOf(replies), .host_count = replies.size()};
   v1::Capture& capture = outcome.capture;
   capture.set_id(id);
@@ -108,14 +105,10 @@ Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& 
       AddHost(host, *reply, capture);
   }
   if (capture.ranks().empty()) {
-    const bool unreachable = std::any_of(outcome.errors.begin(), outcome.errors.end(),
-                                         [](auto& error) { return IsUnavailable(error.status); });
-    capture.set_state(unreachable ? v1::FAILED : v1::REFUSED);
+    capture.set_state(CountUnreachable(outcome.errors) > 0 ? v1::FAILED : v1::REFUSED);
     return outcome;
   }
-  if (selector == nullptr || Narrows(*selector)) {
-    std::erase_if(outcome.errors, [](const HostError& error) { return IsNotFound(error.status); });
-  }
+  if (selector == nullptr || Narrows(*selector)) IgnoreNotFound(outcome.errors);
   auto& ranks = *capture.mutable_ranks();
   std::stable_sort(ranks.pointer_begin(), ranks.pointer_end(), [](const auto* a, const auto* b) {
     return a->job() != b->job() ? a->job() < b->job() : a->rank() < b->rank();
@@ -133,31 +126,32 @@ Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& 
   return outcome;
 }
 
-ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
-  const auto meets_goal = [&](const v1::RankResult& rank) {
-    if (rank.stuck()) return false;
-    if (goal == Goal::kStopped) return rank.state() >= v1::FINISHING;
-    if (goal == Goal::kArmed)
-      return (rank.state() >= v1::ARMED || rank.indirect()) && rank.state() <= v1::DONE;
-    return rank.state() == v1::DONE || (rank.parsing() && outcome.capture.options().async_mode());
-  };
-  const auto& ranks = outcome.capture.ranks();
-  const auto met = std::count_if(ranks.begin(), ranks.end(), meets_goal);
-  if (met > 0 && met == ranks.size() && outcome.errors.empty() && !outcome.incomplete) {
-    return kSucceeded;
+Row TracePaths(const v1::Capture& capture) {
+  Row paths;
+  for (const v1::RankResult& rank : capture.ranks()) {
+    if (rank.has_path()) paths.push_back(rank.path());
   }
-  if (met > 0 || std::any_of(ranks.begin(), ranks.end(), [&](const auto& rank) {
-        return rank.state() == v1::PARTIAL || (outcome.IsUnknowable(rank) && goal == Goal::kDone);
-      })) {
-    return kPartial;
-  }
-  const auto unreachable = std::count_if(outcome.errors.begin(), outcome.errors.end(),
-                                         [](auto& error) { return IsUnavailable(error.status); });
-  return std::cmp_equal(unreachable, outcome.host_count) ? kUnreachable : kFailed;
+  return paths;
+}
+
+bool MeetsGoal(const v1::RankResult& rank, const v1::TraceOptions& options, Goal goal) {
+  const v1::State state = rank.state();
+  if (rank.stuck()) return false;
+  if (goal == Goal::kStopped) return state == v1::FINISHING || IsFinal(state);
+  if (state == v1::DONE) return true;
+  if (goal == Goal::kArmed) return state == v1::PENDING ? rank.indirect() : !IsFinal(state);
+  return rank.parsing() && options.async_mode();
+}
+
+bool MeetsGoal(const Outcome& outcome, Goal goal) {
+  const v1::Capture& capture = outcome.capture;
+  const auto meets = [&](const auto& rank) { return MeetsGoal(rank, capture.options(), goal); };
+  return outcome.errors.empty() && !outcome.incomplete && !capture.ranks().empty() &&
+         std::ranges::all_of(capture.ranks(), meets);
 }
 
 std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
-  std::map<std::string, std::vector<HostReply<v1::Capture>>> parts_of_id;
+  std::map<std::string, CaptureReplies> parts_of_id;
   Row ids;  // In the daemons' order, which holds for captures of the same millisecond.
   for (const auto& [host, list] : lists) {
     if (!list.ok()) continue;
@@ -173,14 +167,14 @@ std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>
     return capture.has_created_unix_ms() || IsSettled(capture) ? capture.created_unix_ms()
                                                                : INT64_MAX;
   };
-  std::stable_sort(captures.begin(), captures.end(),
-                   [&](const auto& a, const auto& b) { return time(a) < time(b); });
+  std::ranges::stable_sort(captures,
+                           [&](const auto& a, const auto& b) { return time(a) < time(b); });
   return captures;
 }
 
 std::string ResolveId(Fleet& fleet, const std::string& id) {
   if (!id.empty() || fleet.size() == 1) return Trim(id);
-  const auto captures = MergeLists(fleet.AskAll<v1::CaptureList>(&DaemonConnection::List));
+  const auto captures = MergeLists(fleet.AskAll(&DaemonConnection::List));
   return captures.empty() ? "" : captures.back().id();
 }
 

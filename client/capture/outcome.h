@@ -1,12 +1,7 @@
 // One capture as all its hosts describe it.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "client/connect/fleet.h"
-#include "client/shell/command.h"
-#include "npud/v1/npud.pb.h"
 
 namespace npud {
 
@@ -26,16 +21,18 @@ struct Outcome {
 
 // `selector` is the request's, or null if it is not known. A host where nothing matches is an
 // error only if every process was asked for, or if nothing matches anywhere.
-Outcome Merge(const std::string& id, const std::vector<HostReply<v1::Capture>>& replies,
-              const v1::Selector* selector);
+Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector);
 
 // Each capture of any host once, oldest first.
 std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists);
 
+Row TracePaths(const v1::Capture& capture);
+
 enum class Goal { kArmed, kDone, kStopped };
 
-// How far the capture has met the command's goal.
-ExitCode ExitCodeOf(const Outcome& outcome, Goal goal);
+bool MeetsGoal(const v1::RankResult& rank, const v1::TraceOptions& options, Goal goal);
+// Whether every host has answered, and every rank that was asked for meets the goal.
+bool MeetsGoal(const Outcome& outcome, Goal goal);
 
 // `id` as given, or else the newest capture on any of the daemons. Empty leaves it to the daemon.
 std::string ResolveId(Fleet& fleet, const std::string& id);

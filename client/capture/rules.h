@@ -1,17 +1,18 @@
-// Standing rules, as a command adds, lists and cancels them on all of its hosts.
+// Adds, cancels and lists standing rules on every host.
 #pragma once
 
 #include "client/connect/fleet.h"
 
 namespace npud {
 
-// The flags that make nputrace leave a rule.
-std::vector<Flag> RuleFlags();
-bool AsksForRule(const Arguments& arguments);
+struct RuleOutcome {
+  v1::Rule rule;  // As all its hosts describe it. It has no id if none does.
+  std::vector<HostError> errors;
+};
 
-ExitCode AddRule(const Arguments& arguments);
-ExitCode ListRules(const Arguments& arguments);
-// Nothing if no host knows a rule of that id.
-std::optional<ExitCode> CancelRule(const Arguments& arguments, Fleet& fleet, const std::string& id);
+RuleOutcome AddRule(Fleet& fleet, v1::Rule rule);
+RuleOutcome CancelRule(Fleet& fleet, const std::string& id);
+// Each rule of any host once.
+std::vector<v1::Rule> MergeLists(const std::vector<HostReply<v1::RuleList>>& lists);
 
 }  // namespace npud

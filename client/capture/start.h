@@ -1,13 +1,16 @@
 // Arms a capture on every host, on the same steps.
 #pragma once
 
-#include "client/shell/command.h"
+#include "client/connect/fleet.h"
 
 namespace npud {
 
-// --wait, --fetch, --summary, --require-all and --id.
-std::vector<Flag> StartFlags();
-// What nputrace does, with its flags.
-ExitCode StartCapture(const Arguments& arguments);
+struct StartResult {
+  CaptureReplies replies;  // One for each daemon of the fleet.
+  absl::Status status;     // ABORTED if `require_all` was not met, so that nothing is armed.
+};
+
+// With `require_all`, it arms every rank of every host, or none.
+StartResult StartCapture(Fleet& fleet, v1::StartCaptureRequest request, bool require_all);
 
 }  // namespace npud

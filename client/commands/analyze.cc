@@ -1,8 +1,8 @@
 #include <filesystem>
 
 #include "analysis/readers/sources.h"
+#include "client/base/program.h"
 #include "client/commands/commands.h"
-#include "client/shell/program.h"
 #include "client/views/analysis_output.h"
 
 namespace npud {
@@ -20,26 +20,25 @@ std::string FolderOf(const std::string& path) {
   return std::filesystem::absolute(path, ignored).parent_path();
 }
 
-ExitCode ShowAnalysis(const Arguments& arguments,
-                      const std::function<analysis::Report()>& analysis) {
-  if (InputOf(arguments).empty()) return Fail(arguments, kUsage, "name the traces, with -d DIR");
-  std::string error;
-  const auto report = RunAnalysis(analysis, error);
-  if (!report) return Fail(arguments, kFailed, error);
+CommandResult ShowAnalysis(const Arguments& arguments,
+                           const std::function<analysis::Report()>& analysis) {
+  if (InputOf(arguments).empty()) return Invalid("name the traces, with -d DIR");
+  const auto report = RunAnalysis(analysis);
+  if (!report.ok()) return report.status();
   arguments.json() ? PrintJson(ReportAsJson(*report)) : PrintReport(*report);
   return kSucceeded;
 }
 
-ExitCode RunSummary(const Arguments& arguments) {
+CommandResult RunSummary(const Arguments& arguments) {
   return ShowAnalysis(arguments, [&] {
     return analysis::Summarize({InputOf(arguments)}, arguments.Get("--output-path"));
   });
 }
 
-ExitCode RunCluster(const Arguments& arguments) {
+CommandResult RunCluster(const Arguments& arguments) {
   const auto mode =
       arguments.Choice("--mode", {"all", "communication_time", "communication_matrix"});
-  if (!mode.ok()) return Fail(arguments, kUsage, mode.error());
+  if (!mode.ok()) return mode.status();
   const analysis::ClusterFiles wanted{*mode != "communication_matrix",
                                       *mode != "communication_time"};
   const std::string input = InputOf(arguments);
@@ -48,16 +47,15 @@ ExitCode RunCluster(const Arguments& arguments) {
   });
 }
 
-ExitCode RunCompare(const Arguments& arguments) {
+CommandResult RunCompare(const Arguments& arguments) {
   const std::string base = arguments.Get("--benchmark-profiling-path");
-  if (base.empty())
-    return Fail(arguments, kUsage, "name the capture to compare against, with -bp BASE");
+  if (base.empty()) return Invalid("name the capture to compare against, with -bp BASE");
   return ShowAnalysis(arguments, [&] {
     return analysis::Compare(InputOf(arguments), base, arguments.Get("--output-path", "."));
   });
 }
 
-ExitCode RunMerge(const Arguments& arguments) {
+CommandResult RunMerge(const Arguments& arguments) {
   const std::string input = InputOf(arguments);
   std::string output = arguments.Get("--output-path", FolderOf(input));
   if (!output.ends_with(".json") && !output.ends_with(".gz"))
@@ -77,7 +75,7 @@ std::map<std::string, std::filesystem::file_time_type> AdvisorPages(const std::s
 }
 
 // It exits with 0 when it has failed, so only a new page shows that it has worked.
-analysis::Report HandOverToEngine(const Arguments& arguments, const std::string& topic,
+analysis::Report RunMsprofAnalyze(const Arguments& arguments, const std::string& topic,
                                   const std::string& output) {
   const auto earlier = AdvisorPages(output);
   std::error_code ignored;
@@ -100,35 +98,38 @@ analysis::Report HandOverToEngine(const Arguments& arguments, const std::string&
   if (result->code != 0 || report.files.empty()) {
     throw analysis::Error("msprof-analyze exited with " + std::to_string(result->code) +
                           (report.files.empty() ? " and wrote no report; " : "; ") +
-                          (report.notes.empty() ? result->LastWords() : report.notes.front()));
+                          (report.notes.empty() ? result->LastLine() : report.notes.front()));
   }
   report.headlines = SplitList(result->out, '\n');
   return report;
 }
 
-ExitCode RunAdvisor(const Arguments& arguments) {
+CommandResult RunAdvisor(const Arguments& arguments) {
   const auto topic = arguments.Choice("topic", {"all", "computation", "schedule"});
-  if (!topic.ok()) return Fail(arguments, kUsage, topic.error() + "; the folder goes after -d");
+  if (!topic.ok()) return Invalid(ErrorText(topic.status()) + "; the folder goes after -d");
   const auto engine = arguments.Choice("--engine", {"npuctl", "msprof-analyze"});
-  if (!engine.ok()) return Fail(arguments, kUsage, engine.error());
+  if (!engine.ok()) return engine.status();
   const std::string output = arguments.Get("--output-path", ".");
   return ShowAnalysis(arguments, [&] {
     return *engine == "npuctl" ? analysis::Advise(InputOf(arguments), *topic, output)
-                               : HandOverToEngine(arguments, *topic, output);
+                               : RunMsprofAnalyze(arguments, *topic, output);
   });
 }
 
 }  // namespace
 
 std::vector<Command> AnalyzeCommands() {
-  const Flag dir = {"dir", "DIR", "The same as -d"};
-  const Flag input = {.name = "--profiling-path",
-                      .value_name = "PATH",
-                      .help = "A trace, a capture's folder, or a folder of many",
-                      .alias = "-d"};
-  const auto output = [](const char* help) {
-    return Flag{.name = "--output-path", .value_name = "PATH", .help = help, .alias = "-o"};
+  const auto aliased = [](const char* name, const char* alias, const char* value,
+                          const char* help) {
+    return Flag{.name = name, .value_name = value, .help = help, .alias = alias};
   };
+  const auto output = std::bind_front(aliased, "--output-path", "-o", "PATH");
+  const Flag input =
+      aliased("--profiling-path", "-d", "PATH", "A trace, a capture's folder, or a folder of many");
+  const auto positional = [&](const char* name, const char* value, const char* help) {
+    return Flag{.name = name, .value_name = value, .help = help, .optional_with = input.name};
+  };
+  const Flag dir = positional("dir", "DIR", "The same as -d");
   std::vector<Command> commands = {
       {"analyze", "Find out from captures why a job is slow"},
       {"analyze summary",
@@ -138,31 +139,21 @@ std::vector<Command> AnalyzeCommands() {
        RunSummary},
       {"analyze cluster",
        "Find the slow rank, node or link, and write msprof-analyze's cluster files",
-       {dir,
-        input,
-        output("Where cluster_analysis_output goes (the input's folder)"),
-        {.name = "--mode",
-         .value_name = "NAME",
-         .help = "all (the default), communication_time or communication_matrix",
-         .alias = "-m"}},
+       {dir, input, output("Where cluster_analysis_output goes (the input's folder)"),
+        aliased("--mode", "-m", "NAME",
+                "all (the default), communication_time or communication_matrix")},
        "  npuctl analyze cluster -d traces -m all",
        RunCluster},
       {"analyze compare",
        "Compare one rank's capture with another's",
-       {{.name = input.name,
-         .value_name = "PATH",
-         .help = "One rank's trace or folder",
-         .alias = input.alias},
-        {.name = "--benchmark-profiling-path",
-         .value_name = "PATH",
-         .help = "The base",
-         .alias = "-bp"},
+       {aliased("--profiling-path", "-d", "PATH", "One rank's trace or folder"),
+        aliased("--benchmark-profiling-path", "-bp", "PATH", "The base"),
         output("A folder for the workbook and the page (.)")},
        "  npuctl analyze compare -d npu_ascend_pt -bp gpu.pt.trace.json.gz --output_path=out",
        RunCompare},
       {"analyze advisor",
-       "Say what to mend, by the time at stake",
-       {{"topic", "NAME", "all (the default), computation or schedule"},
+       "List problems, ordered by time lost",
+       {positional("topic", "NAME", "all (the default), computation or schedule"),
         input,
         output("A folder for the page and the workbook (.)"),
         {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its further checks"}},

@@ -1,25 +1,17 @@
+#include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
-#include <sys/utsname.h>
-
-#include <nlohmann/json.hpp>
 
 #include "certs/authority.h"
 #include "certs/inspect.h"
+#include "client/base/program.h"
 #include "client/commands/commands.h"
-#include "client/connect/hosts.h"
-#include "client/shell/output.h"
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
 
 constexpr int kMaxDays = 36500;
-constexpr char kLeafDays[] = "825";
-constexpr char kCaDays[] = "3650";
-
-ExitCode FailWith(const Arguments& arguments, const absl::Status& status) {
-  return Fail(arguments, absl::IsInvalidArgument(status) ? kUsage : kFailed, ErrorText(status));
-}
+constexpr int kLeafDays = 825;
+constexpr int kCaDays = 3650;
 
 std::string CertsFolder(const Arguments& arguments) {
   return arguments.Get("--dir", arguments.Get("--certs-dir"));
@@ -27,13 +19,6 @@ std::string CertsFolder(const Arguments& arguments) {
 
 std::string DayOf(int64_t unix_s) {
   return absl::FormatTime("%Y-%m-%d", absl::FromUnixSeconds(unix_s), absl::UTCTimeZone());
-}
-
-absl::StatusOr<int> ReadDays(const Arguments& arguments, const std::string& flag,
-                             const std::string& fallback) {
-  const auto days = ParseInteger(arguments.Get(flag, fallback));
-  if (days.ok() && *days >= 1 && *days <= kMaxDays) return static_cast<int>(*days);
-  return Invalid(flag + " must be from 1 to " + std::to_string(kMaxDays));
 }
 
 absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::string& usual_hosts) {
@@ -51,7 +36,7 @@ absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::st
   } else if (arguments.Has("--key-type")) {
     return Invalid(IsNot(type, "one of p256, rsa3072").text, "--key-type");
   }
-  const auto days = ReadDays(arguments, "--days", kLeafDays);
+  const auto days = arguments.Count("--days", kLeafDays, kMaxDays);
   if (!days.ok()) return days.status();
   order.days = *days;
   return order;
@@ -63,92 +48,84 @@ absl::StatusOr<certs::Authority> OpenAuthority(const Arguments& arguments) {
   return certs::Authority::Open(CertsFolder(arguments), password);
 }
 
-ExitCode RunInit(const Arguments& arguments) {
+CommandResult RunInit(const Arguments& arguments) {
   const std::string dir = CertsFolder(arguments);
-  if (dir.empty()) return Fail(arguments, kUsage, "say where to write, with --dir DIR");
-  utsname machine{};
-  uname(&machine);
+  if (dir.empty()) return Invalid("say where to write, with --dir DIR");
   auto order = ReadOrder(
       arguments,
-      arguments.Get("--hostname", std::string("localhost,127.0.0.1,::1,") + machine.nodename));
-  if (!order.ok()) return FailWith(arguments, order.status());
-  const auto ca_days = ReadDays(arguments, "--ca-days", arguments.Get("--days", kCaDays));
-  if (!ca_days.ok()) return FailWith(arguments, ca_days.status());
+      arguments.Get("--hostname", std::string("localhost,127.0.0.1,::1,") + Uname().nodename));
+  if (!order.ok()) return order.status();
+  const auto ca_days =
+      arguments.Count("--ca-days", arguments.Has("--days") ? order->days : kCaDays, kMaxDays);
+  if (!ca_days.ok()) return ca_days.status();
   order->days = std::min(order->days, *ca_days);
-  if (const auto status = certs::Authority::Init(dir, *order, *ca_days); !status.ok()) {
-    return FailWith(arguments, status);
-  }
-  if (arguments.json()) {
-    PrintJson({{"dir", dir}, {"hosts", order->hosts}, {"days", order->days}});
-    return kSucceeded;
-  }
-  PrintLine("Wrote certificates for " + FoldHosts(order->hosts) + " to " + dir + ", valid for " +
-            Counted(order->days, "day") + ".");
-  PrintLine("  Each host needs:   ca.crt server.crt server.key");
-  PrintLine("  Each caller needs: ca.crt client.crt client.key (they reach every user's jobs)");
-  PrintLine("  Keep apart:        ca.key");
+  if (const auto status = certs::Authority::Init(dir, *order, *ca_days); !status.ok())
+    return status;
+  const Json json = {{"dir", dir}, {"hosts", order->hosts}, {"days", order->days}};
+  PrintResult(arguments, json,
+              {"Wrote certificates for " + FoldHosts(order->hosts) + " to " + dir + ", valid for " +
+                   Counted(order->days, "day") + ".",
+               "  Each host needs:   ca.crt server.crt server.key",
+               "  Each caller needs: ca.crt client.crt client.key (they reach every user's jobs)",
+               "  Keep apart:        ca.key"});
   return kSucceeded;
 }
 
-ExitCode RunIssue(const Arguments& arguments) {
+CommandResult RunIssue(const Arguments& arguments) {
   if (arguments.Has("--hosts") == arguments.Has("--user")) {
-    return Fail(arguments, kUsage, "give either --hosts, for daemons, or --user, for a caller");
+    return Invalid("give either --hosts, for daemons, or --user, for a caller");
   }
   const std::string out = arguments.Get("--output");
-  if (out.empty()) return Fail(arguments, kUsage, "say where to write, with --output DIR");
+  if (out.empty()) return Invalid("say where to write, with --output DIR");
   const auto order = ReadOrder(arguments, "");
-  if (!order.ok()) return FailWith(arguments, order.status());
+  if (!order.ok()) return order.status();
   const auto authority = OpenAuthority(arguments);
   const auto made = authority.ok() ? authority->Issue(*order, out) : authority.status();
-  if (!made.ok()) return FailWith(arguments, made.status());
+  if (!made.ok()) return made.status();
   const int64_t expiry = certs::UnixSeconds(X509_get0_notAfter(made->get()));
-  if (arguments.json()) {
-    PrintJson({{"dir", out},
-               {"subject", certs::SubjectOf(made->get())},
-               {"serial", certs::SerialOf(made->get())},
-               {"hosts", order->hosts},
-               {"expires_unix_s", expiry}});
-    return kSucceeded;
-  }
-  PrintLine("Wrote certificates for " +
-            (order->hosts.empty() ? order->user : FoldHosts(order->hosts)) + " to " + out +
-            ", valid until " + DayOf(expiry) + ".");
-  PrintLine(order->hosts.empty() ? "They reach every user's jobs. Give that folder to --certs-dir."
-                                 : "Copy that folder to the daemon's --certs-dir.");
+  const Json json = {{"dir", out},
+                     {"subject", certs::SubjectOf(made->get())},
+                     {"serial", certs::SerialOf(made->get())},
+                     {"hosts", order->hosts},
+                     {"expires_unix_s", expiry}};
+  PrintResult(
+      arguments, json,
+      {"Wrote certificates for " + (order->hosts.empty() ? order->user : FoldHosts(order->hosts)) +
+           " to " + out + ", valid until " + DayOf(expiry) + ".",
+       order->hosts.empty() ? "They reach every user's jobs. Give that folder to --certs-dir."
+                            : "Copy that folder to the daemon's --certs-dir."});
   return kSucceeded;
 }
 
-ExitCode RunRevoke(const Arguments& arguments) {
+CommandResult RunRevoke(const Arguments& arguments) {
   const std::string path = arguments.Get("certificate");
-  if (path.empty()) return Fail(arguments, kUsage, "name the certificate's file");
+  if (path.empty()) return Invalid("name the certificate's file");
   const auto authority = OpenAuthority(arguments);
   const auto chain = authority.ok() ? certs::ReadCertificates(path) : authority.status();
   const auto is_new = chain.ok() ? authority->Revoke(chain->front().get(), path) : chain.status();
-  if (!is_new.ok()) return FailWith(arguments, is_new.status());
+  if (!is_new.ok()) return is_new.status();
   const std::string subject = certs::SubjectOf(chain->front().get());
   const std::string list = CertsFolder(arguments) + "/ca.crl";
-  if (arguments.json()) {
-    PrintJson({{"subject", subject},
-               {"serial", certs::SerialOf(chain->front().get())},
-               {"already_revoked", !*is_new},
-               {"crl", list}});
-    return kSucceeded;
-  }
-  PrintLine(*is_new ? "Revoked " + subject + "." : subject + " was already revoked.");
-  PrintLine("It works until each host has " + list + " and npud is reloaded there (SIGHUP).");
+  const Json json = {{"subject", subject},
+                     {"serial", certs::SerialOf(chain->front().get())},
+                     {"already_revoked", !*is_new},
+                     {"crl", list}};
+  PrintResult(arguments, json,
+              {*is_new ? "Revoked " + subject + "." : subject + " was already revoked.",
+               "It works until each host has " + list + " and npud is reloaded there (SIGHUP)."});
   return kSucceeded;
 }
 
-ExitCode RunInspect(const Arguments& arguments) {
+CommandResult RunInspect(const Arguments& arguments) {
   const std::string path = arguments.Get("path", CertsFolder(arguments));
-  if (path.empty()) return Fail(arguments, kUsage, "name a certificate's file, or a folder");
+  if (path.empty()) return Invalid("name a certificate's file, or a folder");
   std::vector<Row> rows = {{"FILE", "ROLE", "SUBJECT", "HOSTS", "KEY", "EXPIRES", "STATE"}};
   Json list = Json::array();
   Row problems;
   for (const certs::Description& each : certs::Inspect(path, CertsFolder(arguments))) {
     const bool was_read = each.state != "unreadable";
-    rows.push_back({each.path, each.role, each.subject, Clipped(FoldHosts(each.hosts)), each.key,
-                    was_read ? DayOf(each.expires_unix_s) : "", each.state});
+    rows.push_back({each.path, each.role, each.subject, TruncateList(FoldHosts(each.hosts)),
+                    each.key, was_read ? DayOf(each.expires_unix_s) : "", each.state});
     list.push_back({{"path", each.path},
                     {"role", each.role},
                     {"subject", each.subject},
@@ -165,7 +142,7 @@ ExitCode RunInspect(const Arguments& arguments) {
     const bool matters = each.in_use || each.path == path;
     if (matters && !each.problem.empty()) problems.push_back(each.problem);
   }
-  arguments.json() ? PrintJson({{"certificates", list}}) : PrintTable(rows);
+  PrintResult(arguments, {{"certificates", list}}, FormatTable(rows));
   for (const std::string& problem : problems) PrintNotice(problem);
   return problems.empty() ? kSucceeded : kFailed;
 }
@@ -174,6 +151,7 @@ ExitCode RunInspect(const Arguments& arguments) {
 
 std::vector<Command> CertsCommands() {
   const Flag ca_folder = {"--dir", "DIR", "The folder with ca.crt and ca.key"};
+  const Flag days = {"--days", "N", absl::StrCat("How long they are valid (", kLeafDays, ")")};
   const Flag password = {"--key-password-file", "FILE", "The password of an encrypted ca.key"};
   return {
       {"certs", "Issue, revoke and inspect certificates"},
@@ -182,9 +160,9 @@ std::vector<Command> CertsCommands() {
        {{"--dir", "DIR", "Where to write them"},
         {"--hosts", "HOSTS", "Names and addresses by which daemons are reached (this host's)"},
         {"--key-type", "TYPE", "p256 (the default), or rsa3072, which msMonitor's daemon needs"},
-        {"--days", "N", std::string("How long they are valid (") + kLeafDays + ")"},
+        days,
         {"--ca-days", "N",
-         std::string("How long the CA is (--days if given, else ") + kCaDays + ")"}},
+         absl::StrCat("How long the CA is (--days if given, else ", kCaDays, ")")}},
        "  npuctl certs init --dir certs --hosts 'node[01-16],10.0.0.5'",
        RunInit},
       {.name = "certs issue",
@@ -194,7 +172,7 @@ std::vector<Command> CertsCommands() {
                  {"--user", "NAME", "For a caller, whom daemons log by this name"},
                  {"--output", "DIR", "Where to write all that they need"},
                  {"--key-type", "TYPE", "p256 or rsa3072 (like the CA's)"},
-                 {"--days", "N", std::string("How long they are valid (") + kLeafDays + ")"},
+                 days,
                  password},
        .examples = "  npuctl certs issue --dir certs --hosts node17,10.0.0.17 --output node17\n"
                    "  npuctl certs issue --dir certs --user oncall --output oncall",
@@ -210,7 +188,10 @@ std::vector<Command> CertsCommands() {
        .is_local = true},
       {.name = "certs inspect",
        .summary = "Show what certificates are for, and whether they are valid",
-       .flags = {{"path", "PATH", "A certificate, or a folder"},
+       .flags = {{.name = "path",
+                  .value_name = "PATH",
+                  .help = "A certificate, or a folder",
+                  .optional_with = "--dir"},
                  {"--dir", "DIR", "The CA to check against (the one beside them)"}},
        .examples = "  npuctl certs inspect certs",
        .run = RunInspect,

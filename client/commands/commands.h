@@ -1,7 +1,10 @@
-// Each has a file of its name in this folder.
+// Each command has a file of its name, in this folder or in client/dyno/commands/.
 #pragma once
 
-#include "client/shell/command.h"
+#include "client/capture/follow.h"
+#include "client/fetch/fetch.h"
+#include "client/flags/connection_flags.h"
+#include "client/shell/output.h"
 
 namespace npud {
 
@@ -22,5 +25,26 @@ Command StatusCommand();
 Command TopCommand();
 Command VersionCommand();
 Command WaitCommand();
+
+// The parts of commands that others use too.
+
+// nputrace without a rule, and those of its flags that are not options of the request.
+CommandResult RunCapture(const Arguments& arguments);
+std::vector<Flag> StartFlags();
+
+// From here on Ctrl-C is noted for WaitAndReport to act on, so that it cannot hide a capture's id.
+void CatchInterrupt();
+// Shows progress, then the outcome, with what --fetch and --summary add to it.
+ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions options);
+// Shows progress, errors and, without --json, the result. Returns the exit code too.
+std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
+                                                const std::string& id, const std::string& path);
+
+// The flags that make nputrace leave a rule, and what it then does.
+std::vector<Flag> RuleFlags();
+CommandResult RunAddRule(const Arguments& arguments);
+// Returns nothing if no host knows a rule of that id.
+std::optional<ExitCode> RunCancelRule(const Arguments& arguments, Fleet& fleet,
+                                      const std::string& id);
 
 }  // namespace npud

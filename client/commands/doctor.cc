@@ -2,22 +2,23 @@
 
 #include <cstring>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "client/base/program.h"
 #include "client/commands/commands.h"
-#include "client/connect/fleet.h"
 #include "client/doctor/checks.h"
-#include "client/shell/program.h"
+#include "common/request/tables.h"
 
 namespace npud {
 namespace {
 
+std::string DefaultOutput() { return request::OptionSet(request::TraceTable()).Text("log_file"); }
+
 void CheckDaemons(const Arguments& arguments, Findings& findings) {
-  const auto fleet = Fleet::Open(arguments);
+  const auto fleet = OpenFleet(arguments);
   if (!fleet.ok())
     return findings.push_back(
         {"daemon", Health::kFailed, ErrorText(fleet.status()), "fix that, and ask again"});
-  const auto replies = (*fleet)->AskAll<v1::Version>(&DaemonConnection::Version);
+  const auto replies = (*fleet)->AskAll(&DaemonConnection::Version);
   // Without flags for one, the user may want no daemon at all.
   const bool is_local = replies[0].host.empty();
   for (const std::string& line : DescribeErrors(ErrorsOf(replies))) {
@@ -41,14 +42,9 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
   }
 }
 
-Finding CheckPid(int64_t pid) {
-  const auto replies = (*Fleet::Open({}))->AskAll<v1::HostStatus>(&DaemonConnection::Status);
-  return ExplainProcess(pid,
-                        replies[0].reply.ok() ? std::optional(*replies[0].reply) : std::nullopt);
-}
-
 const char* NameOf(Health health) {
-  return std::array{"ok", "skipped", "warning", "failed"}[static_cast<size_t>(health)];
+  if (health == Health::kOk) return "ok";
+  return health == Health::kSkipped ? "skipped" : health == Health::kWarning ? "warning" : "failed";
 }
 
 Json ChecksAsJson(const Findings& findings) {
@@ -70,7 +66,7 @@ ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
     if (!remedy.empty()) rows.push_back({" ", " ", "remedy: " + remedy});
     failed |= health == Health::kFailed;
   }
-  arguments.json() ? PrintJson({{"checks", ChecksAsJson(findings)}}) : PrintTable(rows);
+  PrintResult(arguments, {{"checks", ChecksAsJson(findings)}}, FormatTable(rows));
   return failed ? kFailed : kSucceeded;
 }
 
@@ -85,7 +81,7 @@ void RunSelfTest(const Arguments& arguments, const std::string& python, Findings
       "--report",
       absl::FormatTime("npud-self-test-%Y%m%d-%H%M%S.json", absl::Now(), absl::LocalTimeZone()));
   std::ofstream file(path);
-  file << result.report.dump(1, ' ', false, Json::error_handler_t::replace) << "\n" << std::flush;
+  file << JsonText(result.report, 1) << "\n" << std::flush;
   findings.push_back(file ? Finding{"report", Health::kOk, path}
                           : Finding{"report",
                                     arguments.Has("--report") ? Health::kFailed : Health::kWarning,
@@ -93,34 +89,28 @@ void RunSelfTest(const Arguments& arguments, const std::string& python, Findings
                                     "name another file with --report"});
 }
 
-ExitCode RunDoctor(const Arguments& arguments) {
-  for (const std::string flag : {"--pid", "--devices"}) {
-    const auto number = ParseInteger(arguments.Get(flag, "1"));
-    if (!number.ok() || *number < 1 || *number > (flag == "--pid" ? INT32_MAX : 4096)) {
-      return Fail(
-          arguments, kUsage,
-          flag + ": " +
-              IsNot(arguments.Get(flag), flag == "--pid" ? "a pid" : "a count from 1 to 4096")
-                  .text);
-    }
-  }
+CommandResult RunDoctor(const Arguments& arguments) {
+  const auto pid = arguments.Count("--pid", 0, INT32_MAX);
+  if (!pid.ok()) return Invalid(IsNot(arguments.Get("--pid"), "a pid").text, "--pid");
+  const auto devices = arguments.Count("--devices", 0, 4096);
+  if (!devices.ok()) return devices.status();
   if (arguments.Has("--report") && !arguments.IsOn("--self-test"))
-    return Fail(arguments, kUsage, "--report needs --self-test");
+    return Invalid("--report needs --self-test");
   const std::string report = arguments.Get("--report");
   if (!report.empty() && !std::ofstream(report, std::ios::app))
-    return Fail(arguments, kUsage,
-                "--report: cannot write " + report + ": " + std::strerror(errno));
-  if (arguments.Has("--pid"))
-    return PrintFindings(arguments, {CheckPid(*ParseInteger(arguments.Get("--pid")))});
+    return Invalid("--report: cannot write " + report + ": " + std::strerror(errno));
+  if (arguments.Has("--pid")) {
+    const auto replies = (*OpenFleet({}))->AskAll(&DaemonConnection::Status);
+    return PrintFindings(arguments, {ExplainProcess(*pid, replies[0].reply)});
+  }
   Findings findings;
   const std::string python = arguments.Get("--python", DefaultPython());
-  const int devices = CheckAscend(findings);
+  const int npus = CheckAscend(findings);
   CheckNpuMonitor(CheckPython(python, findings), findings);
   CheckDaemons(arguments, findings);
   CheckCertificates(arguments.Get("--certs-dir"), findings);
   CheckEnvironment(findings);
-  CheckOutput(arguments.Get("--log-file", "profiling_result"),
-              static_cast<int>(*ParseInteger(arguments.Get("--devices", std::to_string(devices)))),
+  CheckOutput(arguments.Get("--log-file", DefaultOutput()), *devices > 0 ? *devices : npus,
               findings);
   if (arguments.IsOn("--self-test")) RunSelfTest(arguments, python, findings);
   return PrintFindings(arguments, findings);
@@ -137,7 +127,7 @@ Command DoctorCommand() {
         "Also capture a tiny job in several ways, on the accelerator if there is one"},
        {"--report", "FILE", "Where the self-test leaves its report (npud-self-test-<time>.json)"},
        {"--python", "PATH", "The job's Python (python3)"},
-       {"--log-file", "DIR", "The output folder to check (profiling_result)"},
+       {"--log-file", "DIR", "The output folder to check (" + DefaultOutput() + ")"},
        {"--devices", "N", "Devices that will write there (the NPUs of this host)"}},
       "  npuctl doctor\n  npuctl doctor --pid 4242\n  npuctl doctor --self-test --certs-dir certs",
       RunDoctor};

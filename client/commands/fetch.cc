@@ -1,26 +1,59 @@
-#include "client/fetch/fetch.h"
+#include <absl/strings/str_cat.h>
+
 #include "client/commands/commands.h"
-
-#include <nlohmann/json.hpp>
-
-#include "client/capture/outcome.h"
+#include "client/shell/progress.h"
 
 namespace npud {
 namespace {
 
-ExitCode RunFetch(const Arguments& arguments) {
-  if (arguments.Get("--output").empty())
-    return Fail(arguments, kUsage, "say where to write, with --output DIR");
-  const auto fleet = Fleet::Open(arguments);
-  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
-  Json report;
-  const ExitCode code = Fetch(arguments, **fleet, ResolveId(**fleet, arguments.Get("id")),
-                              arguments.Get("--output"), report);
-  if (arguments.json()) PrintJson(report);
+constexpr size_t kMaxFailureLines = 16;
+
+FetchResult FetchWithProgress(const Arguments& arguments, Fleet& fleet, const std::string& id,
+                              const std::string& path) {
+  ProgressDisplay display(arguments.json() ? stderr : stdout);
+  return Fetch(fleet, id, path, [&](const FetchProgress& now) {
+    display.Show(
+        absl::StrCat("Fetching: ", now.ranks_done.load(), " of ", Counted(now.ranks, "rank")),
+        ", " + FormatBytes(now.bytes_done) + " of " + FormatBytes(now.bytes));
+  });
+}
+
+CommandResult RunFetch(const Arguments& arguments) {
+  if (arguments.Get("--output").empty()) return Invalid("say where to write, with --output DIR");
+  const auto fleet = OpenFleet(arguments);
+  if (!fleet.ok()) return fleet.status();
+  const std::string id = ResolveId(**fleet, arguments.Get("id"));
+  const auto [result, code] = FetchAndReport(arguments, **fleet, id, arguments.Get("--output"));
+  if (arguments.json()) PrintJson(result.manifest);
   return code;
 }
 
 }  // namespace
+
+std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
+                                                const std::string& id, const std::string& path) {
+  const FetchResult result = FetchWithProgress(arguments, fleet, id, path);
+  const auto& [manifest, paths, failures, bytes, errors, manifest_written] = result;
+  const size_t shown = std::min(failures.size(), kMaxFailureLines);
+  for (size_t i = 0; i < shown; ++i) PrintNotice(failures[i]);
+  if (shown < failures.size())
+    PrintNotice(absl::StrCat("and ", failures.size() - shown, " more; the manifest has them all"));
+  PrintErrors(errors);
+  const int64_t ranks = std::ssize(paths) + std::ssize(failures);
+  if (ranks == 0) {
+    const bool none_reached = !errors.empty() && CountUnreachable(errors) == errors.size();
+    return {result, none_reached ? kUnreachable : kFailed};
+  }
+  if (!manifest_written.ok()) PrintNotice(ErrorText(manifest_written));
+  if (!arguments.json()) {
+    PrintLine(absl::StrCat("Fetched ", paths.size(), " of ", Counted(ranks, "rank"), " (",
+                           FormatBytes(bytes), ") to ", path));
+  }
+  if (failures.empty() && errors.empty() && manifest_written.ok()) return {result, kSucceeded};
+  PrintNotice("to go on from here: " + CommandPrefix(arguments) + " fetch " +
+              ShellQuote(manifest["id"]) + " --output " + ShellQuote(path));
+  return {result, paths.empty() ? kFailed : kPartial};
+}
 
 Command FetchCommand() {
   return {"fetch",

@@ -1,15 +1,48 @@
-#include "client/capture/rules.h"
 #include "client/capture/start.h"
-#include "client/capture/trace_flags.h"
 #include "client/commands/commands.h"
+#include "client/fetch/download.h"
+#include "client/flags/trace_flags.h"
+#include "client/views/capture_output.h"
+#include "common/api/capture_state.h"
 
 namespace npud {
 
+std::vector<Flag> StartFlags() {
+  return {{"--wait", "", "Stay until the traces are written and checked"},
+          {"--fetch", "DIR", "Wait, then bring the files to this folder"},
+          {"--summary", "", "Wait, then show where the steps' time went"},
+          {"--require-all", "", "Arm every rank of every host, or none"},
+          {"--id", "ID", "Name the capture, so that repeating the command captures nothing twice"}};
+}
+
+CommandResult RunCapture(const Arguments& arguments) {
+  auto request = RequestFromFlags(arguments);
+  if (!request.ok()) return request.status();
+  const auto fleet = OpenFleet(arguments);
+  if (!fleet.ok()) return fleet.status();
+  (*fleet)->Narrow(*request->mutable_selector());
+  if (arguments.Has("--fetch")) {
+    const auto folder = DownloadFolder::Open(arguments.Get("--fetch"));
+    if (!folder.ok()) return folder.status();
+  }
+  const bool needs_files = arguments.Has("--fetch") || arguments.IsOn("--summary");
+  if (needs_files) request->mutable_options()->clear_async_mode();
+  const bool waits = needs_files || arguments.IsOn("--wait");
+  if (waits) CatchInterrupt();
+  const std::string& id = request->id();
+  const auto [replies, status] = StartCapture(**fleet, *request, arguments.IsOn("--require-all"));
+  if (!status.ok()) PrintNotice("--require-all: " + ErrorText(status));
+  if (waits) return WaitAndReport(arguments, **fleet, {id, replies, &request->selector()});
+  const Outcome outcome = Merge(id, replies, &request->selector());
+  const ExitCode code = ReportOutcome(arguments, outcome, Goal::kArmed);
+  if (!arguments.json() && !IsSettled(outcome.capture))
+    PrintLine("To see the result: " + CommandPrefix(arguments) + " wait " + id);
+  return code;
+}
+
 Command NputraceCommand() {
-  std::vector<Flag> flags = StartFlags();
-  for (Flag& flag : TraceFlags()) flags.push_back(std::move(flag));
-  for (Flag& flag : RuleFlags()) flags.push_back(std::move(flag));
-  return {"nputrace", "Capture a profile from running jobs", std::move(flags),
+  return {"nputrace", "Capture a profile from running jobs",
+          StartFlags() + TraceFlags() + RuleFlags(),
           "  npuctl nputrace --start-step 10 --iterations 2\n"
           "  npuctl nputrace --iterations 3 --rank-list 0-3 --record-shapes --wait\n"
           "  npuctl nputrace --iterations 2 --profiler-level Level1 --analyse --log-file /tmp/out\n"
@@ -17,7 +50,9 @@ Command NputraceCommand() {
           "  npuctl nputrace --when-slower 1.5 --iterations 2\n"
           "  npuctl nputrace --certs-dir certs --slurm-job 4242 --iterations 2 --fetch traces",
           [](const Arguments& arguments) {
-            return AsksForRule(arguments) ? AddRule(arguments) : StartCapture(arguments);
+            const auto is_given = [&](const Flag& flag) { return arguments.Has(flag.name); };
+            return std::ranges::any_of(RuleFlags(), is_given) ? RunAddRule(arguments)
+                                                              : RunCapture(arguments);
           }};
 }
 

@@ -1,14 +1,11 @@
 #include <absl/strings/str_cat.h>
 
-#include <atomic>
 #include <filesystem>
-#include <future>
-#include <nlohmann/json.hpp>
 #include <thread>
 
+#include "client/base/parallel.h"
+#include "client/base/program.h"
 #include "client/commands/commands.h"
-#include "client/shell/output.h"
-#include "client/shell/program.h"
 #include "client/shell/progress.h"
 
 namespace npud {
@@ -34,12 +31,11 @@ Row FindRawCaptures(const std::filesystem::path& root) {
     if (is_capture) found.push_back(entry->path());
     if (is_capture || entry.depth() == kMaxSearchDepth) entry.disable_recursion_pending();
   }
-  std::sort(found.begin(), found.end());
+  std::ranges::sort(found);
   return found;
 }
 
-// Returns why it failed, or "".
-std::string ParseOne(const Arguments& arguments, const std::string& capture) {
+absl::Status ParseOne(const Arguments& arguments, const std::string& capture) {
   const std::string python = arguments.Get("--python", DefaultPython());
   Row words = {python, "-m", "npushim.parse", capture};
   if (arguments.IsOn("--force")) words.emplace_back("--force");
@@ -49,61 +45,54 @@ std::string ParseOne(const Arguments& arguments, const std::string& capture) {
     unprofiled[name] = "";
   }
   const auto result = RunProgram(words, kParseLimit, unprofiled);
-  if (!result.ok()) return ErrorText(result.status());
-  if (result->code == 0) return "";
-  const std::string said = result->LastWords();
-  if (said.find("No module named") == std::string::npos) return said;
-  return said + "; name a Python that has npushim and the capture's framework with --python";
+  if (!result.ok() || result->code == 0) return result.status();
+  const std::string said = result->LastLine();
+  if (said.find("No module named") == std::string::npos) return absl::UnknownError(said);
+  return absl::NotFoundError(
+      said + "; name a Python that has npushim and the capture's framework with --python");
 }
 
-Row ParseAll(const Arguments& arguments, const Row& captures, int64_t at_a_time) {
-  Row errors(captures.size());
-  std::atomic<size_t> next = 0;
+std::vector<absl::Status> ParseAll(const Arguments& arguments, const Row& captures, int at_a_time) {
+  std::vector<absl::Status> results(captures.size());
   std::atomic<size_t> ended = 0;
-  std::vector<std::future<void>> parsers;
-  while (std::ssize(parsers) < std::min(at_a_time, std::ssize(captures))) {
-    parsers.push_back(std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < captures.size(); i = next++, ++ended)
-        errors[i] = ParseOne(arguments, captures[i]);
-    }));
-  }
   ProgressDisplay display(arguments.json() ? stderr : stdout);
-  for (const auto& parser : parsers) {
-    do {
-      display.Show(absl::StrCat("Parsing: ", ended.load(), " of ",
-                                Counted(std::ssize(captures), "capture")));
-    } while (parser.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready);
-  }
-  return errors;
+  const auto parse = [&](size_t index) {
+    results[index] = ParseOne(arguments, captures[index]);
+    ++ended;
+  };
+  const auto show = [&] {
+    display.Show(
+        absl::StrCat("Parsing: ", ended.load(), " of ", Counted(std::ssize(captures), "capture")));
+  };
+  show();
+  ParallelFor(captures.size(), at_a_time, parse, show);
+  return results;
 }
 
-ExitCode RunParse(const Arguments& arguments) {
-  const unsigned fallback = std::clamp(std::thread::hardware_concurrency() / 8, 2U, 8U);
-  const auto jobs = ParseInteger(arguments.Get("--jobs", std::to_string(fallback)));
-  if (!jobs.ok() || *jobs < 1 || *jobs > 256)
-    return Fail(arguments, kUsage, "--jobs must be from 1 to 256");
+CommandResult RunParse(const Arguments& arguments) {
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  const auto jobs = arguments.Count("--jobs", std::clamp(cores / 8, 2, 8), 256);
+  if (!jobs.ok()) return jobs.status();
   if (!arguments.Has("dir"))
-    return Fail(arguments, kUsage, "name the folder, as in: npuctl parse profiling_result");
+    return Invalid("name the folder, as in: npuctl parse profiling_result");
   std::error_code error;
   const auto root = std::filesystem::canonical(arguments.Get("dir"), error);
   const Row captures = error ? Row() : FindRawCaptures(root);
   if (captures.empty()) {
-    return Fail(arguments, kFailed,
-                arguments.Get("dir") + ": " +
-                    (error ? error.message()
-                           : "it holds no *_ascend_pt or *_ascend_ms folder; a PyTorch trace needs "
-                             "no parsing"));
+    const char* none =
+        "it holds no *_ascend_pt or *_ascend_ms folder; a PyTorch trace needs no parsing";
+    return absl::NotFoundError(arguments.Get("dir") + ": " + (error ? error.message() : none));
   }
-  const Row errors = ParseAll(arguments, captures, *jobs);
+  const std::vector<absl::Status> results = ParseAll(arguments, captures, *jobs);
   Json list = Json::array();
   std::vector<Row> rows = {{"STATE", "PATH", "REASON"}};
   for (size_t i = 0; i < captures.size(); ++i) {
-    const char* state = errors[i].empty() ? "done" : "failed";
-    list.push_back({{"path", captures[i]}, {"state", state}, {"error", TextOrNull(errors[i])}});
-    rows.push_back({state, captures[i], errors[i]});
+    const char* state = results[i].ok() ? "done" : "failed";
+    list.push_back({{"path", captures[i]}, {"state", state}, {"error", ErrorOrNull(results[i])}});
+    rows.push_back({state, captures[i], ErrorText(results[i])});
   }
-  arguments.json() ? PrintJson({{"captures", list}}) : PrintTable(rows);
-  const auto done = std::count(errors.begin(), errors.end(), "");
+  PrintResult(arguments, {{"captures", list}}, FormatTable(rows));
+  const auto done = std::ranges::count_if(results, &absl::Status::ok);
   return done == std::ssize(captures) ? kSucceeded : done > 0 ? kPartial : kFailed;
 }
 

@@ -1,14 +1,11 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
-#include "client/capture/capture_output.h"
-#include "client/capture/trace_flags.h"
 #include "client/commands/commands.h"
-#include "client/run/job.h"
+#include "client/flags/trace_flags.h"
 #include "client/run/msprof.h"
-#include "client/run/results.h"
+#include "client/views/capture_output.h"
 
 namespace npud {
 namespace {
@@ -18,22 +15,17 @@ ExitCode ShowSettings(const Arguments& arguments, const RunSettings& settings, c
   for (const std::string& word : command) quoted.push_back(ShellQuote(word));
   std::vector<Row> rows = {{"SETTING", "VALUE"}, {"command", Join(quoted, " ")}};
   for (const auto& [name, value] : settings.Listed()) rows.push_back({name, value});
-  if (arguments.json()) {
-    PrintJson({{"command", command}, {"settings", Json(settings.Listed())}});
-  } else {
-    PrintTable(rows);
-  }
+  PrintResult(arguments, {{"command", command}, {"settings", Json(settings.Listed())}},
+              FormatTable(rows));
   return kSucceeded;
 }
 
 // The folder may hold earlier captures too. Of those, only cluster leaves out the older ones.
 std::string NextCommand(const RunSettings& settings, const v1::Capture& capture) {
-  Row paths;
+  const Row paths = TracePaths(capture);
   std::set<int64_t> ranks;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (!rank.has_path()) continue;
-    paths.push_back(rank.path());
-    ranks.insert(rank.rank());
+    if (rank.has_path()) ranks.insert(rank.rank());
   }
   if (paths.empty()) return "";
   std::error_code error;
@@ -45,79 +37,54 @@ std::string NextCommand(const RunSettings& settings, const v1::Capture& capture)
   return "npuctl analyze summary " + (paths.size() == 1 ? ShellQuote(paths[0]) : folder);
 }
 
-ExitCode ReportRun(const Arguments& arguments, const RunSettings& settings, const Outcome& outcome,
-                   const JobEnd& end) {
+ExitCode ReportRun(const Arguments& arguments, const RunSettings& settings,
+                   const RunResult& result) {
+  const auto& [end, outcome] = result;
+  // Standard output is the job's, but for the JSON.
+  if (!arguments.json()) dup2(STDERR_FILENO, STDOUT_FILENO);
+  PrintOutcome(arguments, outcome);
   if (arguments.json()) {
     Json json = OutcomeAsJson(outcome);
     json["exit_code"] = end.code;
     // One line, so that it can be told from the job's own output.
-    std::printf("\n%s\n", json.dump(-1, ' ', false, Json::error_handler_t::replace).c_str());
-  } else {
-    dup2(STDERR_FILENO, STDOUT_FILENO);
-    PrintOutcome(arguments, outcome, Goal::kDone);
-    if (const std::string next = NextCommand(settings, outcome.capture); !next.empty())
-      PrintLine("Next: " + next);
+    std::printf("\n%s\n", JsonText(json, -1).c_str());
+  } else if (const std::string next = NextCommand(settings, outcome.capture); !next.empty()) {
+    PrintLine("Next: " + next);
   }
-  return end.code != 0 ? EndAs(end) : ExitCodeOf(outcome, Goal::kDone);
+  return end.code != 0 ? ExitLike(end) : ExitCodeOf(outcome, Goal::kDone);
 }
 
-ExitCode RunUnderMsprof(const Arguments& arguments, const RunSettings& settings, const Row& job) {
-  const auto command = MsprofCommand(settings, job, /*must_exist=*/!arguments.IsOn("--dry-run"));
-  if (!command.ok())
-    return Fail(arguments, IsInvalidArgument(command.status()) ? kUsage : kFailed,
-                ErrorText(command.status()));
-  if (arguments.IsOn("--dry-run")) return ShowSettings(arguments, settings, *command);
-  const std::set<std::string> earlier = MsprofFolders(settings);
-  const auto end = RunJob(*command, {});
-  if (!end.ok()) return Fail(arguments, kFailed, ErrorText(end.status()));
-  return ReportRun(arguments, settings, CheckMsprofOutput(settings, earlier), *end);
-}
-
-ExitCode RunUnderShim(const Arguments& arguments, const RunSettings& settings, const Row& job) {
-  if (arguments.IsOn("--dry-run")) return ShowSettings(arguments, settings, job);
-  if (!Trim(Variable("MS_PROFILER_OPTIONS")).empty()) {
-    PrintNotice(
-        "warning: MS_PROFILER_OPTIONS is set, so the job profiles itself and npuctl will not");
-  }
-  Outcome outcome;
-  absl::StatusOr<JobEnd> end;
-  {
-    const RunResults results(settings);
-    end = results.ok() ? RunJob(job, results.ForJob())
-                       : absl::InternalError("cannot make a temporary folder; set TMPDIR");
-    if (!end.ok()) return Fail(arguments, kFailed, ErrorText(end.status()));
-    outcome = results.Collect(end->code);
-  }
-  return ReportRun(arguments, settings, outcome, *end);
-}
-
-ExitCode RunRun(const Arguments& arguments) {
+CommandResult RunRun(const Arguments& arguments) {
   const auto settings = RunSettings::FromFlags(arguments);
-  if (!settings.ok()) return Fail(arguments, kUsage, ErrorText(settings.status()));
-  const auto job = CommandFor(arguments.job);
-  if (!job.ok()) return Fail(arguments, kUsage, ErrorText(job.status()));
-  if (const std::string error = WhyNotWritable(settings->trace.Text("log_file")); !error.empty()) {
-    return Fail(arguments, kFailed, error + "; choose another --log-file");
-  }
-  return settings->uses_msprof ? RunUnderMsprof(arguments, *settings, *job)
-                               : RunUnderShim(arguments, *settings, *job);
+  if (!settings.ok()) return settings.status();
+  auto command = CommandFor(arguments.job);
+  if (!command.ok()) return command.status();
+  if (const absl::Status status = CheckWritable(settings->trace.Text("log_file")); !status.ok())
+    return Fail(arguments, kFailed, ErrorText(status) + "; choose another --log-file");
+  const bool is_dry = arguments.IsOn("--dry-run");
+  if (settings->uses_msprof) command = MsprofCommand(*settings, *command, /*must_exist=*/!is_dry);
+  if (!command.ok()) return command.status();
+  if (is_dry) return ShowSettings(arguments, *settings, *command);
+  if (!settings->uses_msprof && !Trim(GetEnv("MS_PROFILER_OPTIONS")).empty())
+    PrintWarning("MS_PROFILER_OPTIONS is set, so the job profiles itself and npuctl will not");
+  const auto result = (settings->uses_msprof ? RunWithMsprof : RunWithShim)(*settings, *command);
+  if (!result.ok()) return result.status();
+  return ReportRun(arguments, *settings, *result);
 }
 
 }  // namespace
 
 Command RunCommand() {
-  std::vector<Flag> flags = {
+  const std::vector<Flag> flags = {
       {"--mode", "NAME", "loop: some steps of a training loop (the default); whole: the whole run"},
       {"--function", "MODULE:NAME", "Capture calls of this function (the first one)"},
       {"--backend", "NAME", "auto: the framework's profiler (the default); or msprof"},
       {"--dry-run", "", "Print the settings, and run nothing"}};
   const RunSettings defaults = RunSettings::Defaults(RunMode::kLoop);
-  for (Flag& flag : TraceFlags(&defaults.trace)) flags.push_back(std::move(flag));
-  for (Flag& flag : FlagsOf(request::ScheduleTable(), &defaults.schedule))
-    flags.push_back(std::move(flag));
   return {.name = "run",
           .summary = "Run a job and profile it from its start, with no daemon",
-          .flags = std::move(flags),
+          .flags = flags + TraceFlags(&defaults.trace) +
+                   FlagsOf(request::ScheduleTable(), &defaults.schedule),
           .examples =
               "  npuctl run -- train.sh\n"
               "  npuctl run --skip-first 10 --active 2 --with-stack -- torchrun --nproc-per-node 8 "

@@ -1,11 +1,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "client/capture/trace_flags.h"
 #include "client/commands/commands.h"
-#include "client/connect/fleet.h"
+#include "client/flags/trace_flags.h"
 #include "common/api/option_text.h"
 
 namespace npud {
@@ -34,16 +32,12 @@ std::vector<StackGroup> FoldStacks(const std::vector<RankStack>& ranks) {
   }
   std::vector<StackGroup> groups;
   for (auto& [place, group] : group_of_place) {
-    std::sort(group.begin(), group.end(), [](const RankStack& a, const RankStack& b) {
-      return a.process().rank() < b.process().rank();
-    });
+    std::ranges::sort(group, {}, [](const RankStack& rank) { return rank.process().rank(); });
     groups.push_back(std::move(group));
   }
-  const auto order = [](const StackGroup& group) {
+  std::ranges::sort(groups, {}, [](const StackGroup& group) {
     return std::tuple(group[0].process().job(), group.size(), group[0].process().rank());
-  };
-  std::sort(groups.begin(), groups.end(),
-            [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  });
   return groups;
 }
 
@@ -66,7 +60,8 @@ Json StackGroupAsJson(const StackGroup& group) {
   return json;
 }
 
-void PrintStackGroup(const StackGroup& group) {
+void AddStackLines(const StackGroup& group, Row& lines) {
+  if (!lines.empty()) lines.emplace_back();
   std::vector<int64_t> ranks;
   std::vector<int64_t> pids;
   std::vector<int64_t> steps;
@@ -78,30 +73,30 @@ void PrintStackGroup(const StackGroup& group) {
     hosts.push_back(rank.process().host());
   }
   const v1::Process& first = group[0].process();
-  const std::string where = Clipped(FoldHosts(hosts));
-  PrintLine(!first.has_rank()
-                ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
-                : absl::StrCat(group.size() == 1 ? "Rank " : "Ranks ", Clipped(FormatRanges(ranks)),
-                               " of ", first.job(), ", at step ", Clipped(FormatRanges(steps)),
-                               ", on ", where,
-                               group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
-  if (group[0].has_error()) PrintLine("  No stack: " + group[0].error());
+  const std::string where = TruncateList(FoldHosts(hosts));
+  lines.push_back(!first.has_rank()
+                      ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
+                      : absl::StrCat(group.size() == 1 ? "Rank " : "Ranks ",
+                                     TruncateList(FormatRanges(ranks)), " of ", first.job(),
+                                     ", at step ", TruncateList(FormatRanges(steps)), ", on ",
+                                     where,
+                                     group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
+  if (group[0].has_error()) lines.push_back("  No stack: " + group[0].error());
   for (const auto& thread : group[0].threads()) {
-    PrintLine("  " + thread.name());
-    for (const std::string& frame : thread.frames()) PrintLine("    " + frame);
+    lines.push_back("  " + thread.name());
+    for (const std::string& frame : thread.frames()) lines.push_back("    " + frame);
   }
 }
 
-ExitCode RunStacks(const Arguments& arguments) {
+CommandResult RunStacks(const Arguments& arguments) {
   const auto typed = OptionsFromFlags(arguments, request::SelectorTable());
-  if (!typed.ok()) return Fail(arguments, kUsage, ErrorText(typed.status()));
-  const auto fleet = Fleet::Open(arguments);
-  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+  if (!typed.ok()) return typed.status();
+  const auto fleet = OpenFleet(arguments);
+  if (!fleet.ok()) return fleet.status();
   v1::Selector selector;
   Store(*typed, selector);
   (*fleet)->Narrow(selector);
-  const auto replies = (*fleet)->AskAll<v1::StackList>(
-      [&](DaemonConnection& daemon) { return daemon.Stacks(selector); });
+  const auto replies = (*fleet)->AskAll(&DaemonConnection::Stacks, selector);
   std::vector<RankStack> ranks;
   for (const auto& [host, list] : replies) {
     if (!list.ok()) continue;
@@ -114,19 +109,15 @@ ExitCode RunStacks(const Arguments& arguments) {
     }
   }
   std::vector<HostError> errors = ErrorsOf(replies);
-  if (!ranks.empty() && selector.ByteSizeLong() > 0) {
-    std::erase_if(errors, [](const HostError& error) { return absl::IsNotFound(error.status); });
-  }
+  if (!ranks.empty() && selector.ByteSizeLong() > 0) IgnoreNotFound(errors);
   Json json = {{"groups", Json::array()}};
+  Row lines;
   for (const StackGroup& group : FoldStacks(ranks)) {
-    if (!arguments.json() && !json["groups"].empty()) PrintLine("");
-    if (!arguments.json()) PrintStackGroup(group);
+    AddStackLines(group, lines);
     json["groups"].push_back(StackGroupAsJson(group));
   }
-  const ExitCode code = ReportErrors(errors, replies.size(), &json);
-  if (arguments.json()) PrintJson(json);
-  const auto lacking =
-      std::count_if(ranks.begin(), ranks.end(), std::mem_fn(&RankStack::has_error));
+  const ExitCode code = PrintResult(arguments, json, lines, errors, replies.size());
+  const auto lacking = std::ranges::count_if(ranks, &RankStack::has_error);
   return lacking == 0 ? code : lacking < std::ssize(ranks) ? kPartial : kFailed;
 }
 

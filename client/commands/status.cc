@@ -1,13 +1,10 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "client/commands/commands.h"
-#include "client/connect/fleet.h"
 #include "common/api/capture_state.h"
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
@@ -56,8 +53,8 @@ Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
   }
   const v1::Process& first = *group.front();
   return {first.job(),
-          Clipped(FormatRanges(ranks)),
-          name_hosts ? Clipped(FoldHosts(hosts)) : "",
+          TruncateList(FormatRanges(ranks)),
+          name_hosts ? TruncateList(FoldHosts(hosts)) : "",
           group.size() == 1 ? absl::StrCat(first.pid()) : "",
           first.backend(),
           !first.has_step()
@@ -70,40 +67,37 @@ Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
           first.command()};
 }
 
-void PrintProcesses(const Processes& processes, bool name_hosts) {
+Row ProcessTable(const Processes& processes, bool name_hosts) {
   const auto groups = FoldRows(processes, kMaxUnfoldedProcesses, [](const v1::Process& each) {
     return Row{each.job(), each.backend(), each.step_source(), StateOf(each), each.capture_id()};
   });
   std::vector<Row> rows = {{"JOB", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
                             "STEP SOURCE", "STATE", "COMMAND"}};
   for (const auto& group : groups) rows.push_back(GroupRow(group, name_hosts));
-  PrintTable(rows);
+  return FormatTable(rows);
 }
 
-ExitCode RunStatus(const Arguments& arguments) {
-  const auto fleet = Fleet::Open(arguments);
-  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
-  const auto replies = (*fleet)->AskAll<v1::HostStatus>(&DaemonConnection::Status);
+ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
+  const auto replies = fleet.AskAll(&DaemonConnection::Status);
   Processes listed;
   Processes others;
   Json monitors = Json::array();
+  int64_t running = 0;
   std::map<std::string, std::vector<std::string>> hosts_of_note;
   for (const auto& [host, status] : replies) {
     if (!status.ok()) continue;
     if (status->has_note()) hosts_of_note[status->note()].push_back(host);
     for (const auto& monitor : status->monitors()) {
+      if (monitor.running()) ++running;
       monitors.push_back({{"host", host.empty() ? "localhost" : host},
                           {"pid", monitor.pid()},
                           {"running", monitor.running()},
                           {"records", monitor.records()}});
     }
-    for (v1::Process process : status->processes()) {
-      if (!(*fleet)->Includes(process)) continue;
-      if (!host.empty()) process.set_host(host);
-      (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
-    }
   }
-  std::stable_sort(listed.begin(), listed.end(), [](const auto& a, const auto& b) {
+  for (const v1::Process& process : fleet.Processes(replies))
+    (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
+  std::ranges::stable_sort(listed, [](const auto& a, const auto& b) {
     return a.job() != b.job() ? a.job() < b.job() : a.rank() < b.rank();
   });
 
@@ -114,26 +108,16 @@ ExitCode RunStatus(const Arguments& arguments) {
                {"other_processes", AsJson(others)},
                {"monitors", monitors},
                {"notes", notes}};
-  const ExitCode code = ReportErrors(ErrorsOf(replies), replies.size(), &json);
-  if (arguments.json()) {
-    PrintJson(json);
-    return code;
-  }
-  if (!listed.empty()) {
-    PrintProcesses(listed, replies.size() > 1);
-  } else if (code == kSucceeded && notes.empty()) {
-    PrintLine(kNoJobs);
-  }
-  for (const std::string& note : notes) PrintLine(note);
-  const auto running = std::count_if(monitors.begin(), monitors.end(), [](const Json& monitor) {
-    return monitor["running"] == true;
-  });
-  if (running > 0) PrintLine("npu-monitor is running in " + Counted(running, "job") + ".");
+  const std::vector<HostError> errors = ErrorsOf(replies);
+  Row lines = ProcessTable(listed, fleet.size() > 1);
+  lines.insert(lines.end(), notes.begin(), notes.end());
+  if (lines.empty() && errors.empty()) lines = {kNoJobs};
+  if (running > 0) lines.push_back("npu-monitor is running in " + Counted(running, "job") + ".");
   if (!others.empty()) {
-    PrintLine("Not shown: " + Counted(std::ssize(others), "process") +
-              " with the shim and no sign of training. --all lists them.");
+    lines.push_back("Not shown: " + Counted(std::ssize(others), "process") +
+                    " with the shim and no sign of training. --all lists them.");
   }
-  return code;
+  return PrintResult(arguments, json, lines, errors, fleet.size());
 }
 
 }  // namespace
@@ -144,7 +128,7 @@ Command StatusCommand() {
           {{"--all", "", "Also launchers, loader workers and others that are not training"}},
           "  npuctl status\n"
           "  npuctl status --certs-dir certs --hostname 'node[01-16]'",
-          RunStatus};
+          WithFleet(RunStatus)};
 }
 
 }  // namespace npud

@@ -1,9 +1,7 @@
 #include <mutex>
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "client/commands/commands.h"
-#include "client/connect/fleet.h"
 #include "client/shell/screen.h"
 #include "client/views/top_view.h"
 
@@ -16,31 +14,18 @@ constexpr std::chrono::seconds kRefreshPeriod{1};
 constexpr std::chrono::milliseconds kRedrawPeriod{200};
 
 std::vector<v1::Process> RanksOf(const Fleet& fleet, const Statuses& replies) {
-  std::vector<v1::Process> ranks;
-  for (const auto& [host, status] : replies) {
-    if (!status.ok()) continue;
-    for (const v1::Process& process : status->processes()) {
-      if (!process.default_target() || !fleet.Includes(process)) continue;
-      ranks.push_back(process);
-      if (!host.empty()) ranks.back().set_host(host);
-    }
-  }
-  SortByTrouble(ranks);
+  std::vector<v1::Process> ranks = fleet.Processes(replies);
+  std::erase_if(ranks, [](const v1::Process& process) { return !process.default_target(); });
+  SortWorstFirst(ranks);
   return ranks;
 }
 
 ExitCode ShowOnce(const Arguments& arguments, Fleet& fleet) {
-  const Statuses replies = fleet.AskAll<v1::HostStatus>(&DaemonConnection::StepTimes);
+  const Statuses replies = fleet.AskAll(&DaemonConnection::StepTimes);
   const std::vector<v1::Process> ranks = RanksOf(fleet, replies);
-  Json json = {{"processes", TopAsJson(ranks)}};
-  const ExitCode code = ReportErrors(ErrorsOf(replies), replies.size(), &json);
-  if (arguments.json()) {
-    PrintJson(json);
-    return code;
-  }
-  for (const std::string& line : RenderTop(ranks, {}, SIZE_MAX, SIZE_MAX)) PrintLine(line);
-  if (ranks.empty() && code == kSucceeded) PrintLine(kNoJobs);
-  return code;
+  return PrintResult(arguments, {{"processes", TopAsJson(ranks)}},
+                     RenderTop(ranks, {}, SIZE_MAX, SIZE_MAX), ErrorsOf(replies), fleet.size(),
+                     kNoJobs);
 }
 
 // Each host is asked by a thread of its own, so a dead one does not hold up the others.
@@ -78,11 +63,9 @@ ExitCode ShowLive(Fleet& fleet) {
   return kSucceeded;
 }
 
-ExitCode RunTop(const Arguments& arguments) {
-  const auto fleet = Fleet::Open(arguments);
-  if (!fleet.ok()) return FailToOpen(arguments, fleet.status());
+ExitCode RunTop(const Arguments& arguments, Fleet& fleet) {
   const bool once = arguments.IsOn("--once") || arguments.json() || !IsTerminal(stdout);
-  return once ? ShowOnce(arguments, **fleet) : ShowLive(**fleet);
+  return once ? ShowOnce(arguments, fleet) : ShowLive(fleet);
 }
 
 }  // namespace
@@ -93,7 +76,7 @@ Command TopCommand() {
           {{"--once", "", "Print them once, as in a pipe"}},
           "  npuctl top\n"
           "  npuctl top --certs-dir certs --hostname 'node[01-16]' --once",
-          RunTop};
+          WithFleet(RunTop)};
 }
 
 }  // namespace npud

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "certs/tls_context.h"
-#include "client/connect/daemon_connection.h"
 #include "client/connect/hosts.h"
+#include "client/rpc/daemon_connection.h"
 
 namespace npud {
 
-absl::StatusOr<std::unique_ptr<DaemonConnection>> DialLocalDaemon();
+Connection DialLocalDaemon();
 
 // `tls` is null for a plain port.
-absl::StatusOr<std::unique_ptr<DaemonConnection>> DialHost(const Endpoint& endpoint,
-                                                           const certs::TlsContext* tls);
+Connection DialHost(const Endpoint& endpoint, const certs::TlsContext* tls);
 
 }  // namespace npud

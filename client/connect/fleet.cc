@@ -1,89 +1,20 @@
 #include "client/connect/fleet.h"
 
-#include <absl/strings/str_join.h>
-
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <thread>
 
-#include "client/connect/dial.h"
-#include "client/connect/schedulers.h"
-#include "common/api/status.h"
 #include "common/net/tcp.h"
 
 namespace npud {
-namespace {
 
-absl::Status ForFlag(const char* flag, const absl::Status& status) {
-  return absl::InvalidArgumentError(std::string(flag) + ": " + ErrorText(status));
-}
-
-absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
-  std::vector<std::string> given;
-  for (const char* flag : {"--hostname", "--hostfile", "--slurm-job", "--k8s-selector"}) {
-    if (arguments.Has(flag)) given.emplace_back(flag);
-  }
-  if (given.size() > 1)
-    return Invalid(Join(given, " and ") + " each name the hosts; give one of them");
-  if (arguments.Has("--slurm-job")) return AskSlurm(arguments.Get("--slurm-job"), port);
-  if (arguments.Has("--k8s-selector")) {
-    return AskKubernetes(arguments.Get("--k8s-selector"), arguments.Get("--k8s-namespace"), port);
-  }
-  const bool from_file = arguments.Has("--hostfile");
-  auto endpoints = from_file ? ReadHostFile(arguments.Get("--hostfile"), port)
-                             : ParseHosts(arguments.Get("--hostname", "localhost"), port);
-  if (!endpoints.ok()) return ForFlag(from_file ? "--hostfile" : "--hostname", endpoints.status());
-  return Placement{*std::move(endpoints)};
-}
-
-}  // namespace
-
-std::vector<Flag> ConnectionFlags() {
-  const char* group = kCommonGroup;
-  return {
-      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
-      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
-       group},
-      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
-      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
-      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
-      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
-      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
-      {"--port", "PORT", "TCP port (1778)", group}};
-}
-
-absl::StatusOr<Fleet*> Fleet::Open(const Arguments& arguments) {
-  auto fleet = std::make_unique<Fleet>();
-  bool remote = false;
-  for (const Flag& flag : ConnectionFlags()) {
-    if (!arguments.Has(flag.name)) continue;
-    remote |= flag.name != "--key-password-file";
-    fleet->command_prefix_ += " " + flag.name + " " + ShellQuote(arguments.Get(flag.name));
-  }
-  if (!remote) {
-    fleet->members_.emplace_back();
-    return fleet.release();
-  }
-
-  const auto port = ParsePort(arguments.Get("--port", std::to_string(net::kDefaultPort)));
-  if (!port.ok()) return ForFlag("--port", port.status());
-  const auto placement = FindHosts(arguments, *port);
-  if (!placement.ok()) return placement.status();
-  fleet->scope_ = placement->scope;
-  for (const Endpoint& endpoint : placement->hosts) {
+Fleet::Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls)
+    : tls_(std::move(tls)), scope_(placement.scope) {
+  for (const Endpoint& endpoint : placement.hosts) {
     const std::string& host = endpoint.node.empty() ? endpoint.host : endpoint.node;
-    Member& member = fleet->members_.emplace_back();
-    member.name = endpoint.port == *port ? host : net::JoinHostPort(host, endpoint.port);
+    Member& member = members_.emplace_back();
+    member.name = endpoint.port == usual_port ? host : net::JoinHostPort(host, endpoint.port);
     member.endpoint = endpoint;
   }
-  if (const std::string dir = arguments.Get("--certs-dir", "NO_CERTS"); !certs::IsNoCerts(dir)) {
-    certs::KeyPassword password(arguments.Get("--key-password-file"));
-    auto tls = certs::TlsContext::Load(dir, certs::TlsContext::Role::kClient, password);
-    if (!tls.ok()) return tls.status();
-    fleet->tls_ = *std::move(tls);
-  }
-  net::RaiseDescriptorLimit();
-  return fleet.release();
 }
 
 absl::StatusOr<DaemonConnection*> Fleet::Daemon(size_t index) {
@@ -97,11 +28,21 @@ absl::StatusOr<DaemonConnection*> Fleet::Daemon(size_t index) {
   return (*member.connection)->get();
 }
 
-bool Fleet::Includes(const v1::Process& process) const {
+std::vector<v1::Process> Fleet::Processes(
+    const std::vector<HostReply<v1::HostStatus>>& statuses) const {
   const auto& pods = scope_.pod_uids();
-  return (!scope_.has_job_id() || process.scheduler_job() == std::to_string(scope_.job_id())) &&
-         (pods.empty() || !process.has_pod_uid() ||
-          std::count(pods.begin(), pods.end(), process.pod_uid()) > 0);
+  std::vector<v1::Process> processes;
+  for (const auto& [host, status] : statuses) {
+    if (!status.ok()) continue;
+    for (const v1::Process& each : status->processes()) {
+      if (scope_.has_job_id() && each.scheduler_job() != std::to_string(scope_.job_id())) continue;
+      if (!pods.empty() && each.has_pod_uid() && std::ranges::count(pods, each.pod_uid()) == 0)
+        continue;
+      processes.push_back(each);
+      if (!host.empty()) processes.back().set_host(host);
+    }
+  }
+  return processes;
 }
 
 void Fleet::InParallel(const std::function<void(size_t)>& work) const {
@@ -115,40 +56,31 @@ void Fleet::InParallel(const std::function<void(size_t)>& work) const {
   work(0);
 }
 
-ExitCode FailToOpen(const Arguments& arguments, const absl::Status& status) {
-  return Fail(arguments,
-              absl::IsInvalidArgument(status) ? kUsage
-              : absl::IsNotFound(status)      ? kFailed
-                                              : kUnreachable,
-              ErrorText(status));
+void IgnoreNotFound(std::vector<HostError>& errors) {
+  std::erase_if(errors, [](const HostError& error) { return absl::IsNotFound(error.status); });
 }
 
-std::vector<std::string> DescribeErrors(const std::vector<HostError>& errors) {
-  std::map<std::string, std::vector<std::string>> hosts_of_error;
+size_t CountUnreachable(const std::vector<HostError>& errors) {
+  return std::ranges::count_if(errors, absl::IsUnavailable, &HostError::status);
+}
+
+Row DescribeErrors(const std::vector<HostError>& errors) {
+  std::map<std::string, Row> hosts_of_error;
   for (const auto& [host, status] : errors) hosts_of_error[ErrorText(status)].push_back(host);
-  std::vector<std::string> lines;
+  Row lines;
   for (const auto& [text, hosts] : hosts_of_error) {
     lines.push_back(hosts.front().empty() ? text : FoldHosts(hosts) + ": " + text);
   }
   return lines;
 }
 
-ExitCode ReportErrors(const std::vector<HostError>& errors, size_t host_count, Json* json) {
-  const std::vector<std::string> lines = DescribeErrors(errors);
-  for (const std::string& line : lines) PrintNotice(line);
-  if (json != nullptr) {
-    (*json)["error"] = lines.empty() ? Json() : Json(absl::StrJoin(lines, "; "));
-    Json& list = (*json)["host_errors"] = Json::array();
-    for (const auto& [host, status] : errors) {
-      list.push_back({{"host", host.empty() ? "localhost" : host}, {"error", ErrorText(status)}});
-    }
+Json ErrorsAsJson(const std::vector<HostError>& errors) {
+  Json list = Json::array();
+  for (const auto& [host, status] : errors) {
+    list.push_back({{"host", host.empty() ? "localhost" : host}, {"error", ErrorText(status)}});
   }
-  if (errors.empty()) return kSucceeded;
-  if (errors.size() < host_count) return kPartial;
-  const bool none_reached = std::all_of(errors.begin(), errors.end(), [](const HostError& error) {
-    return absl::IsUnavailable(error.status);
-  });
-  return none_reached ? kUnreachable : kFailed;
+  return {{"error", OrNull(!errors.empty(), Join(DescribeErrors(errors), "; "))},
+          {"host_errors", list}};
 }
 
 }  // namespace npud

@@ -1,21 +1,13 @@
-// The daemons that a command talks to, all at once.
+// The daemons that a caller talks to, all at once.
 #pragma once
 
-#include <absl/status/statusor.h>
-
 #include <deque>
-#include <functional>
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "certs/tls_context.h"
-#include "client/connect/daemon_connection.h"
-#include "client/connect/hosts.h"
-#include "client/shell/command.h"
-#include "client/shell/output.h"
+#include "client/base/format.h"
+#include "client/connect/dial.h"
+#include "client/connect/schedulers.h"
 
 namespace npud {
 
@@ -25,19 +17,19 @@ struct HostReply {
   absl::StatusOr<T> reply;
 };
 
+using CaptureReplies = std::vector<HostReply<v1::Capture>>;
+
 struct HostError {
   std::string host;
   absl::Status status;
 };
 
-// The flags that Fleet::Open reads.
-std::vector<Flag> ConnectionFlags();
-
 class Fleet {
  public:
-  // INVALID_ARGUMENT for bad flags, FAILED_PRECONDITION for bad certificates. A fleet lives until
-  // the process exits, since threads may still be watching its daemons then.
-  static absl::StatusOr<Fleet*> Open(const Arguments& arguments);
+  // The daemon of this host, through its local socket.
+  Fleet() : members_(1) {}
+  // A host's name has its port only if that is not `usual_port`. Without `tls`, ports are plain.
+  Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls);
 
   size_t size() const { return members_.size(); }
   const std::string& name(size_t index) const { return members_[index].name; }
@@ -47,13 +39,14 @@ class Fleet {
   absl::StatusOr<DaemonConnection*> Daemon(size_t index);
 
   // Runs `call` for every daemon concurrently, so that dead hosts cost one timeout in all.
-  template <typename T>
-  std::vector<HostReply<T>> AskAll(
-      const std::function<absl::StatusOr<T>(DaemonConnection&)>& call) {
-    std::vector<HostReply<T>> replies(size());
+  template <typename Call, typename... Args>
+  auto AskAll(const Call& call, const Args&... args) {
+    using Reply = std::invoke_result_t<Call, DaemonConnection&, const Args&...>;
+    std::vector<HostReply<typename Reply::value_type>> replies(size());
     InParallel([&](size_t index) {
       const auto daemon = Daemon(index);
-      replies[index] = {name(index), daemon.ok() ? call(**daemon) : daemon.status()};
+      replies[index] = {name(index),
+                        daemon.ok() ? std::invoke(call, **daemon, args...) : daemon.status()};
     });
     return replies;
   }
@@ -63,29 +56,23 @@ class Fleet {
   // No other thread may be using that daemon.
   void Disconnect(size_t index) { members_[index].connection.reset(); }
 
-  // Limits a request, or a list, to the Slurm job or the pods that named the hosts.
+  // Limits a request to the Slurm job or the pods that named the hosts.
   void Narrow(v1::Selector& selector) const { selector.MergeFrom(scope_); }
-  bool Includes(const v1::Process& process) const;
-
-  // "npuctl", with the flags that reach these daemons again.
-  const std::string& command_prefix() const { return command_prefix_; }
+  // The processes in `statuses` that are within those limits, each with its host's name.
+  std::vector<v1::Process> Processes(const std::vector<HostReply<v1::HostStatus>>& statuses) const;
 
  private:
   struct Member {
     std::string name;
     std::optional<Endpoint> endpoint;  // Nothing for the local socket.
-    std::optional<absl::StatusOr<std::unique_ptr<DaemonConnection>>> connection;
+    std::optional<Connection> connection;
     std::mutex dialling;
   };
 
   std::deque<Member> members_;
   std::optional<certs::TlsContext> tls_;
   v1::Selector scope_;
-  std::string command_prefix_ = "npuctl";
 };
-
-// Reports an error from Fleet::Open.
-ExitCode FailToOpen(const Arguments& arguments, const absl::Status& status);
 
 template <typename T>
 std::vector<HostError> ErrorsOf(const std::vector<HostReply<T>>& replies) {
@@ -96,11 +83,12 @@ std::vector<HostError> ErrorsOf(const std::vector<HostReply<T>>& replies) {
   return errors;
 }
 
+// For a request that not every host has to match.
+void IgnoreNotFound(std::vector<HostError>& errors);
+size_t CountUnreachable(const std::vector<HostError>& errors);
 // One line for each different error, naming its hosts.
-std::vector<std::string> DescribeErrors(const std::vector<HostError>& errors);
-
-// Prints the errors, adds them to `json` if it is given, and returns the exit code that they
-// alone call for.
-ExitCode ReportErrors(const std::vector<HostError>& errors, size_t host_count, Json* json);
+Row DescribeErrors(const std::vector<HostError>& errors);
+// An object with the keys "error" and "host_errors".
+Json ErrorsAsJson(const std::vector<HostError>& errors);
 
 }  // namespace npud

@@ -4,7 +4,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <map>
@@ -23,13 +22,12 @@ constexpr size_t kMaxPatternBytes = 4096;
 constexpr size_t kMaxNumberDigits = 9;
 
 absl::Status NotAHost(const std::string& item) {
-  return absl::InvalidArgumentError("'" + Printable(item.substr(0, 100)) +
-                                    "' is not a host; write a,b or node[01-16] or host:port");
+  return Invalid("'" + Printable(item.substr(0, 100)) +
+                 "' is not a host; write a,b or node[01-16] or host:port");
 }
 
 absl::Status TooMany() {
-  return absl::InvalidArgumentError(
-      absl::StrCat("the list has more than ", kMaxHosts, " hosts; split it"));
+  return Invalid(absl::StrCat("the list has more than ", kMaxHosts, " hosts; split it"));
 }
 
 Names SplitOutsideBrackets(const std::string& text) {
@@ -105,7 +103,7 @@ absl::StatusOr<Endpoint> ToEndpoint(const std::string& name, int default_port) {
   }
   std::string& host = endpoint.host;
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool plain_name = !host.empty() && std::all_of(host.begin(), host.end(), [](char c) {
+  const bool plain_name = !host.empty() && std::ranges::all_of(host, [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
   });
   if (!plain_name && !IsAddress(host)) return NotAHost(name);
@@ -161,7 +159,7 @@ absl::StatusOr<std::vector<Endpoint>> ReadHostFile(const std::string& path, int 
 absl::StatusOr<int> ParsePort(const std::string& text) {
   int port = 0;
   if (absl::SimpleAtoi(text, &port) && port >= 1 && port <= 65535) return port;
-  return absl::InvalidArgumentError("'" + Printable(text) + "' is not a port from 1 to 65535");
+  return Invalid("'" + Printable(text) + "' is not a port from 1 to 65535");
 }
 
 std::string FoldHosts(const Names& names) {
@@ -191,7 +189,7 @@ std::string FoldHosts(const Names& names) {
     }
     folded.push_back(numbers.size() > 1 ? stem + "[" + ranges + "]" : stem + ranges);
   }
-  return absl::StrJoin(folded, ",");
+  return Join(folded, ",");
 }
 
 }  // namespace npud

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "client/shell/program.h"
+#include "client/base/program.h"
 
 namespace npud {
 namespace {
@@ -11,8 +11,9 @@ namespace {
 constexpr std::chrono::seconds kSchedulerLimit{30};
 
 // Nodes that share an address share a daemon.
-absl::Status AddNodes(const std::map<std::string, std::string>& address_of_node, int port,
-                      Placement& placement) {
+absl::StatusOr<Placement> WithNodes(Placement placement,
+                                    const std::map<std::string, std::string>& address_of_node,
+                                    int port) {
   std::set<std::string> seen;
   for (const auto& [node, address] : address_of_node) {
     const auto parsed = ParseHosts(address.empty() ? node : address, port);
@@ -21,7 +22,7 @@ absl::Status AddNodes(const std::map<std::string, std::string>& address_of_node,
     if (seen.insert(parsed->front().host).second)
       placement.hosts.push_back({parsed->front().host, port, node});
   }
-  return absl::OkStatus();
+  return placement;
 }
 
 std::string TextAt(const nlohmann::json& object, const char* pointer) {
@@ -40,7 +41,7 @@ absl::StatusOr<std::string> AskScheduler(const std::vector<std::string>& words) 
                                   {"SINFO_PARTITION", ""}};
   const auto result = RunProgram(words, kSchedulerLimit, unfiltered);
   if (!result.ok()) return result.status();
-  if (result->code != 0) return absl::NotFoundError(words[0] + " says: " + result->LastWords());
+  if (result->code != 0) return absl::NotFoundError(words[0] + " says: " + result->LastLine());
   return result->out;
 }
 
@@ -77,8 +78,7 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port, const Sched
   }
   Placement placement;
   placement.scope.set_job_id(*number);
-  if (absl::Status status = AddNodes(address_of_node, port, placement); !status.ok()) return status;
-  return placement;
+  return WithNodes(std::move(placement), address_of_node, port);
 }
 
 absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
@@ -105,8 +105,7 @@ absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::st
     return absl::NotFoundError("no pod with the labels " + labels +
                                " is on a node; check them, and --k8s-namespace");
   }
-  if (absl::Status status = AddNodes(address_of_node, port, placement); !status.ok()) return status;
-  return placement;
+  return WithNodes(std::move(placement), address_of_node, port);
 }
 
 }  // namespace npud

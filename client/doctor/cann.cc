@@ -1,8 +1,6 @@
 #include "client/doctor/cann.h"
 
-#include <sys/utsname.h>
-
-#include "client/shell/program.h"
+#include "client/base/program.h"
 #include "common/base/text.h"
 #include "common/base/text_file.h"
 
@@ -23,17 +21,15 @@ std::string VersionIn(const std::string& path) {
 }  // namespace
 
 std::string CannHome() {
-  const std::string home = Variable("ASCEND_HOME_PATH");
-  return home.empty() ? Variable("ASCEND_TOOLKIT_HOME") : home;
+  const std::string home = GetEnv("ASCEND_HOME_PATH");
+  return home.empty() ? GetEnv("ASCEND_TOOLKIT_HOME") : home;
 }
 
 std::string CannVersion() {
   const std::string home = CannHome();
   if (home.empty()) return "";
-  utsname system{};
-  uname(&system);
   for (const std::string& file :
-       {std::string(system.machine) + "-linux/ascend_toolkit_install.info",
+       {std::string(Uname().machine) + "-linux/ascend_toolkit_install.info",
         std::string("ascend_toolkit_install.info"),
         std::string("share/info/runtime/version.info")}) {
     if (std::string version = VersionIn(home + "/" + file); !version.empty()) return version;

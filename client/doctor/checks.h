@@ -1,8 +1,6 @@
 // What `npuctl doctor` looks at.
 #pragma once
 
-#include <optional>
-
 #include "client/shell/output.h"
 #include "npud/v1/npud.pb.h"
 
@@ -38,7 +36,7 @@ struct SelfTestResult {
 };
 SelfTestResult SelfTest(const std::string& python);
 
-// `status` is the local daemon's, if there is one.
-Finding ExplainProcess(int64_t pid, const std::optional<v1::HostStatus>& status);
+// `status` is the local daemon's answer.
+Finding ExplainProcess(int64_t pid, const absl::StatusOr<v1::HostStatus>& status);
 
 }  // namespace npud

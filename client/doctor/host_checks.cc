@@ -104,7 +104,7 @@ int CheckAscend(Findings& findings) {
         {"npu-smi", Health::kOk, "it answers; " + Counted(devices, "device") + " in /dev"});
   } else {
     findings.push_back({"npu-smi", Health::kFailed,
-                        result.ok() ? result->LastWords() : ErrorText(result.status()), remedy});
+                        result.ok() ? result->LastLine() : ErrorText(result.status()), remedy});
   }
   return devices;
 }
@@ -124,7 +124,7 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
   }
   if (loads_itself) return add(Health::kOk, "CANN " + version + " loads libmspti.so by itself");
   const std::string remedy = "export " + preload + " before the job starts";
-  const Row preloaded = absl::StrSplit(Variable("LD_PRELOAD"), absl::ByAnyChar(": "));
+  const Row preloaded = absl::StrSplit(GetEnv("LD_PRELOAD"), absl::ByAnyChar(": "));
   for (const std::filesystem::path library : preloaded) {
     if (!library.filename().string().starts_with("libmspti.so")) continue;
     if (library.has_parent_path() && access(library.c_str(), R_OK) != 0) {
@@ -142,11 +142,11 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
 void CheckEnvironment(Findings& findings) {
   const size_t before = findings.size();
   for (const auto& [name, effect] : kConflicts) {
-    if (Variable(name).empty()) continue;
+    if (GetEnv(name).empty()) continue;
     findings.push_back({"variables", Health::kWarning, absl::StrCat(name, " is set: ", effect),
                         absl::StrCat("unset ", name)});
   }
-  if (const auto on = ParseBool(Variable("NPUD_ENABLE")); on.ok() && !*on) {
+  if (const auto on = ParseBool(GetEnv("NPUD_ENABLE")); on.ok() && !*on) {
     findings.push_back(
         {"variables", Health::kWarning, "NPUD_ENABLE keeps the shim off", "export NPUD_ENABLE=1"});
   }
@@ -189,8 +189,8 @@ void CheckCertificates(const std::string& dir, Findings& findings) {
 
 void CheckOutput(const std::string& folder, int devices, Findings& findings) {
   const char* remedy = "give --log-file another folder";
-  if (const std::string error = WhyNotWritable(folder); !error.empty()) {
-    return findings.push_back({"output path", Health::kFailed, error, remedy});
+  if (const absl::Status status = CheckWritable(folder); !status.ok()) {
+    return findings.push_back({"output path", Health::kFailed, ErrorText(status), remedy});
   }
   const std::string nearest = NearestExisting(folder);
   struct stat entry {};

@@ -95,7 +95,7 @@ std::pair<std::string, std::string> WhyNotListed(int64_t pid, bool has_daemon) {
 
 }  // namespace
 
-Finding ExplainProcess(int64_t pid, const std::optional<v1::HostStatus>& status) {
+Finding ExplainProcess(int64_t pid, const absl::StatusOr<v1::HostStatus>& status) {
   const std::string name = absl::StrCat("pid ", pid);
   const v1::HostStatus known = status.value_or(v1::HostStatus());
   for (const v1::Process& process : known.processes()) {
@@ -107,7 +107,7 @@ Finding ExplainProcess(int64_t pid, const std::optional<v1::HostStatus>& status)
             "it is connected, but has not stepped, built an optimizer or initialised a device",
             absl::StrCat("'npuctl status --all' lists it, and --pids ", pid, " captures it")};
   }
-  const auto [cause, remedy] = WhyNotListed(pid, status.has_value());
+  const auto [cause, remedy] = WhyNotListed(pid, status.ok());
   return {name, Health::kFailed, cause, remedy};
 }
 

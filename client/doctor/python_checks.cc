@@ -2,7 +2,7 @@
 
 #include "client/doctor/checks.h"
 #include "client/shell/output.h"
-#include "client/shell/program.h"
+#include "client/base/program.h"
 
 namespace npud {
 namespace {
@@ -41,7 +41,7 @@ absl::StatusOr<Json> AskPython(const Row& words) {
   for (auto line = lines.rbegin(); result->code == 0 && line != lines.rend(); ++line) {
     if (Json answer = Json::parse(*line, nullptr, false); answer.is_object()) return answer;
   }
-  return absl::UnknownError(result->LastWords());
+  return absl::UnknownError(result->LastLine());
 }
 
 Finding CheckShim(const Json& found) {

@@ -1,13 +1,12 @@
 #include <absl/strings/str_cat.h>
-#include <sys/utsname.h>
 
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
+#include "client/base/program.h"
 #include "client/doctor/cann.h"
 #include "client/doctor/checks.h"
-#include "client/shell/program.h"
 #include "client/views/analysis_output.h"
 
 namespace npud {
@@ -42,11 +41,10 @@ Journal ReadJournal(const std::string& path) {
 
 Json AnalyseTrial(const Json& trial, bool on_accelerator) {
   Json result = {{"trial", "analysis of " + trial.value("trial", "")}, {"passed", false}};
-  std::string error;
   const auto report =
-      RunAnalysis([&] { return analysis::Summarize({trial.value("path", "")}, ""); }, error);
-  if (!report) {
-    result["detail"] = error;
+      RunAnalysis([&] { return analysis::Summarize({trial.value("path", "")}, ""); });
+  if (!report.ok()) {
+    result["detail"] = ErrorText(report.status());
     return result;
   }
   const analysis::Json& rank = report->json["ranks"][0];
@@ -61,11 +59,9 @@ Json AnalyseTrial(const Json& trial, bool on_accelerator) {
 }
 
 Json HostVersions() {
-  utsname system{};
-  uname(&system);
   return {{"npuctl", NPUD_VERSION},
-          {"linux", system.release},
-          {"machine", system.machine},
+          {"linux", Uname().release},
+          {"machine", Uname().machine},
           {"cann", TextOrNull(CannVersion())},
           {"driver", TextOrNull(DriverVersion())}};
 }
@@ -92,13 +88,13 @@ SelfTestResult TryIn(const std::string& folder, const std::string& python) {
     }
   }
 
-  const std::string ending =
-      !job.ok()        ? ErrorText(job.status())
-      : job->code != 0 ? absl::StrCat("the job exited with ", job->code, ": ", job->LastWords())
-                       : "";
+  absl::Status ending = job.status();
+  if (job.ok() && job->code != 0)
+    ending =
+        absl::UnknownError(absl::StrCat("the job exited with ", job->code, ": ", job->LastLine()));
   Row failed;
   for (Json& trial : trials) {
-    if (!trial.contains("passed")) trial.update({{"passed", false}, {"detail", ending}});
+    if (!trial.contains("passed")) trial.update({{"passed", false}, {"detail", ErrorText(ending)}});
     for (const char* key : {"is_readable", "has_labels", "path"}) trial.erase(key);
     const bool passed = trial.value("passed", false);
     if (!passed) failed.push_back(trial.value("trial", ""));
@@ -107,10 +103,10 @@ SelfTestResult TryIn(const std::string& folder, const std::string& python) {
                                passed ? "" : "see 'self-test' below"});
   }
   std::string detail =
-      !failed.empty()   ? "on the " + device + ", these failed: " + Join(failed, ", ")
-      : !ending.empty() ? ending
-                        : absl::StrCat("captured and checked 2 steps on the ", device);
-  result.passed = failed.empty() && ending.empty();
+      !failed.empty() ? "on the " + device + ", these failed: " + Join(failed, ", ")
+      : !ending.ok()  ? ErrorText(ending)
+                      : absl::StrCat("captured and checked 2 steps on the ", device);
+  result.passed = failed.empty() && ending.ok();
   if (result.passed && trials.empty()) {
     const Json answer = AnswerOfOlderShim(*job).value_or(Json::object());
     result.passed = answer.value("passed", false);
@@ -138,7 +134,7 @@ SelfTestResult TryIn(const std::string& folder, const std::string& python) {
 }  // namespace
 
 SelfTestResult SelfTest(const std::string& python) {
-  const std::string parent = Variable("TMPDIR").empty() ? "/tmp" : Variable("TMPDIR");
+  const std::string parent = GetEnv("TMPDIR").empty() ? "/tmp" : GetEnv("TMPDIR");
   std::string folder = parent + "/npud-self-test-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
     return {.findings = {{"self-test", Health::kFailed,

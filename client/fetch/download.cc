@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "client/base/program.h"
 #include "common/api/file_chunks.h"
 #include "common/api/validate.h"
 
@@ -16,15 +17,6 @@ namespace npud {
 namespace {
 
 constexpr int kSafeOpen = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-
-bool WriteAll(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file, bytes.data(), bytes.size());
-    if (count <= 0) return false;
-    bytes.remove_prefix(count);
-  }
-  return true;
-}
 
 // Reads what `file` holds, appends the rest, and checks the whole. DATA_LOSS if it differs.
 absl::StatusOr<std::string> Complete(DaemonConnection& daemon, v1::ReadFileRequest& request,

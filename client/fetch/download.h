@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "client/connect/daemon_connection.h"
+#include "client/rpc/daemon_connection.h"
 #include "common/api/status.h"
 
 namespace npud {

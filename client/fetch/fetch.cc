@@ -2,13 +2,10 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <future>
-#include <nlohmann/json.hpp>
 #include <set>
-#include <thread>
 
+#include "client/base/parallel.h"
 #include "client/fetch/download.h"
-#include "client/shell/progress.h"
 #include "common/api/capture_state.h"
 #include "common/api/validate.h"
 
@@ -21,7 +18,7 @@ constexpr int kClockSamples = 5;
 struct RankCopy {
   const v1::FileList::Rank* listed = nullptr;
   std::string prefix;  // Keeps apart two ranks' files of the same name.
-  std::string error;
+  absl::Status status;
   Json files = Json::array();
 };
 
@@ -31,13 +28,6 @@ struct HostCopy {
   std::string id;
   std::vector<RankCopy> ranks;
   Json clock = Json::object();
-};
-
-struct Totals {
-  std::atomic<int64_t> bytes_done = 0;
-  std::atomic<int64_t> ranks_done = 0;
-  int64_t bytes = 0;
-  int64_t ranks = 0;
 };
 
 std::string TopName(const RankCopy& rank) {
@@ -63,7 +53,7 @@ Json MeasureClock(DaemonConnection& daemon) {
 }
 
 std::vector<HostCopy> PlanCopies(const std::vector<HostReply<v1::FileList>>& lists,
-                                 Totals& totals) {
+                                 FetchProgress& totals) {
   std::vector<HostCopy> hosts;
   std::set<std::string> daemons;
   std::set<std::string> names;
@@ -73,9 +63,9 @@ std::vector<HostCopy> PlanCopies(const std::vector<HostReply<v1::FileList>>& lis
     HostCopy& host = hosts.emplace_back(
         HostCopy{index, name.empty() ? list->ranks(0).result().host() : name, list->id()});
     for (const v1::FileList::Rank& listed : list->ranks()) {
-      RankCopy& rank =
-          host.ranks.emplace_back(RankCopy{.listed = &listed, .error = listed.error()});
-      if (rank.error.empty() && !names.insert(TopName(rank)).second) {
+      RankCopy& rank = host.ranks.emplace_back(RankCopy{&listed});
+      if (!listed.error().empty()) rank.status = absl::UnknownError(listed.error());
+      if (rank.status.ok() && !names.insert(TopName(rank)).second) {
         rank.prefix = absl::StrCat("host", index, "_rank", listed.result().rank(), "_pid",
                                    listed.result().pid(), "_");
       }
@@ -88,7 +78,7 @@ std::vector<HostCopy> PlanCopies(const std::vector<HostReply<v1::FileList>>& lis
 }
 
 void CopyHost(DaemonConnection& daemon, const DownloadFolder& folder, HostCopy& host,
-              Totals& totals) {
+              FetchProgress& totals) {
   host.clock = MeasureClock(daemon);
   for (RankCopy& rank : host.ranks) {
     v1::ReadFileRequest request;
@@ -101,7 +91,7 @@ void CopyHost(DaemonConnection& daemon, const DownloadFolder& folder, HostCopy& 
                                           std::clamp<int64_t>(file.size_bytes(), 0, INT64_MAX - 1),
                                           totals.bytes_done);
       if (!digest.ok()) {
-        rank.error = file.name() + ": " + ErrorText(digest.status());
+        rank.status = {digest.status().code(), file.name() + ": " + ErrorText(digest.status())};
         break;
       }
       rank.files.push_back(
@@ -111,92 +101,61 @@ void CopyHost(DaemonConnection& daemon, const DownloadFolder& folder, HostCopy& 
   }
 }
 
-void CopyAll(Fleet& fleet, const DownloadFolder& folder, std::vector<HostCopy>& hosts,
-             Totals& totals, FILE* out) {
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> copiers;
-  while (copiers.size() < std::min(hosts.size(), kHostsAtATime)) {
-    copiers.push_back(std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < hosts.size(); i = next++)
-        CopyHost(**fleet.Daemon(hosts[i].index), folder, hosts[i], totals);
-    }));
-  }
-  ProgressDisplay display(out);
-  for (const auto& copier : copiers) {
-    while (copier.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
-      display.Show(absl::StrCat("Fetching: ", totals.ranks_done.load(), " of ",
-                                Counted(totals.ranks, "rank")),
-                   ", " + FormatBytes(totals.bytes_done) + " of " + FormatBytes(totals.bytes));
+void AddCopies(const HostCopy& host, const std::string& folder, FetchResult& result) {
+  Json entry = {{"host", host.name}};
+  entry.update(host.clock);
+  result.manifest["hosts"].push_back(entry);
+  for (const RankCopy& rank : host.ranks) {
+    const v1::RankResult& source = rank.listed->result();
+    const std::string path = folder + "/" + TopName(rank);
+    result.manifest["ranks"].push_back({{"host", host.name},
+                                        {"rank", source.rank()},
+                                        {"pid", source.pid()},
+                                        {"state", StateName(source.state())},
+                                        {"source", source.path()},
+                                        {"path", OrNull(rank.status.ok(), path)},
+                                        {"files", rank.files},
+                                        {"error", ErrorOrNull(rank.status)}});
+    if (rank.status.ok()) {
+      result.paths.push_back(path);
+    } else {
+      result.failures.push_back(
+          absl::StrCat(host.name, ", rank ", source.rank(), ": ", rank.status.message()));
     }
   }
-}
-
-// Returns how many ranks were copied whole.
-int64_t DescribeCopies(const std::vector<HostCopy>& hosts, const std::string& path, Json& report) {
-  constexpr int kMaxErrorLines = 16;
-  int64_t whole = 0;
-  int failed = 0;
-  for (const HostCopy& host : hosts) {
-    Json entry = {{"host", host.name}};
-    entry.update(host.clock);
-    report["hosts"].push_back(entry);
-    for (const RankCopy& rank : host.ranks) {
-      const v1::RankResult& result = rank.listed->result();
-      const bool is_whole = rank.error.empty();
-      whole += static_cast<int>(is_whole);
-      report["ranks"].push_back({{"host", host.name},
-                                 {"rank", result.rank()},
-                                 {"pid", result.pid()},
-                                 {"state", StateName(result.state())},
-                                 {"source", result.path()},
-                                 {"path", is_whole ? Json(path + "/" + TopName(rank)) : Json()},
-                                 {"files", rank.files},
-                                 {"error", is_whole ? Json() : Json(rank.error)}});
-      if (!is_whole && ++failed <= kMaxErrorLines)
-        PrintNotice(absl::StrCat(host.name, ", rank ", result.rank(), ": ", rank.error));
-    }
-  }
-  if (failed > kMaxErrorLines)
-    PrintNotice(absl::StrCat("and ", failed - kMaxErrorLines, " more; the manifest has them all"));
-  return whole;
 }
 
 }  // namespace
 
-ExitCode Fetch(const Arguments& arguments, Fleet& fleet, const std::string& id,
-               const std::string& path, Json& report) {
-  const auto lists =
-      fleet.AskAll<v1::FileList>([&](DaemonConnection& daemon) { return daemon.ListFiles(id); });
-  Totals totals;
+FetchResult Fetch(Fleet& fleet, const std::string& id, const std::string& path,
+                  const std::function<void(const FetchProgress&)>& progress) {
+  const auto lists = fleet.AskAll(&DaemonConnection::ListFiles, id);
+  FetchProgress totals;
   std::vector<HostCopy> hosts = PlanCopies(lists, totals);
-  std::vector<HostError> errors = ErrorsOf(lists);
-  report = {{"id", hosts.empty() ? id : hosts[0].id},
-            {"output", path},
-            {"hosts", Json::array()},
-            {"ranks", Json::array()}};
-  if (hosts.empty()) return std::max(kFailed, ReportErrors(errors, errors.size(), &report));
-  std::erase_if(errors, [](const HostError& error) { return absl::IsNotFound(error.status); });
-  const auto folder = DownloadFolder::Open(path);
-  if (!folder.ok()) return ReportErrors({{"", folder.status()}}, 1, &report);
-
-  CopyAll(fleet, *folder, hosts, totals, arguments.json() ? stderr : stdout);
-  const int64_t whole = DescribeCopies(hosts, path, report);
-  ReportErrors(errors, lists.size(), &report);
-  report["manifest_version"] = 1;
-  // Not named .json, because some viewers read every such file in a folder as a trace.
-  const std::string manifest =
-      (IsValidCaptureId(hosts[0].id) ? hosts[0].id : "capture") + ".manifest";
-  const absl::Status written =
-      folder->Write(manifest, report.dump(1, ' ', false, Json::error_handler_t::replace));
-  if (!written.ok()) PrintNotice(ErrorText(written));
-  if (!arguments.json()) {
-    PrintLine(absl::StrCat("Fetched ", whole, " of ", Counted(totals.ranks, "rank"), " (",
-                           FormatBytes(totals.bytes_done), ") to ", path));
+  FetchResult result{.manifest = {{"id", hosts.empty() ? id : hosts[0].id},
+                                  {"output", path},
+                                  {"hosts", Json::array()},
+                                  {"ranks", Json::array()}},
+                     .errors = ErrorsOf(lists)};
+  absl::StatusOr<DownloadFolder> folder;  // Not made unless there is something to copy.
+  if (!hosts.empty()) {
+    IgnoreNotFound(result.errors);
+    folder = DownloadFolder::Open(path);
+    if (!folder.ok()) result.errors = {{"", folder.status()}};
   }
-  if (whole == totals.ranks && errors.empty() && written.ok()) return kSucceeded;
-  PrintNotice("to go on from here: " + fleet.command_prefix() + " fetch " +
-              ShellQuote(hosts[0].id) + " --output " + ShellQuote(path));
-  return whole > 0 ? kPartial : kFailed;
+  result.manifest.update(ErrorsAsJson(result.errors));
+  if (!folder.ok()) return result;
+  ParallelFor(
+      hosts.size(), kHostsAtATime,
+      [&](size_t i) { CopyHost(**fleet.Daemon(hosts[i].index), *folder, hosts[i], totals); },
+      [&] { progress(totals); });
+  result.bytes = totals.bytes_done;
+  for (const HostCopy& host : hosts) AddCopies(host, path, result);
+  result.manifest["manifest_version"] = 1;
+  // Not named .json, because some viewers read every such file in a folder as a trace.
+  const std::string name = (IsValidCaptureId(hosts[0].id) ? hosts[0].id : "capture") + ".manifest";
+  result.manifest_written = folder->Write(name, JsonText(result.manifest, 1));
+  return result;
 }
 
 }  // namespace npud

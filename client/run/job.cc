@@ -31,8 +31,8 @@ absl::StatusOr<std::vector<std::string>> CommandFor(std::vector<std::string> wor
   const bool starts_itself = first_line.starts_with("#!") && !first_line.ends_with('\r') &&
                              access(program.c_str(), X_OK) == 0;
   if (!is_python && first_line.ends_with('\r')) {
-    PrintNotice("warning: " + program +
-                " has Windows line endings, which bash takes for text; convert it with dos2unix");
+    PrintWarning(program +
+                 " has Windows line endings, which bash takes for text; convert it with dos2unix");
   }
   if (!starts_itself) words.insert(words.begin(), is_python ? DefaultPython() : "bash");
   return words;
@@ -64,7 +64,7 @@ absl::StatusOr<JobEnd> RunJob(const std::vector<std::string>& words, const Envir
                              : JobEnd{WEXITSTATUS(status)};
 }
 
-ExitCode EndAs(const JobEnd& end) {
+ExitCode ExitLike(const JobEnd& end) {
   if (end.signal != 0) {
     const rlimit no_core{};
     setrlimit(RLIMIT_CORE, &no_core);
@@ -83,10 +83,10 @@ std::string NearestExisting(const std::string& folder) {
   return path;
 }
 
-std::string WhyNotWritable(const std::string& folder) {
+absl::Status CheckWritable(const std::string& folder) {
   const std::string nearest = NearestExisting(folder);
-  if (access((nearest + "/.").c_str(), W_OK | X_OK) == 0) return "";
-  return "cannot write to " + nearest + ": " + std::strerror(errno);
+  if (access((nearest + "/.").c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
+  return absl::PermissionDeniedError("cannot write to " + nearest + ": " + std::strerror(errno));
 }
 
 }  // namespace npud

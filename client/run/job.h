@@ -1,8 +1,8 @@
 // Runs the user's job in the foreground, as their shell would have.
 #pragma once
 
+#include "client/base/program.h"
 #include "client/shell/command.h"
-#include "client/shell/program.h"
 
 namespace npud {
 
@@ -17,10 +17,10 @@ struct JobEnd {
 // Passes on the signals that are sent to npuctl. Those of the terminal reach the job by themselves.
 absl::StatusOr<JobEnd> RunJob(const std::vector<std::string>& words, const Environment& changes);
 // Dies of the signal that the job died of; else returns its code.
-ExitCode EndAs(const JobEnd& end);
+ExitCode ExitLike(const JobEnd& end);
 
-// Why files could not be written at or below `folder`, or "". It makes nothing.
-std::string WhyNotWritable(const std::string& folder);
+// Whether files could be written at or below `folder`. It makes nothing.
+absl::Status CheckWritable(const std::string& folder);
 // The folder itself, or else the nearest one above it that exists.
 std::string NearestExisting(const std::string& folder);
 

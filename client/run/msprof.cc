@@ -6,7 +6,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "client/run/results.h"
+#include "client/shell/output.h"
+#include "common/api/validate.h"
 #include "common/request/trace.h"
 
 namespace npud {
@@ -89,11 +90,21 @@ v1::RankResult CheckProfFolder(const std::string& folder) {
   return rank;
 }
 
+std::set<std::string> MsprofFolders(const RunSettings& settings) {
+  std::set<std::string> folders;
+  std::error_code error;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(settings.trace.Text("log_file"), error)) {
+    if (entry.path().filename().string().starts_with("PROF_")) folders.insert(entry.path());
+  }
+  return folders;
+}
+
 }  // namespace
 
 std::string FindMsprof() {
   if (std::string found = FindProgram("msprof"); !found.empty()) return found;
-  for (const std::string& cann : {Variable("ASCEND_HOME_PATH"), Variable("ASCEND_TOOLKIT_HOME"),
+  for (const std::string& cann : {GetEnv("ASCEND_HOME_PATH"), GetEnv("ASCEND_TOOLKIT_HOME"),
                                   std::string("/usr/local/Ascend/cann"),
                                   std::string("/usr/local/Ascend/ascend-toolkit/latest")}) {
     std::string path = cann + "/tools/profiler/bin/msprof";
@@ -107,7 +118,7 @@ absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, b
   if (trace.Has("storage_limit_mb")) {
     if (trace.Number("storage_limit_mb") < kLeastStorageMb)
       return Invalid("msprof takes 200MB or more", "--storage-limit");
-    PrintNotice("warning: at --storage-limit, msprof deletes its oldest data and goes on");
+    PrintWarning("at --storage-limit, msprof deletes its oldest data and goes on");
   }
   const std::string msprof = FindMsprof();
   if (msprof.empty() && must_exist) {
@@ -119,31 +130,26 @@ absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, b
   for (const std::string& name : settings.chosen) {
     const bool is_off = trace.Has(name) && trace.Text(name) == "false" && name != "analyse";
     if (!used.contains(name) && !is_off)
-      PrintNotice("warning: " + request::FlagOf(name) + " is ignored: msprof cannot take it here");
+      PrintWarning(request::FlagOf(name) + " is ignored: msprof cannot take it here");
   }
   words.insert(words.begin(), msprof.empty() ? "msprof" : msprof);
   words.insert(words.end(), job.begin(), job.end());
   return words;
 }
 
-std::set<std::string> MsprofFolders(const RunSettings& settings) {
-  std::set<std::string> folders;
-  std::error_code error;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(settings.trace.Text("log_file"), error)) {
-    if (entry.path().filename().string().starts_with("PROF_")) folders.insert(entry.path());
-  }
-  return folders;
-}
-
-Outcome CheckMsprofOutput(const RunSettings& settings, const std::set<std::string>& earlier) {
+absl::StatusOr<RunResult> RunWithMsprof(const RunSettings& settings, const Row& command) {
+  const std::set<std::string> earlier = MsprofFolders(settings);
+  const auto end = RunJob(command, {});
+  if (!end.ok()) return end.status();
   v1::Capture capture;
+  capture.set_id(NewCaptureId());
   for (const std::string& folder : MsprofFolders(settings)) {
     if (!earlier.contains(folder)) *capture.add_ranks() = CheckProfFolder(folder);
   }
-  return LocalOutcome(std::move(capture), {},
-                      "msprof wrote no PROF_* folder in " + settings.trace.Text("log_file") +
-                          "; its own output above may say why");
+  const std::string why_nothing = "msprof wrote no PROF_* folder in " +
+                                  settings.trace.Text("log_file") +
+                                  "; its own output above may say why";
+  return RunResult{*end, LocalOutcome(std::move(capture), {}, why_nothing)};
 }
 
 }  // namespace npud

@@ -1,8 +1,7 @@
 // Profiles a whole run with CANN's msprof.
 #pragma once
 
-#include "client/capture/outcome.h"
-#include "client/run/settings.h"
+#include "client/run/results.h"
 
 namespace npud {
 
@@ -10,8 +9,7 @@ namespace npud {
 std::string FindMsprof();
 // Prints a warning for each option that msprof lacks.
 absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, bool must_exist);
-std::set<std::string> MsprofFolders(const RunSettings& settings);
-// One rank for each PROF_* folder that is not among `earlier`.
-Outcome CheckMsprofOutput(const RunSettings& settings, const std::set<std::string>& earlier);
+// The result has one rank for each PROF_* folder that `command` makes.
+absl::StatusOr<RunResult> RunWithMsprof(const RunSettings& settings, const Row& command);
 
 }  // namespace npud

@@ -1,31 +1,20 @@
-// npuctl's side of shim/python/npushim/_own/run.py: a folder in which each process of the job
-// keeps a file that says what it has captured.
+// npuctl's side of the shim's run mode: a folder in which each process of the job keeps a file,
+// <pid>.json, that says what it has captured.
 #pragma once
 
 #include "client/capture/outcome.h"
+#include "client/run/job.h"
 #include "client/run/settings.h"
-#include "client/shell/program.h"
 
 namespace npud {
 
-class RunResults {
- public:
-  explicit RunResults(const RunSettings& settings);
-  RunResults(const RunResults&) = delete;
-  ~RunResults();
-
-  bool ok() const { return !folder_.empty(); }
-  Environment ForJob() const;
-  // Once the job has ended.
-  Outcome Collect(int job_exit_code) const;
-
- private:
-  std::string WhyNothing(int64_t processes, int64_t most_steps) const;
-
-  const RunSettings& settings_;
-  const std::string id_;
-  std::string folder_;
+struct RunResult {
+  JobEnd end;
+  Outcome outcome;  // The same as a daemon's capture gives.
 };
+
+// Runs the job with the shim switched on, and reads what its processes have captured.
+absl::StatusOr<RunResult> RunWithShim(const RunSettings& settings, const Row& job);
 
 // The outcome of a run on this host. `why_nothing` is the error if `capture` has no ranks.
 Outcome LocalOutcome(v1::Capture capture, const v1::Selector& selector,

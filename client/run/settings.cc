@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "client/capture/trace_flags.h"
+#include "client/flags/trace_flags.h"
 #include "client/shell/output.h"
 #include "common/request/schedule.h"
 
@@ -67,7 +67,7 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   const auto schedule = OptionsFromFlags(arguments, request::ScheduleTable());
   if (!schedule.ok()) return schedule.status();
   const auto backend = arguments.Choice("--backend", {"auto", "msprof"});
-  if (!backend.ok()) return Invalid(backend.error());
+  if (!backend.ok()) return backend.status();
   const bool uses_msprof = *backend == "msprof";
   const bool has_steps = typed->trace.Has("iterations") || schedule->Has("active");
   const auto mode = ChooseMode(
@@ -90,8 +90,7 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   }
   for (const auto& [name, items] : typed->selector.values()) {
     if (name == "rank_list") continue;
-    PrintNotice("warning: " + request::FlagOf(name) +
-                " is ignored: run profiles the job that it starts");
+    PrintWarning(request::FlagOf(name) + " is ignored: run profiles the job that it starts");
     settings.selector.Erase(name);
   }
   // The job's script may change its directory.

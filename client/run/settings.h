@@ -4,7 +4,6 @@
 #include <set>
 
 #include "client/shell/command.h"
-#include "common/api/status.h"
 #include "common/request/tables.h"
 
 namespace npud {

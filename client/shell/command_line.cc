@@ -3,14 +3,14 @@
 #include <absl/strings/ascii.h>
 
 #include <CLI/CLI.hpp>
-#include <set>
+#include <deque>
 
 #include "client/shell/output.h"
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
 
+constexpr char kSummary[] = "Profiles running PyTorch and MindSpore jobs, through npud.";
 constexpr char kFooter[] = R"(Examples:
   npuctl status
   npuctl nputrace --start-step 10 --iterations 2 --wait
@@ -19,167 +19,211 @@ constexpr char kFooter[] = R"(Examples:
 Exit codes: 0 all succeeded; 1 refused or failed; 2 usage; 3 only part succeeded;
 4 no daemon reached, or TLS failed.)";
 
-Flag JsonFlag() { return {"--json", "", "Print one JSON object", kCommonGroup}; }
+std::vector<Flag> FlagsFor(const Command* command, const std::vector<Flag>& connection_flags) {
+  const Flag json = {"--json", "", "Print one JSON object", kCommonGroup};
+  if (command == nullptr) return connection_flags + std::vector{json};
+  return command->flags +
+         (command->is_local ? std::vector{json} : connection_flags + std::vector{json});
+}
 
-// Spells flags the one way that the parser knows. It accepts --Log_File, "--with-stack True", and
-// a list that the shell split at a space after a comma.
-std::vector<std::string> Canonical(const std::vector<std::string>& words,
-                                   const std::set<std::string>& switches,
-                                   const std::map<std::string, std::string>& aliases) {
-  std::vector<std::string> result;
-  for (std::string word : words) {
-    if (const auto alias = aliases.find(word.substr(0, word.find('='))); alias != aliases.end()) {
-      word.replace(0, alias->first.size(), alias->second);
-    }
-    if (word.starts_with("--")) {
-      for (size_t i = 0; i < word.size() && word[i] != '='; ++i) {
-        word[i] = word[i] == '_' ? '-' : absl::ascii_tolower(word[i]);
-      }
-      result.push_back(word);
-    } else if (!result.empty() && switches.contains(result.back()) && ParseBool(word).ok()) {
-      result.back() += "=" + word;
-    } else if (!result.empty() && (result.back().ends_with(',') || word.starts_with(','))) {
-      result.back() += word;
-    } else {
-      result.push_back(word);
-    }
-  }
-  return result;
+// "--log-file" for "--Log_File=x".
+std::string FlagName(const std::string& word) {
+  std::string name = word.substr(0, word.find('='));
+  if (!name.starts_with("--")) return name;
+  std::ranges::replace(name, '_', '-');
+  return Lower(name);
 }
 
 class Parser {
  public:
-  Parser(const std::vector<Command>& commands, std::vector<Flag> connection_flags,
-         const std::vector<std::string>& typed)
-      : common_flags_(std::move(connection_flags)) {
-    common_flags_.push_back(JsonFlag());
-    for (const std::string& word : typed)
-      mentioned_.insert(FoldWord(word.substr(0, word.find('='))));
-    app_.footer(kFooter);
-    app_.set_version_flag("--version", "npuctl " NPUD_VERSION);
-    app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(35);
-    AddFlags(app_, common_flags_);
-    for (const Command& command : commands) AddCommand(command, typed);
-  }
+  Parser(const std::vector<Command>& commands, const std::vector<Flag>& connection_flags)
+      : commands_(commands), connection_flags_(connection_flags) {}
 
-  ExitCode Run(const std::vector<std::string>& typed) {
-    const auto dashes = std::find(typed.begin(), typed.end(), "--");
-    if (dashes != typed.end()) arguments_.job.assign(dashes + 1, typed.end());
-    std::vector<std::string> words = Canonical({typed.begin(), dashes}, switches_, aliases_);
-    // Known before parsing, so that a usage error is JSON too.
-    if (std::count(words.begin(), words.end(), "--json") > 0) arguments_.values["--json"] = "true";
-    try {
-      std::reverse(words.begin(), words.end());
-      app_.parse(words);
-    } catch (const CLI::Success& help) {
-      app_.exit(help);
-      return kSucceeded;
-    } catch (const CLI::ParseError& error) {
-      return Fail(arguments_, kUsage, Explain(error, dashes != typed.end()));
+  CommandLine Parse(Row words) {
+    const auto dashes = std::ranges::find(words, "--");
+    has_dashes_ = dashes != words.end();
+    if (has_dashes_) line_.arguments.job.assign(dashes + 1, words.end());
+    if (!words.empty() && words[0] == "help") words[0] = "--help";
+    for (words_.assign(words.begin(), dashes); !words_.empty();) {
+      const std::string word = Take();
+      IsFlag(word) ? ReadFlag(word) : ReadWord(word);
     }
-    if (chosen_ == nullptr) return Fail(arguments_, kUsage, NameACommand(""));
-    if (chosen_->takes_job == arguments_.job.empty()) {
-      return Fail(arguments_, kUsage,
-                  chosen_->takes_job
-                      ? "give the command to run after '--', as in: npuctl run -- python train.py"
-                      : "'npuctl " + chosen_->name + "' takes nothing after '--'");
+    GiveBackPositional();
+    if (!HasCommand()) {
+      Refuse(Advice());
+    } else if (line_.command->takes_job == line_.arguments.job.empty()) {
+      Refuse(line_.command->takes_job
+                 ? "give the command to run after '--', as in: npuctl run -- python train.py"
+                 : "'npuctl " + line_.command->name + "' takes nothing after '--'");
     }
-    return chosen_->run(arguments_);
+    return line_;
   }
 
  private:
-  std::string Explain(const CLI::ParseError& error, bool has_dashes) const {
-    const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
-    const std::string first = extras.empty() ? "" : extras[0].substr(0, extras[0].find('='));
-    if (chosen_ == nullptr && !extras.empty()) return NameACommand(first);
-    std::string advice = SeeHelp(chosen_ != nullptr ? chosen_->name : "");
-    if (chosen_ != nullptr && chosen_->takes_job && !has_dashes) {
-      advice.insert(0, "the command to run goes after '--'; ");
+  static bool IsFlag(const std::string& word) {
+    return word.size() > 1 && word[0] == '-' && !absl::ascii_isdigit(word[1]);
+  }
+  bool HasCommand() const { return line_.command != nullptr && line_.command->run != nullptr; }
+  std::string Prefix() const { return line_.command == nullptr ? "" : line_.command->name + " "; }
+  void Refuse(const std::string& error) { line_.status.Update(Invalid(error)); }
+
+  std::string Take() {
+    std::string word = std::move(words_.front());
+    words_.pop_front();
+    return word;
+  }
+
+  const Flag* FindFlag(const std::string& word) const {
+    const auto flag = std::ranges::find_if(flags_, [name = FlagName(word)](const Flag& each) {
+      return each.name == name || each.alias == name;
+    });
+    return IsFlag(word) && flag != flags_.end() ? &*flag : nullptr;
+  }
+
+  // The command's positional argument, if it has one that is not given yet.
+  const Flag* FreePositional() const {
+    const Flag& first = flags_.front();
+    return IsFlag(first.name) || line_.arguments.Has(first.name) ? nullptr : &first;
+  }
+
+  // The commands that may come next.
+  Row CommandNames() const {
+    Row names;
+    for (const Command& command : commands_) {
+      if (!command.name.starts_with(Prefix())) continue;
+      const std::string name = command.name.substr(Prefix().size());
+      if (name.find(' ') == std::string::npos) names.push_back(name);
     }
-    if (dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr)
-      return error.what() + ("; " + advice);
-    return NotExpected(first, first.starts_with('-') ? flag_names_ : Row(), advice);
+    return names;
   }
 
-  std::string NameACommand(const std::string& typed) const {
-    const CLI::App* parent = app_.get_subcommands().empty() ? &app_ : app_.get_subcommands()[0];
-    std::vector<std::string> names;
-    for (const CLI::App* each : parent->get_subcommands(nullptr)) names.push_back(each->get_name());
-    const std::string advice = "name a command: " + Join(names, ", ") + "; " +
-                               SeeHelp(parent == &app_ ? "" : parent->get_name());
-    return typed.empty() ? advice
-                         : NotExpected(typed, typed.starts_with('-') ? flag_names_ : names, advice);
+  std::string Advice() const {
+    const std::string help = "see 'npuctl " + Prefix() + "--help'";
+    if (!HasCommand()) return "name a command: " + Join(CommandNames(), ", ") + "; " + help;
+    const bool lacks_dashes = line_.command->takes_job && !has_dashes_;
+    return (lacks_dashes ? "the command to run goes after '--'; " : "") + help;
   }
 
-  static std::string SeeHelp(const std::string& command) {
-    return "see '" + Trim("npuctl " + command) + " --help'";
+  // A command's name, or after that its positional argument.
+  void ReadWord(const std::string& word) {
+    const auto command = std::ranges::find(commands_, Prefix() + word, &Command::name);
+    if (command != commands_.end()) {
+      line_.command = &*command;
+      flags_ = FlagsFor(line_.command, connection_flags_);
+    } else if (const Flag* positional = FreePositional(); positional != nullptr) {
+      line_.arguments.values[positional->name] = word;
+    } else {
+      Refuse(NotExpected(word, CommandNames(), Advice()));
+    }
   }
 
-  void AddCommand(const Command& command, const std::vector<std::string>& typed) {
-    const size_t space = command.name.find(' ');
-    CLI::App* parent =
-        space == std::string::npos ? &app_ : app_.get_subcommand(command.name.substr(0, space));
-    CLI::App* app = parent->add_subcommand(command.name.substr(space + 1), command.summary);
-    if (command.run == nullptr) {
-      app->require_subcommand(0, 1)->footer("");
+  void ReadFlag(const std::string& word) {
+    const std::string name = word == "-h" ? "--help" : FlagName(word);
+    if (name == "--help" || (name == "--version" && line_.command == nullptr)) {
+      line_.arguments.values[name] = "true";
+    } else if (const Flag* flag = FindFlag(word); flag == nullptr) {
+      Row names;
+      for (const Flag& each : flags_) {
+        if (IsFlag(each.name)) names.push_back(each.name);
+      }
+      Refuse(NotExpected(name, names, Advice()));
+    } else {
+      const size_t equals = word.find('=');
+      const auto text =
+          equals == std::string::npos ? std::nullopt : std::optional(word.substr(equals + 1));
+      flag->value_name.empty() ? ReadSwitch(*flag, text) : ReadValue(*flag, text);
+    }
+  }
+
+  void ReadSwitch(const Flag& flag, std::optional<std::string> text) {
+    if (!text && !words_.empty() && ParseBool(words_.front()).ok()) {
+      text = Take();
+      const std::string word = FoldWord(*text);
+      if (HasCommand() && word != "true" && word != "false") ambiguous_ = {flag.name, *text};
+    }
+    const auto on = ParseBool(text.value_or("").empty() ? "true" : *text);
+    if (!on.ok()) return Refuse(flag.name + ": " + on.error() + "; " + Advice());
+    line_.arguments.values[flag.name] = *on ? "true" : "false";
+  }
+
+  // In "cancel --json 1", the 1 is the id. It is the switch's only if the id is given elsewhere.
+  void GiveBackPositional() {
+    const Flag* positional = FreePositional();
+    if (!ambiguous_ || positional == nullptr || line_.arguments.Has(positional->optional_with))
       return;
-    }
-    app->footer("Examples:\n" + command.examples);
-    app->preparse_callback([this, &command](size_t) { chosen_ = &command; });
-    // Setting up the flags of every command would take longer than running one.
-    if (std::count(typed.begin(), typed.end(), app->get_name()) == 0) return;
-    AddFlags(*app, command.flags);
-    AddFlags(*app, command.is_local ? std::vector{JsonFlag()} : common_flags_);
+    line_.arguments.values[ambiguous_->first] = "true";
+    line_.arguments.values[positional->name] = ambiguous_->second;
   }
 
-  // CLI11 compares each new flag with all the others, which shows in a command of milliseconds.
-  bool IsNeeded(const Flag& flag) const {
-    return !flag.name.starts_with('-') || mentioned_.contains("help") || mentioned_.contains("h") ||
-           mentioned_.contains(FoldWord(flag.name)) ||
-           (!flag.alias.empty() && mentioned_.contains(FoldWord(flag.alias)));
-  }
-
-  void AddFlags(CLI::App& app, const std::vector<Flag>& flags) {
-    for (const Flag& flag : flags) {
-      const bool is_switch = flag.value_name.empty();
-      if (flag.name.starts_with('-')) flag_names_.push_back(flag.name);
-      if (is_switch) switches_.insert(flag.name);
-      if (!flag.alias.empty()) aliases_[flag.alias] = flag.name;
-      if (!IsNeeded(flag)) continue;
-      const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
-      CLI::Option* option = is_switch ? app.add_flag(flag.name, flag.help)
-                                      : app.add_option(flag.name, help)->take_last();
-      option->type_name(flag.value_name)->group(flag.group);
-      option->each([this, is_switch, name = flag.name](const std::string& text) {
-        const auto on = ParseBool(text);
-        if (is_switch && !on.ok()) throw CLI::ValidationError(name + ": " + on.error());
-        arguments_.values[name] = !is_switch ? text : *on ? "true" : "false";
-      });
+  void ReadValue(const Flag& flag, const std::optional<std::string>& text) {
+    if (!text && (words_.empty() || FindFlag(words_.front()) != nullptr))
+      return Refuse(flag.name + " needs a value (" + flag.value_name + "); " + Advice());
+    std::string& value = line_.arguments.values[flag.name] = text ? *text : Take();
+    // The shell splits "a, b" and "--flag= a" in two. Only a list may take a word that could be the
+    // positional argument.
+    const bool is_list = flag.value_name == "HOSTS" || flag.value_name == "LABELS";
+    while (!words_.empty() && !IsFlag(words_.front())) {
+      const bool has_comma = value.ends_with(',') || words_.front().starts_with(',');
+      const bool is_split = has_comma || (text && value.empty());
+      if (!is_split || (FreePositional() != nullptr && !(is_list && has_comma))) break;
+      value += Take();
     }
   }
 
-  CLI::App app_{"Profiles running PyTorch and MindSpore jobs, through npud.", "npuctl"};
-  std::vector<Flag> common_flags_;
-  std::set<std::string> mentioned_;  // The typed words, folded.
-  std::vector<std::string> flag_names_;
-  std::set<std::string> switches_;
-  std::map<std::string, std::string> aliases_;
-  const Command* chosen_ = nullptr;
-  Arguments arguments_;
+  const std::vector<Command>& commands_;
+  const std::vector<Flag>& connection_flags_;
+  std::vector<Flag> flags_ = FlagsFor(nullptr, connection_flags_);  // Those that may come next.
+  std::deque<std::string> words_;                                   // Those not read yet.
+  bool has_dashes_ = false;
+  // A switch, and the word after it that may be either its value or the positional argument.
+  std::optional<std::pair<std::string, std::string>> ambiguous_;
+  CommandLine line_;
 };
+
+// The help of a command, of a group, or with null of npuctl. CLI11 lays it out, as it does npud's.
+std::string Help(const std::vector<Command>& commands, const Command* command,
+                 const std::vector<Flag>& connection_flags) {
+  const std::string prefix = command == nullptr ? "" : command->name + " ";
+  CLI::App app(command == nullptr ? kSummary : command->summary, Trim("npuctl " + prefix));
+  app.require_subcommand(0, 1)->get_formatter()->column_width(35);
+  for (const Command& each : commands) {
+    if (each.name.starts_with(prefix) && each.name.find(' ', prefix.size()) == std::string::npos)
+      app.add_subcommand(each.name.substr(prefix.size()), each.summary);
+  }
+  if (command != nullptr && command->run == nullptr) return app.help();
+  if (command == nullptr) app.set_version_flag("--version", "");
+  app.footer(command == nullptr ? kFooter : "Examples:\n" + command->examples);
+  for (const Flag& flag : FlagsFor(command, connection_flags)) {
+    const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
+    CLI::Option* option =
+        flag.value_name.empty() ? app.add_flag(flag.name, help) : app.add_option(flag.name, help);
+    option->type_name(flag.value_name)->group(flag.group);
+  }
+  return app.help();
+}
 
 }  // namespace
 
+CommandLine ParseCommandLine(const std::vector<Command>& commands,
+                             const std::vector<Flag>& connection_flags, Row words) {
+  return Parser(commands, connection_flags).Parse(std::move(words));
+}
+
 ExitCode RunCommandLine(const std::vector<Command>& commands,
-                        const std::vector<Flag>& connection_flags,
-                        const std::vector<std::string>& words) {
-  std::vector<std::string> typed = words;
-  if (!typed.empty() && typed[0] == "help") {
-    typed.erase(typed.begin());
-    typed.emplace_back("--help");
+                        const std::vector<Flag>& connection_flags, const Row& words) {
+  const auto [command, arguments, status] = ParseCommandLine(commands, connection_flags, words);
+  if (arguments.Has("--version") || arguments.Has("--help")) {
+    const std::string text = arguments.Has("--version") ? "npuctl " NPUD_VERSION "\n"
+                                                        : Help(commands, command, connection_flags);
+    std::fputs(text.c_str(), stdout);
+    return kSucceeded;
   }
-  return Parser(commands, connection_flags, typed).Run(typed);
+  const CommandResult result = status.ok() ? command->run(arguments) : status;
+  if (result.ok()) return *result;
+  const ExitCode code = absl::IsInvalidArgument(result.status()) ? kUsage
+                        : absl::IsUnavailable(result.status())   ? kUnreachable
+                                                                 : kFailed;
+  return Fail(arguments, code, ErrorText(result.status()));
 }
 
 }  // namespace npud

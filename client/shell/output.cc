@@ -1,26 +1,16 @@
 #include "client/shell/output.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
-#include <absl/strings/str_replace.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
-#include <nlohmann/json.hpp>
-
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
 
 size_t Width(const std::string& text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace
@@ -45,9 +35,7 @@ void PrintLine(const std::string& text) {
   std::fflush(stdout);
 }
 
-void PrintJson(const Json& json) {
-  std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
-}
+void PrintJson(const Json& json) { std::puts(JsonText(json, 2).c_str()); }
 
 void PrintNotice(const std::string& text) {
   std::fflush(stdout);
@@ -58,6 +46,27 @@ ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& erro
   if (arguments.json()) PrintJson({{"error", error}});
   PrintNotice(error);
   return code;
+}
+
+void PrintResult(const Arguments& arguments, const Json& json, const Row& lines) {
+  if (arguments.json()) return PrintJson(json);
+  for (const std::string& line : lines) PrintLine(line);
+}
+
+ExitCode PrintResult(const Arguments& arguments, Json json, Row lines,
+                     const std::vector<HostError>& errors, size_t host_count,
+                     const char* if_empty) {
+  PrintErrors(errors);
+  json.update(ErrorsAsJson(errors));
+  if (lines.empty() && errors.empty() && if_empty != nullptr) lines = {if_empty};
+  PrintResult(arguments, json, lines);
+  if (errors.empty()) return kSucceeded;
+  if (errors.size() < host_count) return kPartial;
+  return CountUnreachable(errors) == errors.size() ? kUnreachable : kFailed;
+}
+
+void PrintErrors(const std::vector<HostError>& errors) {
+  for (const std::string& line : DescribeErrors(errors)) PrintNotice(line);
 }
 
 void PrintTable(const std::vector<Row>& rows) {
@@ -71,6 +80,7 @@ std::string CutToWidth(const std::string& text, size_t width) {
 }
 
 Row FormatTable(const std::vector<Row>& rows) {
+  if (rows.size() == 1) return {};
   std::vector<size_t> widths(rows.front().size());
   for (size_t row = 1; row < rows.size(); ++row) {
     for (size_t column = 0; column < widths.size(); ++column) {
@@ -90,40 +100,6 @@ Row FormatTable(const std::vector<Row>& rows) {
     absl::StripTrailingAsciiWhitespace(&line);
   }
   return lines;
-}
-
-std::string FormatBytes(int64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  double size = static_cast<double>(bytes) / 1024;
-  const char* unit = "KMGT";
-  for (; size >= 1024 && unit[1] != '\0'; ++unit) size /= 1024;
-  return absl::StrFormat("%.1f %cB", size, *unit);
-}
-
-std::string FormatSeconds(double seconds) {
-  if (seconds < 0.01) return absl::StrFormat("%.1f ms", seconds * 1000);
-  if (seconds < 1) return absl::StrFormat("%.0f ms", seconds * 1000);
-  if (seconds < 120) return absl::StrFormat("%.1f s", seconds);
-  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
-  return absl::StrFormat("%.1f h", seconds / 3600);
-}
-
-std::string Counted(int64_t count, const std::string& noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
-}
-
-std::string Clipped(const std::string& list) {
-  constexpr size_t kMostBytes = 48;
-  const size_t cut = list.rfind(',', kMostBytes);
-  return list.size() <= kMostBytes || cut == std::string::npos ? list
-                                                               : list.substr(0, cut) + ",...";
-}
-
-std::string ShellQuote(const std::string& word) {
-  const bool plain = !word.empty() && std::all_of(word.begin(), word.end(), [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-./:,@=").find(c) != std::string_view::npos;
-  });
-  return plain ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
 }  // namespace npud

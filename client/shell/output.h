@@ -1,29 +1,16 @@
 // Writing to the terminal. Text from a daemon or a job is made printable on its way out.
 #pragma once
 
-#include <cstdint>
 #include <cstdio>
-#include <map>
-#include <nlohmann/json.hpp>
-#include <string>
 #include <utility>
-#include <vector>
 
+#include "client/connect/fleet.h"
 #include "client/shell/command.h"
 
 namespace npud {
 
-using Json = nlohmann::ordered_json;
-using Row = std::vector<std::string>;
-
 inline constexpr char kNoJobs[] =
     "No jobs yet. Start one with NPUD_ENABLE=1, in a Python that has npushim.";
-
-template <typename T>
-Json OrNull(bool present, const T& value) {
-  return present ? Json(value) : Json();
-}
-inline Json TextOrNull(const std::string& text) { return OrNull(!text.empty(), text); }
 
 // Whether it is a terminal that can redraw.
 bool IsTerminal(FILE* out);
@@ -35,11 +22,22 @@ void PrintJson(const Json& json);
 
 // One line on stderr, after "npuctl: ".
 void PrintNotice(const std::string& text);
+inline void PrintWarning(const std::string& text) { PrintNotice("warning: " + text); }
 
 // Reports an error on stderr, and as an object under --json. Returns `code`.
 ExitCode Fail(const Arguments& arguments, ExitCode code, const std::string& error);
 
-// The first row is the heading. A column that is empty in all other rows is left out.
+// Prints `json` under --json, and else `lines`.
+void PrintResult(const Arguments& arguments, const Json& json, const Row& lines);
+// The same for the answers of `host_count` hosts, with their errors. `if_empty` is printed if there
+// are neither lines nor errors. Returns the exit code that the errors alone call for.
+ExitCode PrintResult(const Arguments& arguments, Json json, Row lines,
+                     const std::vector<HostError>& errors, size_t host_count,
+                     const char* if_empty = nullptr);
+void PrintErrors(const std::vector<HostError>& errors);
+
+// The first row is the heading. A column that is empty in all other rows is left out, and a heading
+// alone gives no lines.
 void PrintTable(const std::vector<Row>& rows);
 Row FormatTable(const std::vector<Row>& rows);
 // The items of each row of a table. Past `most_unfolded`, those with the same key share one.
@@ -59,16 +57,5 @@ auto FoldRows(const Items& items, size_t most_unfolded, KeyOf key_of) {
 }
 // The first `width` characters.
 std::string CutToWidth(const std::string& text, size_t width);
-
-std::string FormatBytes(int64_t bytes);
-std::string FormatSeconds(double seconds);
-
-// "1 rank", "2 ranks".
-std::string Counted(int64_t count, const std::string& noun);
-
-// Cut short, for a cell that lists ranks or hosts.
-std::string Clipped(const std::string& list);
-// Safe to paste into a shell.
-std::string ShellQuote(const std::string& word);
 
 }  // namespace npud

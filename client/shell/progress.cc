@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "client/shell/output.h"
-#include "common/base/text.h"
 
 namespace npud {
 

@@ -6,32 +6,24 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 
-#include "common/base/text.h"
+#include "client/base/program.h"
 
 namespace npud {
 namespace {
 
 termios saved_terminal{};
 
-// These three are safe in a signal handler.
-void WriteToScreen(std::string_view text) {
-  for (ssize_t sent = 0;
-       !text.empty() && (sent = write(STDOUT_FILENO, text.data(), text.size())) > 0;) {
-    text.remove_prefix(sent);
-  }
-}
-
+// These two are safe in a signal handler.
 void TakeTerminal() {
   termios keys = saved_terminal;
   keys.c_lflag &= ~(ICANON | ECHO);
   tcsetattr(STDIN_FILENO, TCSANOW, &keys);
-  WriteToScreen("\x1b[?1049h\x1b[?25l");  // The second screen, with no cursor.
+  WriteAll(STDOUT_FILENO, "\x1b[?1049h\x1b[?25l");  // The second screen, with no cursor.
 }
 
 void GiveTerminalBack() {
-  WriteToScreen("\x1b[?25h\x1b[?1049l");
+  WriteAll(STDOUT_FILENO, "\x1b[?25h\x1b[?1049l");
   tcsetattr(STDIN_FILENO, TCSANOW, &saved_terminal);
 }
 
@@ -62,8 +54,8 @@ Screen::Size Screen::size() const {
 
 void Screen::Draw(const Row& lines) const {
   // Each line is erased before it is written, since erasing after a full one takes its last letter.
-  WriteToScreen("\x1b[H\x1b[K" + Join(lines, "\r\n\x1b[K") +
-                (lines.size() < size().height ? "\r\n\x1b[J" : ""));
+  WriteAll(STDOUT_FILENO, "\x1b[H\x1b[K" + Join(lines, "\r\n\x1b[K") +
+                              (lines.size() < size().height ? "\r\n\x1b[J" : ""));
 }
 
 bool Screen::AwaitQuit(std::chrono::milliseconds time) const {

@@ -7,7 +7,6 @@
 
 #include "analysis/readers/input.h"
 #include "client/shell/progress.h"
-#include "common/base/text.h"
 
 namespace npud {
 namespace {
@@ -42,8 +41,7 @@ void PrintReportTable(const analysis::Table& table) {
 
 }  // namespace
 
-std::optional<analysis::Report> RunAnalysis(const std::function<analysis::Report()>& analysis,
-                                            std::string& error) {
+absl::StatusOr<analysis::Report> RunAnalysis(const std::function<analysis::Report()>& analysis) {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(number, EndWithoutDraft) == SIG_IGN) std::signal(number, SIG_IGN);
   }
@@ -59,14 +57,14 @@ std::optional<analysis::Report> RunAnalysis(const std::function<analysis::Report
   try {
     return report.get();
   } catch (const std::bad_alloc&) {
-    error = "there is not enough memory; analyse fewer ranks or steps at a time";
+    return absl::ResourceExhaustedError(
+        "there is not enough memory; analyse fewer ranks or steps at a time");
   } catch (const analysis::Json::exception& failure) {
-    error = absl::StrCat("a communication or metadata file is not in the profiler's form: ",
-                         failure.what());
+    return absl::DataLossError(absl::StrCat(
+        "a communication or metadata file is not in the profiler's form: ", failure.what()));
   } catch (const std::exception& failure) {
-    error = failure.what();
+    return absl::UnknownError(failure.what());
   }
-  return std::nullopt;
 }
 
 void PrintReport(const analysis::Report& report) {

@@ -5,11 +5,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/api/capture_state.h"
-#include "common/base/text.h"
 
 namespace npud {
 namespace {
@@ -17,12 +15,12 @@ namespace {
 constexpr double kSlowRatio = 1.5;
 constexpr int kSparklineSteps = 16;
 
-enum class Trouble { kStalled, kSlow, kNone };
+enum class Condition { kStalled, kSlow, kNormal };
 
-Trouble TroubleOf(const v1::Process& process) {
+Condition ConditionOf(const v1::Process& process) {
   const v1::StepTimes& times = process.step_times();
-  if (times.stalled()) return Trouble::kStalled;
-  return times.slowdown() >= kSlowRatio ? Trouble::kSlow : Trouble::kNone;
+  if (times.stalled()) return Condition::kStalled;
+  return times.slowdown() >= kSlowRatio ? Condition::kSlow : Condition::kNormal;
 }
 
 // From zero, and with room for twice the median, so that noise looks flat.
@@ -41,8 +39,8 @@ std::string Sparkline(const v1::StepTimes& times) {
 
 std::string StateCell(const v1::Process& process) {
   Row words;
-  if (TroubleOf(process) == Trouble::kStalled) words.emplace_back("STALLED");
-  if (TroubleOf(process) == Trouble::kSlow) {
+  if (ConditionOf(process) == Condition::kStalled) words.emplace_back("STALLED");
+  if (ConditionOf(process) == Condition::kSlow) {
     words.push_back(absl::StrFormat("SLOW %.1fx", process.step_times().slowdown()));
   }
   if (process.has_capture_state()) words.push_back("capture " + StateName(process.capture_state()));
@@ -65,9 +63,9 @@ Row TopRow(const v1::Process& process, size_t job_number) {
 }
 
 // Ranks in lockstep share their step times, so the job is named and no rank is.
-std::string JobLine(size_t number, const std::string& job, const std::vector<Trouble>& ranks) {
-  const auto stalled = std::count(ranks.begin(), ranks.end(), Trouble::kStalled);
-  const auto slow = std::count(ranks.begin(), ranks.end(), Trouble::kSlow);
+std::string JobLine(size_t number, const std::string& job, const std::vector<Condition>& ranks) {
+  const auto stalled = std::ranges::count(ranks, Condition::kStalled);
+  const auto slow = std::ranges::count(ranks, Condition::kSlow);
   return absl::StrCat("Job ", number, ": ", Counted(std::ssize(ranks), "rank"),
                       stalled > 0 ? absl::StrCat(", ", stalled, " stalled") : "",
                       slow > 0 ? absl::StrCat(", ", slow, " slow") : "", "; ", job);
@@ -77,8 +75,8 @@ Row FittedTable(std::vector<Row> rows, size_t width) {
   Row lines = FormatTable(rows);
   const auto is_too_wide = [&](const std::string& line) { return CutToWidth(line, width) != line; };
   for (const char* name : {"P99", "HOST", "RECENT", "MEDIAN", "JOB"}) {
-    if (std::none_of(lines.begin(), lines.end(), is_too_wide)) break;
-    const auto column = std::find(rows[0].begin(), rows[0].end(), name) - rows[0].begin();
+    if (std::ranges::none_of(lines, is_too_wide)) break;
+    const auto column = std::ranges::find(rows[0], name) - rows[0].begin();
     for (Row& row : rows) row.erase(row.begin() + column);
     lines = FormatTable(rows);
   }
@@ -94,13 +92,14 @@ void KeepLines(Row& lines, size_t most) {
 
 }  // namespace
 
-void SortByTrouble(std::vector<v1::Process>& processes) {
+void SortWorstFirst(std::vector<v1::Process>& processes) {
   const auto order = [](const v1::Process& process) {
-    return std::tuple<Trouble, const std::string&, int64_t>(TroubleOf(process), process.job(),
-                                                            process.rank());
+    const Condition condition = ConditionOf(process);
+    return std::tuple<bool, bool, const std::string&, int64_t>(condition != Condition::kStalled,
+                                                               condition != Condition::kSlow,
+                                                               process.job(), process.rank());
   };
-  std::stable_sort(processes.begin(), processes.end(),
-                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  std::ranges::stable_sort(processes, {}, order);
 }
 
 Json TopAsJson(const std::vector<v1::Process>& processes) {
@@ -129,13 +128,13 @@ Json TopAsJson(const std::vector<v1::Process>& processes) {
 }
 
 Row RenderTop(const std::vector<v1::Process>& processes, Row notes, size_t width, size_t height) {
-  std::map<std::string, std::vector<Trouble>> jobs;
-  std::set<Trouble> troubles;
+  std::map<std::string, std::vector<Condition>> jobs;
+  std::set<Condition> conditions;
   for (const v1::Process& process : processes) {
-    troubles.insert(jobs[process.job()].emplace_back(TroubleOf(process)));
+    conditions.insert(jobs[process.job()].emplace_back(ConditionOf(process)));
   }
-  if (troubles.contains(Trouble::kStalled)) notes.emplace_back("Stalled where? npuctl stacks");
-  if (troubles.contains(Trouble::kSlow)) {
+  if (conditions.contains(Condition::kStalled)) notes.emplace_back("Stalled where? npuctl stacks");
+  if (conditions.contains(Condition::kSlow)) {
     notes.emplace_back("Slowed by which rank? npuctl nputrace --iterations 5 --summary");
   }
   Row lines;

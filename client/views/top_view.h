@@ -7,7 +7,7 @@
 namespace npud {
 
 // Stalled ranks first, then slow ones, then by job and rank.
-void SortByTrouble(std::vector<v1::Process>& processes);
+void SortWorstFirst(std::vector<v1::Process>& processes);
 
 Json TopAsJson(const std::vector<v1::Process>& processes);
 

@@ -107,6 +107,16 @@ def test_code_that_has_no_loop(site, flags, calls):
     assert "".join(name[-1] for name in traces.names(rank["path"]) if "iteration-" in name) == calls
 
 
+def test_its_json_is_that_of_a_daemons_capture_and_the_exit_code(site):
+    result = run(site, "--", sys.executable, site.write_job(LOOP), 5)
+    site.start_daemon()
+    job = site.start_job()
+    job.run_until(1)
+    (rank,) = site.capture(job, "--iterations", 1, run=3)
+    assert list(result) == [*site.json("wait"), "exit_code"]
+    assert list(result["ranks"][0]) == list(rank)
+
+
 def test_a_run_that_captures_too_little_says_why(site):
     script = site.write_job(LOOP)
     assert (

@@ -1,5 +1,6 @@
-"""npuctl and npud with no job: help, errors and exit codes."""
+"""The command lines of npuctl and npud: help, errors and exit codes."""
 
+import json
 import re
 import shlex
 
@@ -125,6 +126,16 @@ def test_a_slip_is_named_with_what_was_meant(bare_site, typed, answer):
     program, *words = typed.split()
     child = bare_site.spawn([bare_site.bin / program, *words])
     assert child.wait() == 2 and answer in child.output
+
+
+def test_an_id_after_a_switch_names_the_capture(site):
+    site.start_job().run_until(1)
+    later = ["--start-step", 100, "--iterations", 1]
+    site.json("nputrace", "--id", "1", *later)
+    site.json("cancel")
+    site.json("nputrace", "--id", "newest", *later)
+    assert json.loads(site.ctl("cancel", "--json", "1").stdout)["id"] == "1"
+    assert site.json("captures")["captures"][-1]["state"] == "armed"
 
 
 def test_help_is_also_a_word(bare_site):

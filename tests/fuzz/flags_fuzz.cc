@@ -1,9 +1,9 @@
 // Both command lines, the flag file, and every source of hosts. The first byte chooses which.
 #include <absl/strings/str_split.h>
 
-#include "client/capture/trace_flags.h"
-#include "client/connect/fleet.h"
 #include "client/connect/schedulers.h"
+#include "client/flags/connection_flags.h"
+#include "client/flags/trace_flags.h"
 #include "client/shell/command_line.h"
 #include "daemon/config/config.h"
 #include "tests/fuzz/targets.h"

@@ -1,7 +1,7 @@
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel_posix.h>
 
-#include "client/connect/daemon_connection.h"
+#include "client/rpc/daemon_connection.h"
 #include "npud/v1/npud.grpc.pb.h"
 
 namespace npud {
@@ -24,8 +24,9 @@ absl::Status FromGrpc(const grpc::Status& status) {
   }
 }
 
-v1::CaptureRef Ref(const std::string& id) {
-  v1::CaptureRef ref;
+template <typename Message = v1::CaptureRef>
+Message Ref(const std::string& id) {
+  Message ref;
   ref.set_id(id);
   return ref;
 }
@@ -74,9 +75,7 @@ class NpudConnection : public DaemonConnection {
     return Call(&Stub::AddRule, rule);
   }
   absl::StatusOr<v1::Rule> CancelRule(const std::string& id) override {
-    v1::RuleRef ref;
-    ref.set_id(id);
-    return Call(&Stub::CancelRule, ref);
+    return Call(&Stub::CancelRule, Ref<v1::RuleRef>(id));
   }
   absl::StatusOr<v1::RuleList> ListRules() override { return Call(&Stub::ListRules, {}); }
   bool CanHold() const override { return true; }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/shell/command.h"
-#include "common/api/status.h"
 #include "common/request/config_file.h"
 #include "npud/v1/npud.pb.h"
 
@@ -18,7 +17,9 @@ absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
 std::vector<Flag> TraceFlags(const request::OptionSet* defaults = nullptr);
 // What --config holds, with the flags on top. Prints the file's warnings.
 absl::StatusOr<request::ConfigFile> TraceFromFlags(const Arguments& arguments);
-// Also validates it as the daemon will, so that a mistake is a usage error.
-absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments);
+// Also validates it as the daemon will, so that a mistake is a usage error. `warnings` gets
+// those that the daemon will find too.
+absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments,
+                                                         Row* warnings = nullptr);
 
 }  // namespace npud

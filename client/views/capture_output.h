@@ -1,8 +1,6 @@
 // A capture as a table, a line of progress, or JSON.
 #pragma once
 
-#include <string>
-
 #include "client/capture/outcome.h"
 #include "client/shell/output.h"
 
@@ -16,7 +14,10 @@ std::string StateLabel(const v1::Capture& capture);
 std::string ProgressLine(const v1::Capture& capture);
 
 Json OutcomeAsJson(const Outcome& outcome);
-// Warnings and host errors go to stderr. Returns the exit code for `goal`.
-ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal);
+// Prints the table, unless --json is given. Warnings and host errors go to stderr.
+void PrintOutcome(const Arguments& arguments, const Outcome& outcome);
+ExitCode ExitCodeOf(const Outcome& outcome, Goal goal);
+// Prints the table or the JSON, and returns the exit code.
+ExitCode ReportOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal);
 
 }  // namespace npud

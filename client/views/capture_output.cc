@@ -1,13 +1,10 @@
-#include "client/capture/capture_output.h"
+#include "client/views/capture_output.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/api/capture_state.h"
-#include "common/api/status.h"
 
 namespace npud {
 namespace {
@@ -16,19 +13,23 @@ using Ranks = std::vector<const v1::RankResult*>;
 
 // With more ranks than this, those with the same outcome share a row.
 constexpr size_t kMaxUnfoldedRanks = 16;
-constexpr size_t kMaxRows = 24;
+constexpr int64_t kMaxRows = 24;
 constexpr size_t kMaxWarningLines = 12;
+constexpr std::array kProgressOrder = {v1::PENDING,   v1::ARMED,   v1::RUNNING,
+                                       v1::FINISHING, v1::DONE,    v1::PARTIAL,
+                                       v1::FAILED,    v1::REFUSED, v1::CANCELLED};
+static_assert(kProgressOrder.size() == v1::State_MAX - v1::State_MIN + 1, "a state is not listed");
 
 std::string RankNumbers(const Ranks& ranks) {
   std::vector<int64_t> numbers;
   for (const v1::RankResult* rank : ranks) {
     if (rank->has_rank()) numbers.push_back(rank->rank());
   }
-  return Clipped(FormatRanges(numbers));
+  return TruncateList(FormatRanges(numbers));
 }
 
 std::string Steps(const v1::RankResult& rank, const v1::TraceOptions& options) {
-  const bool planned = rank.state() <= v1::RUNNING && !rank.stuck();
+  const bool planned = !IsFinal(rank.state()) && rank.state() != v1::FINISHING && !rank.stuck();
   if (rank.indirect()) return "";
   const int64_t count = planned ? options.iterations() : rank.steps_captured();
   if (planned && !rank.has_start_step()) {
@@ -63,13 +64,11 @@ void PrintRanks(const v1::Capture& capture) {
     return Row{rank.job(), StateName(rank.state()), Steps(rank, capture.options()),
                Detail(rank, true)};
   });
-  const size_t left_out = groups.size() - std::min(groups.size(), kMaxRows);
+  const int64_t left_out = std::ssize(groups) - kMaxRows;
   if (left_out > 0) {
     // Rows that stand for many ranks come first, then those that have an error.
-    std::stable_partition(groups.begin(), groups.end(),
-                          [](const Ranks& group) { return group[0]->has_error(); });
-    std::stable_partition(groups.begin(), groups.end(),
-                          [](const Ranks& group) { return group.size() > 1; });
+    std::ranges::stable_partition(groups, [](const Ranks& group) { return group[0]->has_error(); });
+    std::ranges::stable_partition(groups, [](const Ranks& group) { return group.size() > 1; });
     groups.resize(kMaxRows);
   }
   for (const Ranks& group : groups) {
@@ -83,7 +82,7 @@ void PrintRanks(const v1::Capture& capture) {
       pause_ms = std::max(pause_ms, rank->pause_ms());
     }
     rows.push_back({all_jobs.size() > 1 ? first.job() : "", RankNumbers(group),
-                    all_hosts.size() > 1 ? Clipped(FoldHosts(hosts)) : "",
+                    all_hosts.size() > 1 ? TruncateList(FoldHosts(hosts)) : "",
                     group.size() == 1 ? absl::StrCat(first.pid()) : "",
                     first.unconfirmed() ? "unconfirmed" : StateName(first.state()),
                     Steps(first, capture.options()), bytes > 0 ? FormatBytes(bytes) : "",
@@ -91,13 +90,11 @@ void PrintRanks(const v1::Capture& capture) {
                     Detail(first, group.size() > 1)});
   }
   PrintTable(rows);
-  if (left_out > 0)
-    PrintLine("and " + Counted(static_cast<int64_t>(left_out), "more row") +
-              "; --json has every rank");
+  if (left_out > 0) PrintLine("and " + Counted(left_out, "more row") + "; --json has every rank");
 }
 
 void PrintWarnings(const v1::Capture& capture) {
-  for (const std::string& warning : capture.warnings()) PrintNotice("warning: " + warning);
+  for (const std::string& warning : capture.warnings()) PrintWarning(warning);
   std::map<std::string, Ranks> ranks_of_warning;
   for (const v1::RankResult& rank : capture.ranks()) {
     for (const std::string& warning : rank.warnings()) ranks_of_warning[warning].push_back(&rank);
@@ -110,8 +107,8 @@ void PrintWarnings(const v1::Capture& capture) {
     Row hosts;
     for (const v1::RankResult* rank : ranks) hosts.push_back(rank->host());
     const std::string where =
-        ranks[0]->has_rank() ? "rank " + RankNumbers(ranks) : Clipped(FoldHosts(hosts));
-    PrintNotice("warning: " + (everywhere ? "" : where + ": ") + warning);
+        ranks[0]->has_rank() ? "rank " + RankNumbers(ranks) : TruncateList(FoldHosts(hosts));
+    PrintWarning((everywhere ? "" : where + ": ") + warning);
   }
 }
 
@@ -152,12 +149,12 @@ Json OutcomeAsJson(const Outcome& outcome) {
   Json& missing = json["missing_ranks"] = Json::array();
   for (const auto& [job, ranks] : outcome.missing_ranks)
     missing.push_back({{"job", job}, {"ranks", ranks}});
-  ReportErrors(outcome.errors, outcome.host_count, &json);
+  json.update(ErrorsAsJson(outcome.errors));
   return json;
 }
 
 std::string StateLabel(const v1::Capture& capture) {
-  const bool is_over = std::all_of(capture.ranks().begin(), capture.ranks().end(), IsOver);
+  const bool is_over = std::ranges::all_of(capture.ranks(), IsOver);
   return is_over && !IsFinal(capture.state()) ? "unconfirmed" : StateName(capture.state());
 }
 
@@ -165,40 +162,51 @@ std::string ProgressLine(const v1::Capture& capture) {
   std::map<v1::State, Ranks> ranks_in_state;
   for (const v1::RankResult& rank : capture.ranks()) ranks_in_state[rank.state()].push_back(&rank);
   std::vector<std::string> parts;
-  for (const auto& [state, ranks] : ranks_in_state) {
-    const v1::RankResult& slowest = **std::min_element(
-        ranks.begin(), ranks.end(),
-        [](const auto* a, const auto* b) { return a->steps_captured() < b->steps_captured(); });
+  for (const v1::State state : kProgressOrder) {
+    const Ranks& ranks = ranks_in_state[state];
+    if (ranks.empty()) continue;
+    const auto& slowest = *std::ranges::min(ranks, {}, &v1::RankResult::steps_captured);
     std::string& part = parts.emplace_back(Counted(std::ssize(ranks), "rank") + " ");
     part += slowest.parsing()       ? "parsing"
             : slowest.unconfirmed() ? "unconfirmed"
                                     : StateName(state);
     if (state == v1::ARMED && slowest.has_start_step()) {
-      const bool is_shared = std::all_of(ranks.begin(), ranks.end(), [&](const auto* rank) {
-        return rank->start_step() == slowest.start_step();
-      });
+      const bool is_shared = std::ranges::all_of(
+          ranks, [&](const auto* rank) { return rank->start_step() == slowest.start_step(); });
       part += is_shared ? absl::StrCat(" for step ", slowest.start_step()) : " for different steps";
     } else if (state == v1::RUNNING && capture.options().has_iterations()) {
       absl::StrAppend(&part, ", ", slowest.steps_captured(), " of ",
                       Counted(capture.options().iterations(), "step"));
     }
   }
-  return absl::StrJoin(parts, "; ");
+  return Join(parts, "; ");
 }
 
-ExitCode PrintOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal) {
+void PrintOutcome(const Arguments& arguments, const Outcome& outcome) {
   const v1::Capture& capture = outcome.capture;
-  if (arguments.json()) {
-    PrintJson(OutcomeAsJson(outcome));
-  } else {
-    if (!capture.ranks().empty()) {
-      if (!capture.id().empty()) PrintLine("Capture " + capture.id() + ": " + StateLabel(capture));
-      if (capture.has_reason()) PrintLine("Why: " + capture.reason());
-      PrintRanks(capture);
-    }
-    PrintWarnings(capture);
-    ReportErrors(outcome.errors, outcome.host_count, nullptr);
+  if (!arguments.json() && !capture.ranks().empty()) {
+    if (!capture.id().empty()) PrintLine("Capture " + capture.id() + ": " + StateLabel(capture));
+    if (capture.has_reason()) PrintLine("Why: " + capture.reason());
+    PrintRanks(capture);
   }
+  if (!arguments.json()) PrintWarnings(capture);
+  PrintErrors(outcome.errors);
+}
+
+ExitCode ExitCodeOf(const Outcome& outcome, Goal goal) {
+  if (MeetsGoal(outcome, goal)) return kSucceeded;
+  for (const v1::RankResult& rank : outcome.capture.ranks()) {
+    if (MeetsGoal(rank, outcome.capture.options(), goal) || rank.state() == v1::PARTIAL ||
+        (outcome.IsUnknowable(rank) && goal == Goal::kDone)) {
+      return kPartial;
+    }
+  }
+  return CountUnreachable(outcome.errors) == outcome.host_count ? kUnreachable : kFailed;
+}
+
+ExitCode ReportOutcome(const Arguments& arguments, const Outcome& outcome, Goal goal) {
+  PrintOutcome(arguments, outcome);
+  if (arguments.json()) PrintJson(OutcomeAsJson(outcome));
   return ExitCodeOf(outcome, goal);
 }
 

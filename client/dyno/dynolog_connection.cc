@@ -1,7 +1,7 @@
-// Speaks to Meta's dynolog or to msMonitor's. Either passes a request on and learns no more of it.
+#include "client/dyno/dynolog_connection.h"
+
 #include <absl/strings/str_cat.h>
 
-#include "client/connect/daemon_connection.h"
 #include "common/api/validate.h"
 #include "common/dyno/config_text.h"
 
@@ -11,6 +11,19 @@ namespace {
 constexpr size_t kMsMonitorFrameBytes = 8191;
 constexpr int64_t kEveryProcess = 1'000'000;
 
+// Sends a frame, and returns the JSON of the answer.
+using FrameExchange = std::function<absl::StatusOr<std::string>(const std::string& json)>;
+
+absl::StatusOr<std::string> Exchange(net::Stream& stream, const std::string& json,
+                                     net::Deadline deadline) {
+  auto body = dyno::ExchangeFrames(stream, json, deadline);
+  if (body.ok()) return body;
+  const bool may_need_tls = stream.tls() == nullptr && !absl::IsDeadlineExceeded(body.status());
+  return absl::UnavailableError(
+      ErrorText(body.status()) +
+      (may_need_tls ? "; if the daemon has certificates, give --certs-dir DIR" : ""));
+}
+
 absl::Status DynologCannot(const std::string& what) {
   return absl::UnimplementedError("this host runs dynolog, which cannot " + what + "; npud can");
 }
@@ -19,7 +32,7 @@ v1::Capture AsCapture(const dyno::Answer& answer, const std::vector<std::string>
   v1::Capture capture;
   for (const int64_t pid : answer.matched) {
     v1::RankResult& rank = *capture.add_ranks();
-    const bool triggered = std::count(answer.triggered.begin(), answer.triggered.end(), pid) > 0;
+    const bool triggered = std::ranges::count(answer.triggered, pid) > 0;
     rank.set_pid(pid);
     rank.set_backend("dynolog");
     rank.set_indirect(true);
@@ -166,9 +179,24 @@ class DynologConnection : public DaemonConnection {
 
 }  // namespace
 
-std::unique_ptr<DaemonConnection> NewDynologConnection(FrameExchange exchange,
-                                                       std::string version) {
-  return std::make_unique<DynologConnection>(std::move(exchange), std::move(version));
+Connection ProbeDynolog(net::Stream& stream, net::Deadline deadline,
+                        std::function<absl::StatusOr<net::Stream>(net::Deadline)> reopen,
+                        std::chrono::seconds timeout) {
+  const auto json = Exchange(stream, dyno::FormatCall({"getVersion"}), deadline);
+  if (!json.ok()) return json.status();
+  const auto answer = dyno::ParseAnswer(*json);
+  if (!answer.ok() || !answer->version) {
+    const bool explained = answer.ok() && !answer->error.empty();
+    return absl::UnavailableError(explained ? answer->error
+                                            : "what answers there is neither npud nor dynolog");
+  }
+  if (answer->from_npud) return nullptr;
+  const auto exchange = [reopen = std::move(reopen), timeout](const std::string& request) {
+    const net::Deadline limit = std::chrono::steady_clock::now() + timeout;
+    auto fresh = reopen(limit);
+    return fresh.ok() ? Exchange(*fresh, request, limit) : fresh.status();
+  };
+  return std::make_unique<DynologConnection>(exchange, *answer->version);
 }
 
 }  // namespace npud

@@ -1,6 +1,4 @@
-#include "client/capture/trace_flags.h"
-
-#include <nlohmann/json.hpp>
+#include "client/flags/trace_flags.h"
 
 #include "client/shell/output.h"
 #include "common/api/option_text.h"
@@ -84,8 +82,7 @@ absl::StatusOr<request::ConfigFile> LoadConfig(const std::string& setting) {
   if (!config->why_off.empty()) {
     config->warnings.push_back(config->why_off + ", so only its other options are used");
   }
-  for (const std::string& warning : config->warnings)
-    PrintNotice("warning: " + name + ": " + warning);
+  for (const std::string& warning : config->warnings) PrintWarning(name + ": " + warning);
   return *std::move(config);
 }
 
@@ -118,11 +115,10 @@ absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
 }
 
 std::vector<Flag> TraceFlags(const request::OptionSet* defaults) {
-  std::vector<Flag> flags = FlagsOf(request::TraceTable(), defaults);
-  for (Flag& flag : FlagsOf(request::SelectorTable())) flags.push_back(std::move(flag));
-  flags.push_back(
-      {"--config", "FILE", "A profiler_config.json, or MS_PROFILER_OPTIONS' JSON; flags win"});
-  return flags;
+  const Flag config = {"--config", "FILE",
+                       "A profiler_config.json, or MS_PROFILER_OPTIONS' JSON; flags win"};
+  return FlagsOf(request::TraceTable(), defaults) + FlagsOf(request::SelectorTable()) +
+         std::vector{config};
 }
 
 absl::StatusOr<request::ConfigFile> TraceFromFlags(const Arguments& arguments) {
@@ -139,17 +135,22 @@ absl::StatusOr<request::ConfigFile> TraceFromFlags(const Arguments& arguments) {
   return config;
 }
 
-absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments) {
-  const auto typed = TraceFromFlags(arguments);
+absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments,
+                                                         Row* warnings) {
+  auto typed = TraceFromFlags(arguments);
   if (!typed.ok()) return typed.status();
   v1::StartCaptureRequest request;
   request.set_id(Trim(arguments.Get("--id", NewCaptureId())));
-  Store(typed->trace, *request.mutable_options());
+  if (!IsValidCaptureId(request.id()))
+    return Invalid("a capture id is 1 to 64 letters, digits, '-' or '_'");
+  // As in dyno, pid 0 stands for every process.
+  if (typed->selector.Text("pids").starts_with('0')) typed->selector.Erase("pids");
   Store(typed->selector, *request.mutable_selector());
-  // The daemon gets the request as typed, so that its record holds the warnings too.
-  v1::StartCaptureRequest checked = request;
-  if (const auto warnings = Normalize(checked); !warnings.ok()) return warnings.status();
-  *request.mutable_selector() = checked.selector();
+  // The daemon gets the options as typed, so that its record holds the warnings too.
+  Store(typed->trace, *request.mutable_options());
+  const auto checked = request::NormalizeTrace(typed->trace);
+  if (!checked.ok()) return Invalid(checked.error());
+  if (warnings != nullptr) *warnings = *checked;
   return request;
 }
 

@@ -1,4 +1,4 @@
-#include "client/shell/program.h"
+#include "client/base/program.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
@@ -48,13 +48,28 @@ bool Collect(const UniqueFd (&pipes)[2], std::chrono::steady_clock::time_point d
 
 }  // namespace
 
-std::string Variable(const std::string& name) {
+std::string GetEnv(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value != nullptr ? value : "";
 }
 
+utsname Uname() {
+  utsname system{};
+  uname(&system);
+  return system;
+}
+
+bool WriteAll(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file, bytes.data(), bytes.size());
+    if (count <= 0) return false;
+    bytes.remove_prefix(count);
+  }
+  return true;
+}
+
 std::string FindProgram(const std::string& name) {
-  for (const std::string& folder : SplitList(Variable("PATH"), ':')) {
+  for (const std::string& folder : SplitList(GetEnv("PATH"), ':')) {
     std::string path = folder + "/" + name;
     struct stat file {};
     if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && access(path.c_str(), X_OK) == 0)
@@ -101,7 +116,7 @@ absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Environ
                              (cause == ENOENT ? "; check its name, and PATH" : ""));
 }
 
-std::string ProgramResult::LastWords() const {
+std::string ProgramResult::LastLine() const {
   const std::vector<std::string> lines = SplitList(Trim(error).empty() ? out : error, '\n');
   return lines.empty() ? absl::StrCat("it exited with ", code) : lines.back().substr(0, 1000);
 }

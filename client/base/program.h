@@ -1,7 +1,8 @@
-// Running other programs, never through a shell.
+// This process's surroundings, and running other programs, never through a shell.
 #pragma once
 
 #include <sys/types.h>
+#include <sys/utsname.h>
 
 #include <chrono>
 #include <map>
@@ -14,11 +15,15 @@ namespace npud {
 using Environment = std::map<std::string, std::string>;
 
 // The variable's value, or "".
-std::string Variable(const std::string& name);
+std::string GetEnv(const std::string& name);
+utsname Uname();
 // The path of a program on PATH, or "".
 std::string FindProgram(const std::string& name);
 // The interpreter that the user's shell would start.
 std::string DefaultPython();
+
+// Safe in a signal handler. On failure, errno says why.
+bool WriteAll(int file, std::string_view bytes);
 
 // With `out` and `error` negative, the program shares this one's input and output.
 absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Environment& changes,
@@ -30,7 +35,7 @@ struct ProgramResult {
   std::string error;
 
   // The last line that it wrote, which is usually why it failed.
-  std::string LastWords() const;
+  std::string LastLine() const;
 };
 
 // Kills a program that outlasts `limit`.

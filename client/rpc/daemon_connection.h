@@ -16,7 +16,6 @@ namespace npud {
 class DaemonConnection {
  public:
   using Observer = std::function<void(const v1::Capture&)>;
-
   using ChunkSink = std::function<absl::Status(const v1::FileChunk&)>;
 
   virtual ~DaemonConnection() = default;
@@ -42,11 +41,9 @@ class DaemonConnection {
   virtual absl::Status Watch(const std::string& id, const Observer& observer) = 0;
 };
 
+using Connection = absl::StatusOr<std::unique_ptr<DaemonConnection>>;
+
 // Speaks gRPC on a connected local socket.
 std::unique_ptr<DaemonConnection> NewNpudConnection(UniqueFd socket);
-
-// Sends one of dyno's frames on a connection of its own, and returns the JSON of the answer.
-using FrameExchange = std::function<absl::StatusOr<std::string>(const std::string& json)>;
-std::unique_ptr<DaemonConnection> NewDynologConnection(FrameExchange exchange, std::string version);
 
 }  // namespace npud

@@ -1,0 +1,76 @@
+#include "client/flags/connection_flags.h"
+
+#include "common/net/tcp.h"
+
+namespace npud {
+namespace {
+
+absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
+  Row given;
+  for (const char* flag : {"--hostname", "--hostfile", "--slurm-job", "--k8s-selector"}) {
+    if (arguments.Has(flag)) given.emplace_back(flag);
+  }
+  if (given.size() > 1)
+    return Invalid(Join(given, " and ") + " each name the hosts; give one of them");
+  if (arguments.Has("--slurm-job")) return AskSlurm(arguments.Get("--slurm-job"), port);
+  if (arguments.Has("--k8s-selector")) {
+    return AskKubernetes(arguments.Get("--k8s-selector"), arguments.Get("--k8s-namespace"), port);
+  }
+  const bool from_file = arguments.Has("--hostfile");
+  auto hosts = from_file ? ReadHostFile(arguments.Get("--hostfile"), port)
+                         : ParseHosts(arguments.Get("--hostname", "localhost"), port);
+  if (hosts.ok()) return Placement{*std::move(hosts)};
+  return Invalid(ErrorText(hosts.status()), from_file ? "--hostfile" : "--hostname");
+}
+
+}  // namespace
+
+std::vector<Flag> ConnectionFlags() {
+  const char* group = kCommonGroup;
+  return {
+      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
+      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
+       group},
+      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
+      {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
+      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
+      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
+      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
+      {"--port", "PORT", "TCP port (" + std::to_string(net::kDefaultPort) + ")", group}};
+}
+
+absl::StatusOr<Fleet*> OpenFleet(const Arguments& arguments) {
+  const auto names_hosts = [&](const Flag& flag) {
+    return arguments.Has(flag.name) && flag.name != "--key-password-file";
+  };
+  if (std::ranges::none_of(ConnectionFlags(), names_hosts)) return new Fleet();
+  const auto port = ParsePort(arguments.Get("--port", std::to_string(net::kDefaultPort)));
+  if (!port.ok()) return Invalid(ErrorText(port.status()), "--port");
+  const auto placement = FindHosts(arguments, *port);
+  if (!placement.ok()) return placement.status();
+  net::RaiseDescriptorLimit();
+  const std::string dir = arguments.Get("--certs-dir", "NO_CERTS");
+  if (certs::IsNoCerts(dir)) return new Fleet(*placement, *port, std::nullopt);
+  certs::KeyPassword password(arguments.Get("--key-password-file"));
+  auto tls = certs::TlsContext::Load(dir, certs::TlsContext::Role::kClient, password);
+  if (!tls.ok()) return absl::UnavailableError(tls.status().message());
+  return new Fleet(*placement, *port, *std::move(tls));
+}
+
+Command::Function WithFleet(ExitCode (*run)(const Arguments&, Fleet&)) {
+  return [run](const Arguments& arguments) {
+    const auto fleet = OpenFleet(arguments);
+    return fleet.ok() ? CommandResult(run(arguments, **fleet)) : fleet.status();
+  };
+}
+
+std::string CommandPrefix(const Arguments& arguments) {
+  std::string prefix = "npuctl";
+  for (const Flag& flag : ConnectionFlags()) {
+    if (arguments.Has(flag.name))
+      prefix += " " + flag.name + " " + ShellQuote(arguments.Get(flag.name));
+  }
+  return prefix;
+}
+
+}  // namespace npud
