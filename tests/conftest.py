@@ -8,7 +8,7 @@ import pytest
 
 from harness import Site
 
-pytest.register_assert_rewrite("ascend", "chaos", "main_job", "traces")
+pytest.register_assert_rewrite("ascend", "chaos", "main_job", "reports", "traces")
 
 
 def pytest_addoption(parser):

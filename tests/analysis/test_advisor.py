@@ -1,10 +1,10 @@
 """npuctl analyze advisor: when each check fires, and how its findings are ranked."""
 
 import pytest
-from test_analyze import sheets, times
 
 import profiles
 from profiles import gpu_step, span, traffic, write_ascend, write_kineto
+from reports import sheets, times
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import re
 import subprocess
 
 import pytest
-from test_analyze import HOSTILE
 
 import profiles
 from packages import debian_programs
+from profiles import HOSTILE
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("root")]
 

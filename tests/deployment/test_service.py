@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_fabric import start_poller
 
 import manual
+from dyno_jobs import start_poller
 from harness import PATIENCE_S, Site, eventually
 from main_job import capture_steps_10_and_11
 from packages import debian_programs, debian_root, release_file

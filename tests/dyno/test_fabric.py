@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 import traces
+from dyno_jobs import PRELUDE, start_plugin, start_poller
 from harness import BIN, eventually
 from namespaces import isolate
-
-PRELUDE = "from dyno_wire import *\nfrom leash import may_run"
 
 
 @pytest.fixture
@@ -24,18 +23,6 @@ def site(bare_site, root):
         env={"KINETO_IPC_SOCKET_DIR": str(bare_site.folder)},
     )
     return bare_site
-
-
-def start_poller(site, arguments="", **options):
-    source = f"poller = Poller({arguments}); poller.poll(); may_run(0)"
-    return site.launch([sys.executable, site.write_job(source, PRELUDE)], **options)
-
-
-def start_plugin(site):
-    plugin = start_poller(site, repr(f"{site.folder}/dynolog.sock"))
-    plugin.evaluate("poller.register()")
-    site.processes(1)
-    return plugin
 
 
 def start_stock_pytorch(site, **env):

@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import pytest
-from test_fabric import start_plugin
 
+from dyno_jobs import start_plugin
 from harness import eventually
 from namespaces import isolate, run
 from packages import python_with

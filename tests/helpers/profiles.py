@@ -6,6 +6,7 @@ import json
 
 EPOCH_US = 1_736_408_883_000_000
 GROUP = "17"
+HOSTILE = ['=HYPERLINK("x")::', "<script>alert(1)</script>::", "a::\x1b[2J"]
 STEP_HEADINGS = [
     "Step",
     "Computing",

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 import pytest
-from test_fabric import start_plugin, start_poller
 
 import users
+from dyno_jobs import start_plugin, start_poller
 from harness import BIN, ROOT
 from jobs import dyno_wire, shim_wire
 from namespaces import isolate

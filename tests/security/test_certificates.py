@@ -11,10 +11,10 @@ import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_tls import openssl
 
 from harness import BIN, eventually
 from jobs import dyno_wire
+from tls import client_context, openssl
 
 LEAF = "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature\nsubjectAltName=DNS:localhost\n"
 P256 = "ecparam -name prime256v1 -genkey -out {}"
@@ -39,15 +39,6 @@ def sign(folder, name, make_key=P256, issuer="ca", digest="sha256", extensions=L
     openssl(folder, f"req -new -key {name}.key -subj /CN=site-{name} -out csr")
     signer = f"-CA {issuer}.crt -CAkey {issuer}.key -{digest}"
     openssl(folder, f"x509 -req -in csr {signer} -extfile ext -out {name}.crt")
-
-
-def client_context(folder, *protocols):
-    context = ssl.create_default_context(cafile=folder / "ca.crt")
-    context.set_ciphers("DEFAULT:@SECLEVEL=0")
-    context.load_cert_chain(folder / "client.crt", folder / "client.key")
-    if protocols:
-        context.set_alpn_protocols(protocols)
-    return context
 
 
 def reload(site, outcome="reloaded"):

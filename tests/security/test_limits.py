@@ -4,11 +4,11 @@ import socket
 import subprocess
 
 import pytest
-from test_certificates import client_context
 
 import users
 from harness import BIN, eventually
 from jobs import dyno_wire, shim_wire
+from tls import client_context
 from users import FIRST, SECOND
 
 

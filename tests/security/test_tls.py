@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from packages import conda_program
+from tls import openssl
 
 
 @pytest.fixture
@@ -21,12 +22,6 @@ def certs(bare_site):
 @pytest.fixture
 def port(bare_site, certs):
     return bare_site.start_tcp_daemon(certs)
-
-
-def openssl(folder, words):
-    return subprocess.run(
-        ["openssl", *words.split()], cwd=folder, check=True, capture_output=True, text=True
-    ).stdout
 
 
 def variant(site, certs, kind):

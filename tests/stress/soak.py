@@ -8,11 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from test_certificates import client_context
-
 from chaos import Chaos
 from harness import ROOT, eventually
 from packages import python_with
+from tls import client_context
 
 JOBS = ROOT / "tests" / "jobs"
 
