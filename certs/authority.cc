@@ -76,7 +76,7 @@ void AddFiles(const std::string& stem, const Identity& identity, std::vector<New
   files.push_back({stem + ".key", AsPem(identity.key.get()), kSecretMode});
 }
 
-NewFile RecordOf(const std::string& dir, const Order& order, const Identity& leaf) {
+NewFile IssuedCopy(const std::string& dir, const Order& order, const Identity& leaf) {
   std::string name = order.hosts.empty() ? order.user : order.hosts.front().substr(0, 64);
   for (char& c : name) {
     if (!absl::ascii_isalnum(c) && absl::ascii_isascii(c)) c = '_';
@@ -129,9 +129,7 @@ absl::StatusOr<Authority> Authority::Open(const std::string& dir, KeyPassword& p
   if (!key.ok()) return key.status();
   for (Owned<X509>& candidate : *candidates) {
     if (X509_check_private_key(candidate.get(), key->get()) != 1) continue;
-    for (const std::string& why : {WhyWeak(candidate.get()), WhyOutOfDate(candidate.get())}) {
-      if (!why.empty()) return Unusable(dir + "/ca.crt " + why);
-    }
+    if (auto status = CheckAuthority(candidate.get(), dir + "/ca.crt"); !status.ok()) return status;
     Identity identity{.key = *std::move(key)};
     identity.chain.push_back(std::move(candidate));
     ERR_clear_error();
@@ -152,7 +150,7 @@ absl::StatusOr<Owned<X509>> Authority::Issue(const Order& order, const std::stri
     const auto theirs = ReadTextFile(out + name, SIZE_MAX / 2);
     if (!theirs.ok() || *theirs != *ours) files.push_back({out + name, *ours});
   }
-  files.push_back(RecordOf(dir_, order, *leaf));
+  files.push_back(IssuedCopy(dir_, order, *leaf));
   if (absl::Status status = CreateAllOrNone(files); !status.ok()) return status;
   return std::move(leaf->chain.front());
 }

@@ -20,35 +20,39 @@ std::string RoleOf(X509* certificate) {
   return purposes == XKU_SSL_SERVER ? "server" : purposes == XKU_SSL_CLIENT ? "client" : "any";
 }
 
-// The state, and the end of a sentence that gives the cause.
-std::pair<std::string, std::string> Judge(const Chain& chain, const Trust* trust, fs::path path) {
+// The state, and what is wrong.
+std::pair<std::string, absl::Status> Judge(const Chain& chain, const TrustStore* trust,
+                                           const std::string& path) {
   X509* certificate = chain.front().get();
-  if (std::string why = WhyWeak(certificate); !why.empty()) return {"weak", why};
-  if (std::string why = WhyOutOfDate(certificate); !why.empty()) return {"expired", why};
+  if (auto status = CheckStrength(certificate, path); !status.ok()) return {"weak", status};
+  if (auto status = CheckValidity(certificate, path); !status.ok()) return {"expired", status};
   const int verdict = trust != nullptr ? trust->Verify(chain) : X509_V_OK;
-  if (verdict == X509_V_ERR_CERT_REVOKED) return {"revoked", "is revoked; issue a new certificate"};
+  if (verdict == X509_V_ERR_CERT_REVOKED)
+    return {"revoked", Unusable(path + " is revoked; issue a new certificate")};
   if (verdict != X509_V_OK) {
-    return {"untrusted", std::string("fails the check against ca.crt (") +
-                             X509_verify_cert_error_string(verdict) +
-                             "); copy both from the same CA's folder"};
+    return {"untrusted", Unusable(path + " fails the check against ca.crt (" +
+                                  X509_verify_cert_error_string(verdict) +
+                                  "); copy both from the same CA's folder")};
   }
   KeyPassword none;
   none.NeverPrompt();
-  const auto key = ReadKey(path.replace_extension(".key"), none);
+  const std::string key_path = fs::path(path).replace_extension(".key");
+  const auto key = ReadKey(key_path, none);
   if (key.ok() && RoleOf(certificate) != "ca" &&
       X509_check_private_key(certificate, key->get()) != 1) {
-    return {"untrusted", "does not match " + path.string() + "; copy both from the same folder"};
+    return {"untrusted",
+            Unusable(path + " does not match " + key_path + "; copy both from the same folder")};
   }
-  return {trust != nullptr ? "valid" : "unchecked", ""};
+  return {trust != nullptr ? "valid" : "unchecked", absl::OkStatus()};
 }
 
 Description Unreadable(const fs::path& path, const absl::Status& error) {
-  return {.path = path, .state = "unreadable", .problem = std::string(error.message())};
+  return {.path = path, .state = "unreadable", .status = error};
 }
 
-Description Describe(const Chain& chain, const Trust* trust, const fs::path& path) {
+Description Describe(const Chain& chain, const TrustStore* trust, const fs::path& path) {
   X509* certificate = chain.front().get();
-  const auto [state, cause] = Judge(chain, trust, path);
+  const auto [state, status] = Judge(chain, trust, path);
   const std::string role = RoleOf(certificate);
   return {.path = path,
           .role = role,
@@ -59,7 +63,7 @@ Description Describe(const Chain& chain, const Trust* trust, const fs::path& pat
           .key = DescribeKey(certificate),
           .expires_unix_s = UnixSeconds(X509_get0_notAfter(certificate)),
           .state = state,
-          .problem = cause.empty() ? "" : path.string() + " " + cause,
+          .status = status,
           .in_use = path.parent_path().filename() != "issued"};
 }
 
@@ -85,7 +89,7 @@ std::vector<Description> Inspect(const std::string& path, const std::string& ca_
   const std::vector<fs::path> files = is_folder ? FilesOf(folder) : std::vector<fs::path>{path};
   if (!ca_dir.empty()) folder = ca_dir;
   // The last one may bring the CA that signed ca.crl.
-  const auto trust = Trust::Load(folder, ReadCertificates(files.back()).value_or(Chain()));
+  const auto trust = TrustStore::Load(folder, ReadCertificates(files.back()).value_or(Chain()));
 
   std::vector<Description> all;
   for (const fs::path& file : files) {
@@ -95,8 +99,7 @@ std::vector<Description> Inspect(const std::string& path, const std::string& ca_
       all.push_back(Describe(*chain, trust.ok() ? &*trust : nullptr, file));
     }
   }
-  if (!trust.ok() && (!ca_dir.empty() || !IsAbsent(folder / "ca.crt")) &&
-      all.front().problem.empty()) {
+  if (!trust.ok() && (!ca_dir.empty() || !IsAbsent(folder / "ca.crt")) && all.front().status.ok()) {
     all.push_back(Unreadable(folder, trust.status()));
   }
   return all;

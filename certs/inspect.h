@@ -15,7 +15,7 @@ struct Description {
   std::string key;
   int64_t expires_unix_s = 0;
   std::string state;    // valid, unchecked, revoked, expired, weak, untrusted or unreadable.
-  std::string problem;  // With the remedy; empty if none was found.
+  absl::Status status;  // What is wrong, with the remedy.
   bool in_use = true;   // False for the copies in issued/.
 };
 

@@ -18,16 +18,17 @@ std::string TakeOpenSslError() {
   return reason != nullptr ? reason : "unknown error";
 }
 
-std::string BioText(BIO* bio) {
+std::string BioText(const std::function<void(BIO*)>& write) {
+  const Owned<BIO> bio(BIO_new(BIO_s_mem()));
+  write(bio.get());
   char* data = nullptr;
-  const auto size = BIO_get_mem_data(bio, &data);
+  const auto size = BIO_get_mem_data(bio.get(), &data);
   return size > 0 ? std::string(data, size) : "";
 }
 
 std::string NameText(const X509_NAME* name) {
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  X509_NAME_print_ex(text.get(), name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
-  return ValidUtf8(BioText(text.get()));
+  constexpr auto kFlags = XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB;
+  return ValidUtf8(BioText([&](BIO* text) { X509_NAME_print_ex(text, name, 0, kFlags); }));
 }
 
 std::string SubjectOf(const X509* certificate) {
@@ -35,15 +36,11 @@ std::string SubjectOf(const X509* certificate) {
 }
 
 std::string SerialOf(const X509* certificate) {
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  i2a_ASN1_INTEGER(text.get(), X509_get0_serialNumber(certificate));
-  return BioText(text.get());
+  return BioText([&](BIO* text) { i2a_ASN1_INTEGER(text, X509_get0_serialNumber(certificate)); });
 }
 
 std::string TimeText(const ASN1_TIME* time) {
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  ASN1_TIME_print(text.get(), time);
-  return BioText(text.get());
+  return BioText([&](BIO* text) { ASN1_TIME_print(text, time); });
 }
 
 int64_t UnixSeconds(const ASN1_TIME* time) {
@@ -55,10 +52,11 @@ int64_t UnixSeconds(const ASN1_TIME* time) {
 std::vector<std::string> HostNamesOf(const X509* certificate) {
   const int index = X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1);
   if (index < 0) return {};
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  X509V3_EXT_print(text.get(), X509_get_ext(certificate, index), 0, 0);
+  const auto print = [&](BIO* text) {
+    X509V3_EXT_print(text, X509_get_ext(certificate, index), 0, 0);
+  };
   std::vector<std::string> names;
-  for (const std::string& entry : SplitList(BioText(text.get()))) {
+  for (const std::string& entry : SplitList(BioText(print))) {
     if (!entry.starts_with("DNS:") && !entry.starts_with("IP Address:")) continue;
     names.push_back(entry.substr(entry.find(':') + 1));
   }

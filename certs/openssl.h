@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,8 +36,8 @@ inline absl::Status Unusable(const std::string& text) {
 // The reason for this thread's oldest OpenSSL error. Clears the errors.
 std::string TakeOpenSslError();
 
-// What was written to a memory BIO.
-std::string BioText(BIO* bio);
+// What `write` writes to a memory BIO.
+std::string BioText(const std::function<void(BIO*)>& write);
 
 std::string NameText(const X509_NAME* name);
 std::string SubjectOf(const X509* certificate);

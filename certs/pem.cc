@@ -27,7 +27,7 @@ absl::StatusOr<std::string> ReadPemText(const std::string& path) {
   return std::move(*text);
 }
 
-Owned<BIO> Reading(const std::string& text) {
+Owned<BIO> MemoryBio(const std::string& text) {
   return Owned<BIO>(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<Owned<T>>> ReadAll(const std::string& path, const cha
                                               T* (*read)(BIO*, T**, pem_password_cb*, void*)) {
   const auto text = ReadPemText(path);
   if (!text.ok()) return text.status();
-  const Owned<BIO> input = Reading(*text);
+  const Owned<BIO> input = MemoryBio(*text);
   std::vector<Owned<T>> items;
   ERR_clear_error();
   while (T* item = read(input.get(), nullptr, NoPassword, nullptr)) items.emplace_back(item);
@@ -48,13 +48,6 @@ absl::StatusOr<std::vector<Owned<T>>> ReadAll(const std::string& path, const cha
   return Unusable(
       path + " is not a usable PEM " + what + ": " +
       (at_end ? "it holds none; convert DER or PKCS#12 with openssl" : cause + "; copy it again"));
-}
-
-template <typename Write>
-std::string Written(Write write) {
-  const Owned<BIO> text(BIO_new(BIO_s_mem()));
-  write(text.get());
-  return BioText(text.get());
 }
 
 }  // namespace
@@ -94,7 +87,7 @@ absl::StatusOr<Owned<EVP_PKEY>> ReadKey(const std::string& path, KeyPassword& pa
   auto secret = encrypted ? password.For(path) : "";
   if (!secret.ok()) return secret.status();
   Owned<EVP_PKEY> key(
-      PEM_read_bio_PrivateKey(Reading(*text).get(), nullptr, nullptr, secret->data()));
+      PEM_read_bio_PrivateKey(MemoryBio(*text).get(), nullptr, nullptr, secret->data()));
   ERR_clear_error();
   if (key) return key;
   return Unusable(encrypted
@@ -103,15 +96,15 @@ absl::StatusOr<Owned<EVP_PKEY>> ReadKey(const std::string& path, KeyPassword& pa
 }
 
 std::string AsPem(X509* certificate) {
-  return Written([&](BIO* text) { PEM_write_bio_X509(text, certificate); });
+  return BioText([&](BIO* text) { PEM_write_bio_X509(text, certificate); });
 }
 
 std::string AsPem(X509_CRL* list) {
-  return Written([&](BIO* text) { PEM_write_bio_X509_CRL(text, list); });
+  return BioText([&](BIO* text) { PEM_write_bio_X509_CRL(text, list); });
 }
 
 std::string AsPem(EVP_PKEY* key) {
-  return Written([&](BIO* text) {
+  return BioText([&](BIO* text) {
     PEM_write_bio_PKCS8PrivateKey(text, key, nullptr, nullptr, 0, nullptr, nullptr);
   });
 }

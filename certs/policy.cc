@@ -6,7 +6,7 @@
 namespace npud::certs {
 namespace {
 
-constexpr int kLeastStrengthBits = 112;
+constexpr int kMinStrengthBits = 112;
 
 }  // namespace
 
@@ -21,29 +21,31 @@ std::string DescribeKey(const X509* certificate) {
   return (type != nullptr ? type : "unknown") + ("-" + std::to_string(EVP_PKEY_get_bits(key)));
 }
 
-std::string WhyWeak(X509* certificate) {
-  if (EVP_PKEY_get_security_bits(X509_get0_pubkey(certificate)) < kLeastStrengthBits) {
-    return "has a weak key, " + DescribeKey(certificate) +
-           "; issue it again with P-256, or RSA of 2048 bits or more";
+absl::Status CheckStrength(X509* certificate, const std::string& name) {
+  if (EVP_PKEY_get_security_bits(X509_get0_pubkey(certificate)) < kMinStrengthBits) {
+    return Unusable(name + " has a weak key, " + DescribeKey(certificate) +
+                    "; issue it again with P-256, or RSA of 2048 bits or more");
   }
   // Nothing rests on a root's signature of itself.
-  if ((X509_get_extension_flags(certificate) & EXFLAG_SS) != 0) return "";
+  if ((X509_get_extension_flags(certificate) & EXFLAG_SS) != 0) return absl::OkStatus();
   int strength = 0;
   X509_get_signature_info(certificate, nullptr, nullptr, &strength, nullptr);
-  if (strength >= kLeastStrengthBits) return "";
-  return std::string("has a weak signature, ") + OBJ_nid2ln(X509_get_signature_nid(certificate)) +
-         "; issue it again with SHA-256";
+  if (strength >= kMinStrengthBits) return absl::OkStatus();
+  const char* algorithm = OBJ_nid2ln(X509_get_signature_nid(certificate));
+  return Unusable(name + " has a weak signature, " + algorithm + "; issue it again with SHA-256");
 }
 
-std::string WhyOutOfDate(const X509* certificate) {
-  if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0) {
-    return "expired on " + TimeText(X509_get0_notAfter(certificate)) + "; issue a new certificate";
-  }
-  if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0) {
-    return "is not valid until " + TimeText(X509_get0_notBefore(certificate)) +
-           "; check this host's clock";
-  }
-  return "";
+absl::Status CheckValidity(const X509* certificate, const std::string& name) {
+  if (const ASN1_TIME* end = X509_get0_notAfter(certificate); X509_cmp_current_time(end) < 0)
+    return Unusable(name + " expired on " + TimeText(end) + "; issue a new certificate");
+  if (const ASN1_TIME* start = X509_get0_notBefore(certificate); X509_cmp_current_time(start) > 0)
+    return Unusable(name + " is not valid until " + TimeText(start) + "; check this host's clock");
+  return absl::OkStatus();
+}
+
+absl::Status CheckAuthority(X509* certificate, const std::string& name) {
+  const absl::Status strength = CheckStrength(certificate, name);
+  return strength.ok() ? CheckValidity(certificate, name) : strength;
 }
 
 }  // namespace npud::certs

@@ -13,8 +13,10 @@ inline constexpr int kSecurityLevel = 2;
 // "RSA-3072" or "P-256".
 std::string DescribeKey(const X509* certificate);
 
-// Each continues a sentence about the certificate, with the remedy; or is "".
-std::string WhyWeak(X509* certificate);
-std::string WhyOutOfDate(const X509* certificate);
+// An error begins with `name`, and gives the remedy.
+absl::Status CheckStrength(X509* certificate, const std::string& name);
+absl::Status CheckValidity(const X509* certificate, const std::string& name);
+// Both, for a CA.
+absl::Status CheckAuthority(X509* certificate, const std::string& name);
 
 }  // namespace npud::certs

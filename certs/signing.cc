@@ -90,7 +90,7 @@ bool AddEntry(X509_CRL* list, const X509* certificate) {
          X509_REVOKED_set_revocationDate(entry, now.get());
 }
 
-bool NumberAfter(X509_CRL* list, const X509_CRL* earlier) {
+bool SetListNumber(X509_CRL* list, const X509_CRL* earlier) {
   uint64_t count = 0;
   if (earlier != nullptr) {
     const Owned<ASN1_STRING> last(static_cast<ASN1_INTEGER*>(
@@ -147,7 +147,7 @@ absl::StatusOr<Owned<X509_CRL>> MakeRevocationList(X509_CRL* earlier, const X509
             X509_CRL_set1_lastUpdate(list.get(), since.get()) &&
             X509_CRL_set1_nextUpdate(list.get(), X509_get0_notAfter(issuer.certificate())) &&
             signer && X509_CRL_add_ext(list.get(), signer.get(), -1) &&
-            NumberAfter(list.get(), earlier) && AddEntry(list.get(), certificate);
+            SetListNumber(list.get(), earlier) && AddEntry(list.get(), certificate);
   const auto* entries = earlier != nullptr ? X509_CRL_get_REVOKED(earlier) : nullptr;
   for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
     ok = ok &&

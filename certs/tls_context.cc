@@ -19,13 +19,10 @@ absl::StatusOr<Identity> LoadIdentity(const std::string& stem, KeyPassword& pass
   const std::string path = stem + ".crt";
   auto chain = ReadCertificates(path);
   if (!chain.ok()) return chain.status();
-  if (const std::string why = WhyOutOfDate(chain->front().get()); !why.empty()) {
-    return Unusable(path + " " + why);
-  }
-  for (const Owned<X509>& certificate : *chain) {
-    const std::string why = WhyWeak(certificate.get());
-    if (!why.empty()) return Unusable(path + ": " + SubjectOf(certificate.get()) + " " + why);
-  }
+  absl::Status status = CheckValidity(chain->front().get(), path);
+  for (const Owned<X509>& certificate : *chain)
+    status.Update(CheckStrength(certificate.get(), path + ": " + SubjectOf(certificate.get())));
+  if (!status.ok()) return status;
   auto key = ReadKey(stem + ".key", password);
   if (!key.ok()) return key.status();
   if (X509_check_private_key(chain->front().get(), key->get()) != 1) {
@@ -98,7 +95,7 @@ X509* RejectedBy(const SSL* session) {
 }
 
 int VerifyPeer(X509_STORE_CTX* check, void* trust) {
-  if (static_cast<const Trust*>(trust)->Verify(check)) return 1;
+  if (static_cast<const TrustStore*>(trust)->Verify(check)) return 1;
   X509* culprit = X509_STORE_CTX_get_current_cert(check);
   if (culprit == nullptr) culprit = X509_STORE_CTX_get0_cert(check);
   if (RejectedBy(SessionOf(check)) == nullptr && X509_up_ref(culprit) == 1) {
@@ -125,9 +122,10 @@ Chain ProvedChain(const SSL* session) {
 std::string ExplainRefusal(const SSL* session, const std::string& reason) {
   X509* certificate = RejectedBy(session);
   if (certificate == nullptr) return reason;
-  const std::string weakness = WhyWeak(certificate);
-  const char* verdict = X509_verify_cert_error_string(SSL_get_verify_result(session));
-  return SubjectOf(certificate) + (weakness.empty() ? std::string(": ") + verdict : " " + weakness);
+  const std::string subject = SubjectOf(certificate);
+  if (auto weak = CheckStrength(certificate, subject); !weak.ok())
+    return std::string(weak.message());
+  return subject + ": " + X509_verify_cert_error_string(SSL_get_verify_result(session));
 }
 
 absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role,
@@ -135,7 +133,7 @@ absl::StatusOr<TlsContext> TlsContext::Load(const std::string& dir, Role role,
   const std::string stem = dir + (role == Role::kClient ? "/client" : "/server");
   const auto identity = LoadIdentity(stem, password);
   if (!identity.ok()) return identity.status();
-  auto trust = Trust::Load(dir, identity->chain);
+  auto trust = TrustStore::Load(dir, identity->chain);
   if (!trust.ok()) return trust.status();
   TlsContext loaded(dir, *std::move(trust));
   loaded.certificate_path_ = stem + ".crt";

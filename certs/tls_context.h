@@ -38,18 +38,18 @@ class TlsContext {
   std::string ExplainFailure(const SSL* session, const std::string& host,
                              const std::string& reason) const;
 
-  const Trust& trust() const { return *trust_; }
+  const TrustStore& trust() const { return *trust_; }
 
   // When the certificate, its CA and ca.crl expire, in seconds since the epoch, by file name.
   std::map<std::string, int64_t> Expiries() const;
 
  private:
-  TlsContext(std::string dir, Trust trust)
-      : dir_(std::move(dir)), trust_(std::make_unique<Trust>(std::move(trust))) {}
+  TlsContext(std::string dir, TrustStore trust)
+      : dir_(std::move(dir)), trust_(std::make_unique<TrustStore>(std::move(trust))) {}
 
   std::string dir_;
   std::string certificate_path_;
-  std::unique_ptr<Trust> trust_;  // context_ points to it.
+  std::unique_ptr<TrustStore> trust_;  // context_ points to it.
   Owned<SSL_CTX> context_;
 };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "certs/policy.h"
 
@@ -27,28 +28,26 @@ bool IsSignedBy(X509_CRL* list, const X509* authority) {
   return is_signed;
 }
 
-absl::StatusOr<Trust> Trust::Load(const std::string& dir, const Chain& own_chain) {
+absl::StatusOr<TrustStore> TrustStore::Load(const std::string& dir, const Chain& own_chain) {
   const std::string path = dir + "/ca.crt";
   auto authorities = ReadCertificates(path);
   if (!authorities.ok()) return authorities.status();
-  Trust trust;
+  TrustStore trust;
   trust.authorities_ = *std::move(authorities);
   trust.store_.reset(X509_STORE_new());
   X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(trust.store()), kSecurityLevel);
   // A site's bundle may hold a weak or expired CA that nothing uses.
-  std::string unfit;
-  bool has_fit = false;
+  absl::Status fitness;
+  std::set<int64_t> expiries;
   bool has_root = false;
   for (const Owned<X509>& authority : trust.authorities_) {
     X509_STORE_add_cert(trust.store(), authority.get());
-    unfit = WhyWeak(authority.get());
-    if (unfit.empty()) unfit = WhyOutOfDate(authority.get());
-    if (unfit.empty())
-      trust.expiry_ = std::min(trust.expiry_, UnixSeconds(X509_get0_notAfter(authority.get())));
-    has_fit |= unfit.empty();
+    fitness = CheckAuthority(authority.get(), path);
+    if (fitness.ok()) expiries.insert(UnixSeconds(X509_get0_notAfter(authority.get())));
     has_root |= X509_self_signed(authority.get(), 0) == 1;
   }
-  if (!has_fit) return Unusable(path + " " + unfit);
+  if (expiries.empty()) return fitness;
+  trust.expiry_ = *expiries.begin();
   if (!has_root) X509_STORE_set_flags(trust.store(), X509_V_FLAG_PARTIAL_CHAIN);
 
   const std::string list_path = dir + "/ca.crl";
@@ -68,7 +67,7 @@ absl::StatusOr<Trust> Trust::Load(const std::string& dir, const Chain& own_chain
   return trust;
 }
 
-bool Trust::Verify(X509_STORE_CTX* check) const {
+bool TrustStore::Verify(X509_STORE_CTX* check) const {
   if (X509_verify_cert(check) != 1) return false;
   const auto* chain = X509_STORE_CTX_get0_chain(check);
   for (int depth = 0; depth < sk_X509_num(chain); ++depth) {
@@ -82,7 +81,7 @@ bool Trust::Verify(X509_STORE_CTX* check) const {
   return true;
 }
 
-int Trust::Verify(const Chain& chain) const {
+int TrustStore::Verify(const Chain& chain) const {
   const std::shared_ptr<STACK_OF(X509)> offered(sk_X509_new_null(),
                                                 [](auto* stack) { sk_X509_free(stack); });
   for (const Owned<X509>& certificate : chain) sk_X509_push(offered.get(), certificate.get());
@@ -90,10 +89,11 @@ int Trust::Verify(const Chain& chain) const {
   X509_STORE_CTX_init(check.get(), store(), chain.front().get(), offered.get());
   if (Verify(check.get())) return X509_V_OK;
   ERR_clear_error();
-  return std::max(X509_STORE_CTX_get_error(check.get()), X509_V_ERR_UNSPECIFIED);
+  const int verdict = X509_STORE_CTX_get_error(check.get());
+  return verdict != X509_V_OK ? verdict : X509_V_ERR_UNSPECIFIED;
 }
 
-std::map<std::string, int64_t> Trust::Expiries() const {
+std::map<std::string, int64_t> TrustStore::Expiries() const {
   std::map<std::string, int64_t> expiries = {{"ca.crt", expiry_}};
   for (const auto& list : lists_) {
     const ASN1_TIME* due = X509_CRL_get0_nextUpdate(list.get());
@@ -104,7 +104,7 @@ std::map<std::string, int64_t> Trust::Expiries() const {
   return expiries;
 }
 
-int Trust::Revocation(X509* certificate) const {
+int TrustStore::Revocation(X509* certificate) const {
   for (const Owned<X509_CRL>& list : lists_) {
     if (X509_NAME_cmp(X509_CRL_get_issuer(list.get()), X509_get_issuer_name(certificate)) != 0) {
       continue;

@@ -8,10 +8,10 @@
 namespace npud::certs {
 
 // Thread-safe.
-class Trust {
+class TrustStore {
  public:
   // A list in ca.crl must be in date, and signed by a CA of ca.crt or of `own_chain`.
-  static absl::StatusOr<Trust> Load(const std::string& dir, const Chain& own_chain = {});
+  static absl::StatusOr<TrustStore> Load(const std::string& dir, const Chain& own_chain = {});
 
   X509_STORE* store() const { return store_.get(); }
 

@@ -135,12 +135,12 @@ CommandResult RunInspect(const Arguments& arguments) {
                     {"key", each.key},
                     {"expires_unix_s", OrNull(was_read, each.expires_unix_s)},
                     {"state", each.state},
-                    {"problem", TextOrNull(each.problem)}});
+                    {"problem", each.status.ok() ? Json() : Json(ErrorText(each.status))}});
     if (each.state == "unchecked" && each.path == path && list.size() == 1) {
       PrintNotice(path + " has no usable ca.crt beside it to be checked against; give --dir DIR");
     }
     const bool matters = each.in_use || each.path == path;
-    if (matters && !each.problem.empty()) problems.push_back(each.problem);
+    if (matters && !each.status.ok()) problems.push_back(ErrorText(each.status));
   }
   PrintResult(arguments, {{"certificates", list}}, FormatTable(rows));
   for (const std::string& problem : problems) PrintNotice(problem);

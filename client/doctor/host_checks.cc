@@ -173,8 +173,8 @@ void CheckCertificates(const std::string& dir, Findings& findings) {
   for (const certs::Description& each : certs::Inspect(dir)) {
     if (!each.in_use) continue;
     has_role |= !each.path.ends_with("ca.crt");
-    if (!each.problem.empty()) {
-      findings.push_back({"certificates", Health::kFailed, each.problem, remedy});
+    if (!each.status.ok()) {
+      findings.push_back({"certificates", Health::kFailed, ErrorText(each.status), remedy});
       continue;
     }
     const int64_t days = (each.expires_unix_s - std::time(nullptr)) / 86400;
