@@ -6,7 +6,7 @@
 namespace npud::analysis {
 
 struct Advice {
-  double stake_us = 0;  // The time that mending it could save at most; 0 if that cannot be told.
+  double stake_us = 0;  // The time that fixing it could save at most; 0 if that cannot be told.
   std::string evidence;
 };
 

@@ -15,7 +15,8 @@ std::optional<Advice> CheckAiCpu(const Subject& subject) {
   for (const Span& span : profile.on_device) {
     const Detail& detail = profile.DetailOf(span);
     // HCCL's own kernels belong there.
-    if (span.kind != Kind::kKernel || !HasAny(profile.names[detail.unit], {"ai_cpu", "aicpu"}) ||
+    if (span.kind != Kind::kKernel ||
+        !ContainsAny(profile.names[detail.unit], {"ai_cpu", "aicpu"}) ||
         profile.NameOf(span).ends_with("AicpuKernel"))
       continue;
     kernels[profile.names[detail.type != 0 ? detail.type : span.name]].Add(span.us());
@@ -94,10 +95,10 @@ std::optional<Advice> CheckContention(const Subject& subject) {
   const Profile& profile = subject.profile;
   std::vector<std::pair<double, double>> matmuls;  // Starts, and the latest end so far.
   for (const Span& span : profile.on_device) {
-    if (span.kind != Kind::kKernel || !HasAny(profile.NameOf(span), {"matmul"})) continue;
-    matmuls.emplace_back(static_cast<double>(span.start) / 1000,
-                         std::max(static_cast<double>(span.end) / 1000,
-                                  matmuls.empty() ? 0 : matmuls.back().second));
+    if (span.kind != Kind::kKernel || !ContainsAny(profile.NameOf(span), {"matmul"})) continue;
+    matmuls.emplace_back(
+        ToMicroseconds(span.start),
+        std::max(ToMicroseconds(span.end), matmuls.empty() ? 0 : matmuls.back().second));
   }
   Total lost;
   ForEachOperation(subject.rank.communication, [&](auto&, auto&, auto&, const Json& record) {

@@ -3,7 +3,7 @@
 
 #include "analysis/advisor/checks.h"
 #include "analysis/analyses/operators.h"
-#include "analysis/model/coverage.h"
+#include "analysis/model/interval_union.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -15,7 +15,7 @@ using Parts = std::initializer_list<std::string_view>;
 Total CallsOf(const Profile& profile, Parts parts, double least_us = 0) {
   std::vector<bool> matches(profile.names.size());
   for (Name name = 0; name < matches.size(); ++name)
-    matches[name] = HasAny(profile.names[name], parts);
+    matches[name] = ContainsAny(profile.names[name], parts);
   const Outermost calls(
       profile, [&](const Span& span) { return matches[span.name] && span.us() >= least_us; });
   Total total;
@@ -55,10 +55,10 @@ std::optional<Advice> CheckSynchronization(const Subject& subject) {
   for (const Span& span : subject.profile.on_host) {
     if (span.kind != Kind::kRuntime) continue;
     const std::string& name = subject.profile.NameOf(span);
-    if (name == "Node@launch" || name == "launch" || HasAny(name, {"launchkernel"})) {
+    if (name == "Node@launch" || name == "launch" || ContainsAny(name, {"launchkernel"})) {
       launches += static_cast<int64_t>(!std::exchange(has_just_launched[span.track], true) ||
                                        !name.starts_with("AscendCL"));
-    } else if (HasAny(name, {"synchronizestream", "streamsynchronize"}) &&
+    } else if (ContainsAny(name, {"synchronizestream", "streamsynchronize"}) &&
                std::exchange(has_just_launched[span.track], false)) {
       waits.Add(span.us());
     }
@@ -95,8 +95,8 @@ std::optional<Advice> CheckAffinity(const Subject& subject) {
         !calls.empty() && (calls.back().first == "matmul" || calls.back().first == "bmm") &&
         StartsWithAny(name, {"aten::mul", "aten::div", "aten::add", "aten::masked_fill"});
     if (name.starts_with("aten::") && !is_scaling &&
-        !HasAny(name, {"view", "transpose", "reshape", "slice", "squeeze", "contiguous", "aten::to",
-                       "dropout"})) {
+        !ContainsAny(name, {"view", "transpose", "reshape", "slice", "squeeze", "contiguous",
+                            "aten::to", "dropout"})) {
       calls.emplace_back(name.substr(6), span);
     }
   }
@@ -107,8 +107,7 @@ std::optional<Advice> CheckAffinity(const Subject& subject) {
                       [](const auto& name, const auto& call) { return call.first == name; }))
         continue;
       found[fused].Add(
-          static_cast<double>(calls[at + names.size() - 1].second->end - first->second->start) /
-          1000);
+          ToMicroseconds(calls[at + names.size() - 1].second->end - first->second->start));
     }
   }
   for (const auto& [fused, total] : found) {
@@ -135,7 +134,7 @@ std::optional<Advice> CheckVariables(const Subject& subject) {
     if (!TextIn(variables, name).empty())
       found.push_back(absl::StrCat(name, "=", TextIn(variables, name), " overrides HCCL's choice"));
   }
-  if (HasAny(TextIn(variables, "PYTORCH_NPU_ALLOC_CONF"), {"expandable_segments:false"}))
+  if (ContainsAny(TextIn(variables, "PYTORCH_NPU_ALLOC_CONF"), {"expandable_segments:false"}))
     found.emplace_back("expandable_segments is switched off");
   if (found.empty()) return std::nullopt;
   const auto idle =
@@ -151,24 +150,24 @@ std::optional<Advice> CheckMemoryCalls(const Subject& subject) {
 
 // Where collections were not recorded: long gaps on the device in which the host calls nothing.
 Total SilentGaps(const Profile& profile) {
-  constexpr Ns kLeastGap = 200'000'000;
+  constexpr Ns kMinGap = 200'000'000;
   Total gaps;
-  Coverage busy;
+  IntervalUnion busy;
   auto call = profile.on_host.begin();
   Ns explained_until = INT64_MIN;  // One call may span several gaps.
   for (const Span& span : profile.on_device) {
-    if (busy.us() > 0 && span.start - busy.last() > kLeastGap) {
-      Coverage active;
+    if (busy.us() > 0 && span.start - busy.last() > kMinGap) {
+      IntervalUnion active;
       active.Add(busy.last(), std::min(explained_until, span.start));
       for (; call != profile.on_host.end() && call->start < span.start; ++call) {
         const bool explains =
             call->kind != Kind::kModule &&
-            (call->kind != Kind::kAnnotation || HasAny(profile.NameOf(*call), {"dataloader"}));
+            (call->kind != Kind::kAnnotation || ContainsAny(profile.NameOf(*call), {"dataloader"}));
         if (!explains) continue;
         active.Add(std::max(call->start, busy.last()), std::min(call->end, span.start));
         explained_until = std::max(explained_until, call->end);
       }
-      const double us = static_cast<double>(span.start - busy.last()) / 1000;
+      const double us = ToMicroseconds(span.start - busy.last());
       if (active.us() < us / 100) gaps.Add(us);
     }
     busy.Add(span);

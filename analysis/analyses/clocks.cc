@@ -9,12 +9,12 @@ namespace npud::analysis {
 namespace {
 
 constexpr size_t kMaxCollectives = 2000;
-constexpr double kLeastOffsetNs = 1e6;
+constexpr double kMinOffsetNs = 1e6;
 // Ranks of one host share a clock, so anything less is only a collective that ended unevenly.
-constexpr double kLeastSameHostOffsetNs = 1e8;
-constexpr double kLeastDeviations = 5;
+constexpr double kMinSameHostOffsetNs = 1e8;
+constexpr double kMinDeviations = 5;
 // To overrule what is known of the clocks. Without steps, the n-th may not be the same collective.
-constexpr size_t kLeastMatchesInSteps = 3;
+constexpr size_t kMinMatchesInSteps = 3;
 
 // By the name of each rank's file or folder.
 std::map<std::string, Ns> RecordedOffsets(const std::string& folder) {
@@ -49,12 +49,12 @@ void RefineByCollectives(const RankClock& first, RankClock& rank) {
     gaps.push_back(static_cast<double>((end - rank.offset) - (match->second - first.offset)));
     in_steps += static_cast<size_t>(std::get<1>(key) != kNoStep);
   }
-  if (gaps.empty() || (rank.basis != "none" && in_steps < kLeastMatchesInSteps)) return;
+  if (gaps.empty() || (rank.basis != "none" && in_steps < kMinMatchesInSteps)) return;
   const double gap = Median(gaps);
   for (double& each : gaps) each = std::abs(each - gap);
   const double least =
-      !rank.host.empty() && rank.host == first.host ? kLeastSameHostOffsetNs : kLeastOffsetNs;
-  const bool is_clear = std::abs(gap) > least + kLeastDeviations * Median(gaps);
+      !rank.host.empty() && rank.host == first.host ? kMinSameHostOffsetNs : kMinOffsetNs;
+  const bool is_clear = std::abs(gap) > least + kMinDeviations * Median(gaps);
   if (is_clear) rank.offset += std::llround(gap);
   if (is_clear || rank.basis == "none") rank.basis = "collectives";
 }
@@ -66,7 +66,7 @@ RankClock::RankClock(const Profile& profile) : path(profile.path), host(profile.
   for (const Span& span : profile.on_device) {
     const std::string& name = profile.NameOf(span);
     if (span.kind != Kind::kCollective || collective_ends.size() == kMaxCollectives ||
-        HasAny(name, {"send", "recv", "receive", "broadcast"}))
+        ContainsAny(name, {"send", "recv", "receive", "broadcast"}))
       continue;
     collective_ends[{name, span.step, counts[{span.name, span.step}]++}] = profile.epoch + span.end;
   }

@@ -9,7 +9,7 @@
 namespace npud::analysis {
 namespace {
 
-constexpr size_t kMaxAccusations = 3;
+constexpr size_t kMaxHeadlines = 3;
 constexpr size_t kClusterRows = 16;
 
 void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) {
@@ -23,12 +23,12 @@ void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) 
                         {"slower_by_us", rank.us},
                         {"share_of_step", rank.share},
                         {"text", rank.evidence}});
-    if (slow.size() > kMaxAccusations) continue;
+    if (slow.size() > kMaxHeadlines) continue;
     report.headlines.push_back(absl::StrFormat("Rank %d is slow, by %.1f ms a step (%.0f%%): %s.",
                                                rank.rank, rank.us / 1000, rank.share * 100,
                                                rank.evidence));
   }
-  if (slow.size() > kMaxAccusations)
+  if (slow.size() > kMaxHeadlines)
     report.headlines.push_back("In all, " + RanksText({slow.begin(), slow.end()}) + " are slow.");
   if (slow.empty()) {
     report.headlines.push_back(
@@ -49,10 +49,10 @@ void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) 
                      {"bandwidth_gb_s", link.bandwidth()},
                      {"usual_gb_s", link.usual_bandwidth},
                      {"lost_us", LostMs(link) * 1000}});
-    if (links.size() <= kMaxAccusations)
+    if (links.size() <= kMaxHeadlines)
       report.headlines.push_back("A link is slow: " + DescribeLink(link) + ".");
   }
-  if (links.size() > kMaxAccusations)
+  if (links.size() > kMaxHeadlines)
     report.headlines.push_back(absl::StrCat("In all, ", links.size(), " links are slow."));
   if (links.empty() && !report.links.empty())
     report.headlines.push_back(absl::StrCat("No link is slow, of ", report.links.size(), "."));

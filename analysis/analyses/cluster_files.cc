@@ -22,12 +22,12 @@ Rows StepRows(const std::vector<RankSteps>& ranks, const std::vector<RankSet>& s
               std::string (*tuple)(const RankSet&)) {
   Rows rows;
   const auto add = [&](const StepTimes& times, const char* type, const std::string& index,
-                       const std::optional<ParallelPlace>& place) {
+                       const std::optional<ParallelIndexes>& place) {
     Json& row = rows.emplace_back(
         Json::array({times.step == kNoStep ? "" : std::to_string(times.step), type, index}));
     for (const StepColumn& column : kStepColumns) row.push_back(times.*column.field);
     for (const auto field :
-         {&ParallelPlace::data, &ParallelPlace::pipeline, &ParallelPlace::tensor})
+         {&ParallelIndexes::data, &ParallelIndexes::pipeline, &ParallelIndexes::tensor})
       row.push_back(place ? Json((*place).*field) : Json("NA"));
   };
   std::map<std::pair<int32_t, RankSet>, StepTimes> slowest;
@@ -35,7 +35,7 @@ Rows StepRows(const std::vector<RankSteps>& ranks, const std::vector<RankSet>& s
     const auto stage = std::find_if(stages.begin(), stages.end(),
                                     [&](const RankSet& set) { return set.contains(rank.rank); });
     for (const StepTimes& times : rank.reported_steps.empty() ? rank.steps : rank.reported_steps) {
-      add(times, "rank", std::to_string(rank.rank), PlaceOf(rank));
+      add(times, "rank", std::to_string(rank.rank), ParallelIndexesOf(rank));
       if (stages.empty()) continue;
       StepTimes& most =
           slowest.try_emplace({times.step, stage != stages.end() ? *stage : RankSet()}, times)
@@ -163,7 +163,7 @@ void InsertRanks(const Database& database, const std::vector<RankSteps>& ranks,
     columns += std::string(column.sql_name) + " NUMERIC, ";
   Rows steps = StepRows(ranks, joined.stages, CompactTuple);
   for (Json& row : steps) {
-    if (!PlaceOf(ranks[0])) std::fill(row.end() - 3, row.end(), 0);
+    if (!ParallelIndexesOf(ranks[0])) std::fill(row.end() - 3, row.end(), 0);
   }
   database.Insert("ClusterStepTraceTime",
                   columns + "dp_index INTEGER, pp_index INTEGER, tp_index INTEGER", steps);
@@ -191,9 +191,10 @@ void WriteClusterFiles(const std::vector<RankSteps>& ranks, const Communication&
   const auto write = [&](const char* name, const Json& json) {
     WriteTextFile(folder + name, json.dump(-1, ' ', false, Json::error_handler_t::replace), report);
   };
-  WriteTextFile(folder + "/cluster_step_trace_time.csv",
-                StepCsv(StepRows(ranks, joined.stages, TupleText), PlaceOf(ranks[0]).has_value()),
-                report);
+  WriteTextFile(
+      folder + "/cluster_step_trace_time.csv",
+      StepCsv(StepRows(ranks, joined.stages, TupleText), ParallelIndexesOf(ranks[0]).has_value()),
+      report);
   write("/communication_group.json", GroupsJson(joined.groups));
   if (wanted.times && !joined.times.empty()) write(kTimesFile, joined.times);
   if (wanted.matrix && !joined.matrix.empty()) write(kMatrixFile, joined.matrix);

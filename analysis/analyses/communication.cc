@@ -59,12 +59,6 @@ std::vector<Group> FindGroups(const std::vector<RankSteps>& ranks) {
   return groups;
 }
 
-size_t SharedCount(const RankSet& a, const RankSet& b) {
-  return a.size() > b.size()
-             ? SharedCount(b, a)
-             : std::count_if(a.begin(), a.end(), [&](int64_t rank) { return b.contains(rank); });
-}
-
 void MergeInto(std::vector<RankSet>& sets, RankSet added) {
   std::erase_if(sets, [&](const RankSet& set) {
     const bool meets = SharedCount(set, added) > 0;
@@ -215,7 +209,7 @@ Communication JoinCommunication(const std::vector<RankSteps>& ranks) {
             const int64_t to = rank_at.at(ends->second);
             const std::string name = std::to_string(from) + "-" + std::to_string(to);
             AddToLink(operations[operation][name], part);
-            if (HasAny(operation, {"top", "middle", "bottom"}))
+            if (ContainsAny(operation, {"top", "middle", "bottom"}))
               continue;  // Single operations, already in a total.
             AddToLink(operations[kTotalPrefix + hash][name], part);
             if (from == to || NumberIn(part, kTime) <= 0) continue;
@@ -231,6 +225,12 @@ Communication JoinCommunication(const std::vector<RankSteps>& ranks) {
   return joined;
 }
 
+size_t SharedCount(const RankSet& a, const RankSet& b) {
+  return a.size() > b.size()
+             ? SharedCount(b, a)
+             : std::count_if(a.begin(), a.end(), [&](int64_t rank) { return b.contains(rank); });
+}
+
 Link TrafficOf(const Json& record, const std::string& transport) {
   const Json& part = Member(Member(record, "Communication Bandwidth Info"), transport);
   return {.megabytes = NumberIn(part, kSize), .ms = NumberIn(part, kTime)};
@@ -240,7 +240,7 @@ std::string TupleText(const RankSet& ranks) {
   return "(" + absl::StrJoin(ranks, ", ") + (ranks.size() == 1 ? ",)" : ")");
 }
 
-std::optional<ParallelPlace> PlaceOf(const RankFacts& rank) {
+std::optional<ParallelIndexes> ParallelIndexesOf(const RankFacts& rank) {
   const Json& sizes = Member(rank.metadata, "distributed_args");
   const auto size = [&](const char* key) {
     return static_cast<int64_t>(std::clamp(NumberIn(sizes, key), 0.0, 1e7));
@@ -249,7 +249,7 @@ std::optional<ParallelPlace> PlaceOf(const RankFacts& rank) {
   const int64_t stage =
       size("world_size") / std::max<int64_t>(size("pipeline_model_parallel_size"), 1);
   if (tensor == 0 || stage == 0 || rank.rank >= size("world_size")) return std::nullopt;
-  return ParallelPlace{rank.rank % stage / tensor, rank.rank / stage, rank.rank % tensor};
+  return ParallelIndexes{rank.rank % stage / tensor, rank.rank / stage, rank.rank % tensor};
 }
 
 }  // namespace npud::analysis

@@ -8,6 +8,7 @@
 namespace npud::analysis {
 
 using RankSet = std::set<int64_t>;
+size_t SharedCount(const RankSet& a, const RankSet& b);
 
 struct Group {
   std::string type;  // collective or p2p.
@@ -38,12 +39,12 @@ Link TrafficOf(const Json& record, const std::string& transport);
 // As Python prints a tuple: "(0, 1)", "(2,)".
 std::string TupleText(const RankSet& ranks);
 
-struct ParallelPlace {
+struct ParallelIndexes {
   int64_t data = 0;
   int64_t pipeline = 0;
   int64_t tensor = 0;
 };
 // By Megatron's order, if the metadata has its sizes.
-std::optional<ParallelPlace> PlaceOf(const RankFacts& rank);
+std::optional<ParallelIndexes> ParallelIndexesOf(const RankFacts& rank);
 
 }  // namespace npud::analysis

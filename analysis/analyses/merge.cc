@@ -194,7 +194,7 @@ Report Merge(const std::string& path, const std::string& output) {
       .title = "Merged timeline",
       .json = {{"path", output}, {"origin_unix_ns", origin.value_or(0)}, {"ranks", Json::array()}}};
   Table table{"Clocks", {"Rank", "Ahead of the first by (ms)", "Known from"}, {}, 16};
-  std::vector<int64_t> unaligned;
+  std::vector<int64_t> numbers, unaligned;
   MergedFile file(output);
   for (const MergedRank& rank : ranks) {
     const RankClock& clock = *rank.clock;
@@ -207,10 +207,9 @@ Report Merge(const std::string& path, const std::string& output) {
     report.json["ranks"].push_back(
         {{"rank", rank.rank}, {"clock_offset_ns", clock.offset}, {"aligned_by", clock.basis}});
     if (clock.basis == "none") unaligned.push_back(rank.rank);
+    numbers.push_back(rank.rank);
   }
   file.Finish(report);
-  std::vector<int64_t> numbers;
-  for (const MergedRank& rank : ranks) numbers.push_back(rank.rank);
   NoteRepeatedRanks(ranks, report);
   report.headlines.push_back(absl::StrCat("The timeline has ", RanksText(numbers),
                                           "; open it at https://ui.perfetto.dev."));

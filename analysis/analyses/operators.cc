@@ -7,7 +7,7 @@
 namespace npud::analysis {
 namespace {
 
-Totals Named(const std::vector<Total>& by_name, const Names& names) {
+Totals Named(const std::vector<Total>& by_name, const StringPool& names) {
   Totals totals;
   for (Name name = 0; name < by_name.size(); ++name) {
     if (by_name[name].count > 0) totals[names[name]] = by_name[name];
@@ -26,7 +26,7 @@ Totals OperatorTotals(const Profile& profile) {
     while (!open.empty() && open.back()->end <= span.start) open.pop_back();
     if (!open.empty())
       by_name[open.back()->name].self_us -=
-          static_cast<double>(std::min(span.end, open.back()->end) - span.start) / 1000;
+          ToMicroseconds(std::min(span.end, open.back()->end) - span.start);
     by_name[span.name].Add(span.us());
     open.push_back(&span);
   }
@@ -70,11 +70,11 @@ Outermost Outermost::Operators(const Profile& profile) {
 }
 
 std::optional<size_t> Outermost::At(Ns time) const {
-  constexpr size_t kMostThreads = 16;
+  constexpr size_t kMaxThreads = 16;
   const size_t after = std::upper_bound(spans_.begin(), spans_.end(), time,
                                         [](Ns at, const Span* span) { return at < span->start; }) -
                        spans_.begin();
-  for (size_t back = 1; back <= std::min(after, kMostThreads); ++back) {
+  for (size_t back = 1; back <= std::min(after, kMaxThreads); ++back) {
     if (spans_[after - back]->end >= time) return after - back;
   }
   return std::nullopt;

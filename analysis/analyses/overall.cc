@@ -2,7 +2,7 @@
 
 #include "analysis/analyses/communication.h"
 #include "analysis/analyses/operators.h"
-#include "analysis/model/coverage.h"
+#include "analysis/model/interval_union.h"
 
 namespace npud::analysis {
 namespace {
@@ -16,52 +16,53 @@ enum Category : uint8_t {
   kConvBackward,
   kPagedAttention,
   kTensorMove,
-  kOther,
-  kCategoryCount
+  kOther
 };
 
-bool IsBackward(std::string_view name) { return HasAny(name, {"bwd", "back", "grad"}); }
+bool IsBackward(std::string_view name) { return ContainsAny(name, {"bwd", "back", "grad"}); }
 
 // For an operator whose kernels all count as its own kind.
 std::optional<Category> CategoryOfOperator(const std::string& name, bool on_backward_thread) {
-  if (HasAny(name, {"flash_attention", "fusion_attention", "flashattn", "xformers_flash",
-                    "efficient_attention", "flash2attn"})) {
+  if (ContainsAny(name, {"flash_attention", "fusion_attention", "flashattn", "xformers_flash",
+                         "efficient_attention", "flash2attn"})) {
     return IsBackward(name) ? kAttentionBackward : kAttentionForward;
   }
-  if (HasAny(name, {"aten::conv"}))
+  if (ContainsAny(name, {"aten::conv"}))
     return on_backward_thread || IsBackward(name) ? kConvBackward : kConvForward;
-  if (HasAny(name, {"aten::addmm", "aten::bmm", "aten::mm", "aten::matmul"})) return kCube;
+  if (ContainsAny(name, {"aten::addmm", "aten::bmm", "aten::mm", "aten::matmul"})) return kCube;
   return std::nullopt;
 }
 
 Category CategoryOfKernel(const Profile& profile, const Span& kernel) {
   const std::string& name = profile.NameOf(kernel);
   if (profile.platform == Platform::kGpu)
-    return HasAny(name, {"gemm", "conv", "cutlass", "wgrad", "gemvx", "cijk_"}) ? kCube : kVector;
+    return ContainsAny(name, {"gemm", "conv", "cutlass", "wgrad", "gemvx", "cijk_"}) ? kCube
+                                                                                     : kVector;
   const Detail& detail = profile.DetailOf(kernel);
   const std::string& type = profile.names[detail.type];
   if (!StartsWithAny(profile.names[detail.unit],
                      {"ai_core", "ai_vector", "mix_", "kernel_ai", "kernel_mix"}))
     return kOther;
-  if (HasAny(type, {"pagedattention"})) return kPagedAttention;
-  if (StartsWithAny(name, {"aclnninplacecopy"}) && HasAny(name, {"tensormove"})) return kTensorMove;
-  if (HasAny(type, {"flashattention", "fusedinferattention"}))
+  if (ContainsAny(type, {"pagedattention"})) return kPagedAttention;
+  if (StartsWithAny(name, {"aclnninplacecopy"}) && ContainsAny(name, {"tensormove"}))
+    return kTensorMove;
+  if (ContainsAny(type, {"flashattention", "fusedinferattention"}))
     return IsBackward(type) ? kAttentionBackward : kAttentionForward;
   if (StartsWithAny(type, {"conv"})) return IsBackward(type) ? kConvBackward : kConvForward;
-  return detail.uses_cube || HasAny(type, {"matmul"}) ? kCube : kVector;
+  return detail.uses_cube || ContainsAny(type, {"matmul"}) ? kCube : kVector;
 }
 
-std::array<Total, kCategoryCount> Categorize(const Profile& profile) {
+std::map<Category, Total> Categorize(const Profile& profile) {
   std::vector<std::optional<bool>> is_heavy(profile.names.size());
   const Outermost heavy(profile, [&](const Span& span) {
     if (!is_heavy[span.name])
       is_heavy[span.name] = CategoryOfOperator(profile.NameOf(span), false).has_value();
-    return span.kind <= Kind::kAnnotation && *is_heavy[span.name];
+    return (span.kind == Kind::kOperator || span.kind == Kind::kAnnotation) && *is_heavy[span.name];
   });
   const auto category_of = [&](const Span& span) {
     return *CategoryOfOperator(profile.NameOf(span), span.track == profile.backward_track);
   };
-  std::array<Total, kCategoryCount> totals;
+  std::map<Category, Total> totals;
   if (profile.platform == Platform::kCpu) {
     for (const Span* span : heavy.spans()) totals[category_of(*span)].Add(span->us());
   }
@@ -70,10 +71,10 @@ std::array<Total, kCategoryCount> Categorize(const Profile& profile) {
     if (span.kind != Kind::kKernel) continue;
     const auto [entry, is_new] = known.try_emplace({span.name, span.detail});
     if (is_new) entry->second = CategoryOfKernel(profile, span);
-    const auto launcher = span.launched != 0 && entry->second < kPagedAttention
-                              ? heavy.At(span.launched)
-                              : std::nullopt;
-    totals[launcher ? category_of(*heavy.spans()[*launcher]) : entry->second].Add(span.us());
+    const Category own = entry->second;
+    const bool keeps_own = own == kPagedAttention || own == kTensorMove || own == kOther;
+    const auto launcher = span.launched == 0 || keeps_own ? std::nullopt : heavy.At(span.launched);
+    totals[launcher ? category_of(*heavy.spans()[*launcher]) : own].Add(span.us());
   }
   return totals;
 }
@@ -133,9 +134,8 @@ double WaitUs(const Profile& profile) {
         return each.second <= wait->start;
       });
       for (; busy != computing.end() && busy->first < wait->end; ++busy) {
-        us -= static_cast<double>(std::min(busy->second, wait->end) -
-                                  std::max(busy->first, wait->start)) /
-              1000;
+        us -=
+            ToMicroseconds(std::min(busy->second, wait->end) - std::max(busy->first, wait->start));
       }
     }
   }
@@ -166,17 +166,18 @@ std::vector<Metric> OverallMetrics(const Profile& profile) {
   }
   std::inplace_merge(work.begin(), work.begin() + host_count, work.end(),
                      [](const Span* a, const Span* b) { return a->start < b->start; });
-  Coverage all;
-  Coverage busy;
-  Coverage computing;
+  IntervalUnion all;
+  IntervalUnion busy;
+  IntervalUnion computing;
   for (const Span* span : work) {
     all.Add(*span);
     if (span->kind != Kind::kCopy) busy.Add(*span);
     if (span->kind != Kind::kCopy && span->kind != Kind::kCollective) computing.Add(*span);
   }
-  const auto parts = Categorize(profile);
+  auto parts = Categorize(profile);
+  parts.erase(kOther);
   double other = computing.us();
-  for (int category = 0; category < kOther; ++category) other -= parts[category].us;
+  for (const auto& [category, total] : parts) other -= total.us;
   const auto part = [](const char* key, const char* label, const Total& total) {
     return Metric{key, label, total.us, total.count};
   };

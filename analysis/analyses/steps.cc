@@ -5,17 +5,17 @@
 
 #include <filesystem>
 
-#include "analysis/model/coverage.h"
+#include "analysis/model/interval_union.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
 
 constexpr double kAgreementUs = 1;
-constexpr double kLeastNotedPreparingUs = 100;
+constexpr double kMinNotedPreparingUs = 100;
 
-struct StepCoverage {
-  Coverage computing, communication, busy, all, receiving;
+struct StepIntervals {
+  IntervalUnion computing, communication, busy, all, receiving;
 
   void Add(const Span& span, const std::string& name) {
     all.Add(span);
@@ -27,7 +27,7 @@ struct StepCoverage {
 };
 
 // On the CPU, the operators are the computing.
-void CoverHost(const Profile& profile, std::map<int32_t, StepCoverage>& steps) {
+void AddHostWork(const Profile& profile, std::map<int32_t, StepIntervals>& steps) {
   auto collective = profile.on_device.begin();
   const auto add_collectives_before = [&](Ns time) {
     for (; collective != profile.on_device.end() && collective->start <= time; ++collective)
@@ -46,9 +46,9 @@ void CoverHost(const Profile& profile, std::map<int32_t, StepCoverage>& steps) {
 }
 
 std::vector<StepTimes> ComputeSteps(const Profile& profile) {
-  std::map<int32_t, StepCoverage> steps;
+  std::map<int32_t, StepIntervals> steps;
   if (profile.platform == Platform::kCpu) {
-    CoverHost(profile, steps);
+    AddHostWork(profile, steps);
   } else {
     for (const Span& span : profile.on_device) {
       if (profile.IsWork(span)) steps[span.step].Add(span, profile.NameOf(span));
@@ -64,17 +64,16 @@ std::vector<StepTimes> ComputeSteps(const Profile& profile) {
     double preparing = 0;
     if (const auto range = ranges.find(step);
         range != ranges.end() && profile.platform == Platform::kCpu) {
-      span_us = std::max(covered.busy.us(),
-                         static_cast<double>(range->second.end - range->second.start) / 1000);
+      span_us =
+          std::max(covered.busy.us(), ToMicroseconds(range->second.end - range->second.start));
     } else if (range != ranges.end()) {
       preparing = std::max(
-          0.0, static_cast<double>(covered.all.first() - std::max(range->second.start, idle_from)) /
-                   1000);
+          0.0, ToMicroseconds(covered.all.first() - std::max(range->second.start, idle_from)));
       // The vendor's table keeps that wait apart, and lacks the one after the last task. On a GPU
       // both are free time like any other.
       if (profile.platform == Platform::kGpu) {
         const Ns after = std::max<Ns>(0, range->second.end - covered.all.last());
-        span_us += std::exchange(preparing, 0) + static_cast<double>(after) / 1000;
+        span_us += std::exchange(preparing, 0) + ToMicroseconds(after);
       }
     }
     idle_from = covered.all.last();
@@ -204,7 +203,7 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
   for (const RankSteps& rank : ranks) {
     for (const StepTimes& times : rank.steps) preparing.push_back(times.preparing);
   }
-  if (const double us = Median(preparing); us >= kLeastNotedPreparingUs) {
+  if (const double us = Median(preparing); us >= kMinNotedPreparingUs) {
     report.headlines.push_back(
         absl::StrFormat("Before that, the device waits %.1f ms for its first task.", us / 1000));
   }

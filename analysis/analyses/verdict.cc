@@ -15,23 +15,21 @@ constexpr double kCpuFloorUs = 5000;
 // In median deviations of the stage's ranks.
 constexpr double kOutlierDeviations = 4;
 constexpr double kSlowLinkShare = 0.75;
-constexpr double kLeastLinkMegabytes = 1;
+constexpr double kMinLinkMegabytes = 1;
 
 // Ranks with the same key do the same work.
 std::string StageKey(const RankSteps& rank, const Communication& joined, bool has_pipeline) {
   for (size_t stage = 0; stage < joined.stages.size(); ++stage) {
     if (joined.stages[stage].contains(rank.rank)) return "group " + std::to_string(stage);
   }
-  if (const auto place = PlaceOf(rank)) return "place " + std::to_string(place->pipeline);
+  if (const auto place = ParallelIndexesOf(rank)) return "place " + std::to_string(place->pipeline);
   if (!has_pipeline) return "";
   // Without metadata: a stage's ranks run as many kernels, and meet in its smaller collectives.
   std::string key = "kernels " + std::to_string(rank.kernel_count);
   const Group* widest = nullptr;
   for (const Group& group : joined.groups) {
     const auto spans_stages = [&](const Group& pipe) {
-      return pipe.type == "p2p" &&
-             std::count_if(pipe.seen.begin(), pipe.seen.end(),
-                           [&](int64_t each) { return group.seen.contains(each); }) > 1;
+      return pipe.type == "p2p" && SharedCount(pipe.seen, group.seen) > 1;
     };
     if (group.type != "collective" || !group.seen.contains(rank.rank) ||
         (widest != nullptr && group.seen.size() <= widest->seen.size()))
@@ -43,10 +41,10 @@ std::string StageKey(const RankSteps& rank, const Communication& joined, bool ha
 }
 
 // One measure of one step, across a stage.
-class Spread {
+class Distribution {
  public:
   template <typename Measure>
-  Spread(const std::vector<const StepTimes*>& steps, Measure measure) {
+  Distribution(const std::vector<const StepTimes*>& steps, Measure measure) {
     for (const StepTimes* times : steps) values_.push_back(measure(*times));
     sorted_ = values_;
     std::sort(sorted_.begin(), sorted_.end());
@@ -77,15 +75,15 @@ struct Lag {
 
 void JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
                std::map<const RankSteps*, Lag>& lags) {
-  const Spread own(steps, [](const StepTimes& t) { return t.computing + t.free; });
-  const Spread own_and_preparing(
+  const Distribution own(steps, [](const StepTimes& t) { return t.computing + t.free; });
+  const Distribution own_and_preparing(
       steps, [](const StepTimes& t) { return t.computing + t.free + t.preparing; });
-  const Spread computing(steps, [](const StepTimes& t) { return t.computing; });
-  const Spread haste(steps, [](const StepTimes& t) { return -t.exposed; });
+  const Distribution computing(steps, [](const StepTimes& t) { return t.computing; });
+  const Distribution less_exposed(steps, [](const StepTimes& t) { return -t.exposed; });
   const double noise = kOutlierDeviations * own.Deviation();
   for (size_t i = 0; i < peers.size(); ++i) {
     const double extra = std::max(own.Excess(i), own_and_preparing.Excess(i));
-    const double us = std::min(extra, haste.Excess(i));
+    const double us = std::min(extra, less_exposed.Excess(i));
     const double share = us / std::max(steps[i]->total() + steps[i]->preparing, 1.0);
     const bool stands_out = peers[i]->platform == Platform::kCpu
                                 ? share >= kCpuShare && us >= kCpuFloorUs
@@ -96,7 +94,7 @@ void JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
     lag.share.push_back(share);
     lag.computing.push_back(computing.Excess(i));
     lag.idle.push_back(extra - computing.Excess(i));
-    lag.waited.push_back(haste.Excess(i));
+    lag.waited.push_back(less_exposed.Excess(i));
   }
 }
 
@@ -127,11 +125,11 @@ void JudgeStage(const Peers& stage, Verdict& verdict) {
 
 std::vector<std::string> SlowNodes(const std::vector<RankSteps>& ranks,
                                    const std::vector<SlowRank>& slow) {
-  RankSet accused;
-  for (const SlowRank& each : slow) accused.insert(each.rank);
+  RankSet slow_ranks;
+  for (const SlowRank& each : slow) slow_ranks.insert(each.rank);
   std::map<std::string, std::pair<size_t, size_t>> counts;  // Slow, and all.
   for (const RankSteps& rank : ranks) {
-    counts[rank.host].first += accused.count(rank.rank);
+    counts[rank.host].first += slow_ranks.count(rank.rank);
     ++counts[rank.host].second;
   }
   std::vector<std::string> nodes;
@@ -158,7 +156,7 @@ Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) 
   verdict.nodes = SlowNodes(ranks, verdict.ranks);
   std::copy_if(joined.links.begin(), joined.links.end(), std::back_inserter(verdict.links),
                [](const Link& link) {
-                 return link.megabytes >= kLeastLinkMegabytes &&
+                 return link.megabytes >= kMinLinkMegabytes &&
                         link.bandwidth() < kSlowLinkShare * link.usual_bandwidth;
                });
   std::stable_sort(verdict.links.begin(), verdict.links.end(),

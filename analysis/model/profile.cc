@@ -38,8 +38,8 @@ void Profile::Finish() {
   const auto outer_first = [](const auto& a, const auto& b) {
     return a.start != b.start ? a.start < b.start : a.end > b.end;
   };
-  PutInOrder(on_host, outer_first);
-  PutInOrder(on_device, outer_first);
+  SortIfNeeded(on_host, outer_first);
+  SortIfNeeded(on_device, outer_first);
   std::sort(steps.begin(), steps.end(), outer_first);
   std::sort(core_mhz.begin(), core_mhz.end());
   for (Span& span : on_device) {
@@ -58,7 +58,7 @@ const char* PlatformName(Platform platform) {
   return platform == Platform::kNpu ? "NPU" : platform == Platform::kGpu ? "GPU" : "CPU";
 }
 
-bool HasAny(std::string_view text, std::initializer_list<std::string_view> parts) {
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) {
     return std::search(text.begin(), text.end(), part.begin(), part.end(), SameLetter) !=
            text.end();
@@ -67,7 +67,7 @@ bool HasAny(std::string_view text, std::initializer_list<std::string_view> parts
 
 bool StartsWithAny(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) {
-    return HasAny(text.substr(0, part.size()), {part});
+    return ContainsAny(text.substr(0, part.size()), {part});
   });
 }
 

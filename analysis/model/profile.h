@@ -19,17 +19,19 @@ using Json = nlohmann::json;
 using Ns = int64_t;
 using Name = uint32_t;  // 0 is the empty name.
 
+inline double ToMicroseconds(Ns time) { return static_cast<double>(time) / 1000; }
+
 // For the user: it names the file and the cause.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-class Names {
+class StringPool {
  public:
-  Names() { Intern(""); }
-  Names(Names&&) = default;
-  Names& operator=(Names&&) = default;
+  StringPool() { Intern(""); }
+  StringPool(StringPool&&) = default;
+  StringPool& operator=(StringPool&&) = default;
 
   Name Intern(std::string_view text);
   const std::string& operator[](Name name) const { return texts_[name]; }
@@ -85,7 +87,7 @@ struct Span {
   uint16_t track = 0;  // Its thread or stream.
   Kind kind = Kind::kOperator;
 
-  double us() const { return static_cast<double>(end - start) / 1000; }
+  double us() const { return ToMicroseconds(end - start); }
 };
 
 struct StepRange {
@@ -160,7 +162,7 @@ struct Profile : RankFacts {
   // Sorts the spans, outer ones first, and gives each device span its step.
   void Finish();
 
-  Names names;
+  StringPool names;
   std::vector<Detail> details{1};
   absl::flat_hash_map<Detail, uint32_t> detail_ids{{Detail{}, 0}};
   std::deque<Span> on_host;
@@ -175,7 +177,7 @@ struct Profile : RankFacts {
 
 // Profilers write most events in order, and then this takes one pass.
 template <typename Items, typename Less = std::less<>>
-void PutInOrder(Items& items, Less less = {}) {
+void SortIfNeeded(Items& items, Less less = {}) {
   if (!std::is_sorted(items.begin(), items.end(), less))
     std::sort(items.begin(), items.end(), less);
 }
@@ -183,7 +185,7 @@ void PutInOrder(Items& items, Less less = {}) {
 const char* PlatformName(Platform platform);
 
 // These ignore letter case; `parts` is in lower case.
-bool HasAny(std::string_view text, std::initializer_list<std::string_view> parts);
+bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts);
 bool StartsWithAny(std::string_view text, std::initializer_list<std::string_view> parts);
 
 // A member's value, or an empty one if it is absent or of another type.

@@ -12,32 +12,34 @@ namespace {
 
 // msprof may have exported several times, and splits a large file into slices.
 Paths LatestExport(Paths files) {
-  const auto stamp = [](const std::string& path) { return Matched(Leaf(path), R"(_(\d{8,})\.)"); };
+  const auto stamp = [](const std::string& path) {
+    return FirstGroup(BaseName(path), R"(_(\d{8,})\.)");
+  };
   std::string began;
   for (const std::string& path : files) {
-    if (Matched(Leaf(path), "(_slice_[1-9])").empty()) began = std::max(began, stamp(path));
+    if (FirstGroup(BaseName(path), "(_slice_[1-9])").empty()) began = std::max(began, stamp(path));
   }
   // A copy that is packed, or has a further suffix, comes after its original.
   std::set<std::string> stems;
   std::erase_if(files, [&](const std::string& path) {
-    return stamp(path) < began || !stems.insert(Matched(Leaf(path), "^([^.]*)")).second;
+    return stamp(path) < began || !stems.insert(FirstGroup(BaseName(path), "^([^.]*)")).second;
   });
   return files;
 }
 
 Paths TimelinesIn(const std::string& folder) {
   if (std::string view = Newest(folder, "trace_view", ".json"); !view.empty()) return {view};
-  Paths exports = Entries(folder, "msprof_", ".json");
+  Paths exports = ListFolder(folder, "msprof_", ".json");
   std::erase_if(exports,
-                [](const std::string& path) { return Leaf(path).starts_with("msprof_tx"); });
+                [](const std::string& path) { return BaseName(path).starts_with("msprof_tx"); });
   return LatestExport(std::move(exports));
 }
 
 Paths KernelTablesIn(const std::string& folder) {
   if (std::string table = Newest(folder, "kernel_details", ".csv"); !table.empty()) return {table};
-  Paths tables = Entries(folder, "op_summary", ".csv");
+  Paths tables = ListFolder(folder, "op_summary", ".csv");
   const auto is_renamed = [](const std::string& path) {
-    return Matched(Leaf(path), R"(^(op_summary)(_slice)?[_\d]*\.)").empty();
+    return FirstGroup(BaseName(path), R"(^(op_summary)(_slice)?[_\d]*\.)").empty();
   };
   if (!tables.empty() && std::all_of(tables.begin(), tables.end(), is_renamed))
     return {tables.back()};
@@ -47,9 +49,9 @@ Paths KernelTablesIn(const std::string& folder) {
 
 void ReadIdentity(const Source& source, Profile& profile) {
   const std::string info = Newest(source.path, "profiler_info", ".json");
-  const auto rank = ParseInteger(Matched(Leaf(info), R"(_(\d+)\.json)"));
+  const auto rank = ParseInteger(FirstGroup(BaseName(info), R"(_(\d+)\.json)"));
   if (rank.ok()) profile.rank = *rank;
-  profile.host = Matched(Leaf(source.path), R"(^(.+)_\d+_\d{14,}_ascend_)");
+  profile.host = FirstGroup(BaseName(source.path), R"(^(.+)_\d+_\d{14,}_ascend_)");
   if (const std::string path = Newest(source.path, "profiler_metadata", ".json"); !path.empty()) {
     if (Json metadata = ReadJsonFile(path); metadata.is_object())
       profile.metadata = std::move(metadata);
@@ -100,7 +102,8 @@ std::optional<Source> AscendSource(const std::filesystem::path& folder) {
     if (!source.database.empty()) source.output_folder = folder;
   }
   if (source.output_folder.empty()) {
-    if (!Newest(folder, "profiler_info", ".json").empty() || Leaf(folder).starts_with("PROF_")) {
+    if (!Newest(folder, "profiler_info", ".json").empty() ||
+        BaseName(folder).starts_with("PROF_")) {
       throw Error(folder.string() +
                   ": it has not been parsed yet; run 'npuctl parse' on it, or msprof --export=on");
     }

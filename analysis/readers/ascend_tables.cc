@@ -32,7 +32,7 @@ void ReadKernelTable(const std::string& path, Profile& profile) {
   const size_t shape = table.Find({"Input Shapes"});
   const size_t cube_time = table.Find({"mac_time(us)", "aicore_time(us)"});
   profile.platform = Platform::kNpu;
-  Names& names = profile.names;
+  StringPool& names = profile.names;
   while (table.NextRow()) {
     const auto began = table.Microseconds(start);
     if (!began) continue;

@@ -81,12 +81,12 @@ class EventSplitter {
 
   void Deliver(std::string_view text) {
     try {
-      simdjson::padded_string mended;
+      simdjson::padded_string valid;
       simdjson::ondemand::document document;
       auto error = parser_.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).get(document);
       if (error == simdjson::UTF8_ERROR) {  // Kineto copies names as they are.
-        mended = ValidUtf8(text);
-        error = parser_.iterate(mended).get(document);
+        valid = ValidUtf8(text);
+        error = parser_.iterate(valid).get(document);
       }
       if (error != simdjson::SUCCESS) throw simdjson::simdjson_error(error);
       JsonObject event = document.get_object();

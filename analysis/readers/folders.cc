@@ -10,14 +10,14 @@
 
 namespace npud::analysis {
 
-std::string Leaf(const std::string& path) { return std::filesystem::path(path).filename(); }
+std::string BaseName(const std::string& path) { return std::filesystem::path(path).filename(); }
 
 bool IsFolder(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored);
 }
 
-Paths Entries(const std::string& folder, std::string_view prefix, std::string_view suffix) {
+Paths ListFolder(const std::string& folder, std::string_view prefix, std::string_view suffix) {
   Paths paths;
   if (!IsFolder(folder)) return paths;
   std::error_code error;
@@ -38,16 +38,16 @@ Paths Entries(const std::string& folder, std::string_view prefix, std::string_vi
 }
 
 std::string Newest(const std::string& folder, std::string_view prefix, std::string_view suffix) {
-  const Paths paths = Entries(folder, prefix, suffix);
+  const Paths paths = ListFolder(folder, prefix, suffix);
   // A user's copy, such as kernel_details_top10.csv, must not stand in for the vendor's file.
   for (const std::string& path : paths) {
-    const std::string rest = Lower(Leaf(path).substr(prefix.size()));
+    const std::string rest = Lower(BaseName(path).substr(prefix.size()));
     if (rest == suffix || rest == std::string(suffix) + ".gz") return path;
   }
   return paths.empty() ? "" : paths.back();
 }
 
-std::string Matched(const std::string& text, const char* pattern) {
+std::string FirstGroup(const std::string& text, const char* pattern) {
   std::smatch match;
   return std::regex_search(text, match, std::regex(pattern)) ? match[1].str() : "";
 }

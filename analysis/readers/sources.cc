@@ -18,7 +18,8 @@ constexpr int kMaxFolderDepth = 5;
 constexpr unsigned kMaxReaders = 8;
 
 bool IsOurOwnFile(const std::string& path) {
-  if (Leaf(path).starts_with(kMergedStem) || Leaf(path) == "profiler_config.json") return true;
+  if (BaseName(path).starts_with(kMergedStem) || BaseName(path) == "profiler_config.json")
+    return true;
   std::string head;
   Input(path).ReadMore(head);
   return head.starts_with(std::string("{\"") + kMergedStem);
@@ -26,12 +27,12 @@ bool IsOurOwnFile(const std::string& path) {
 
 void Search(const std::string& folder, int depth, std::vector<Source>& sources) {
   if (auto source = AscendSource(folder)) return sources.push_back(*std::move(source));
-  for (const std::string& path : Entries(folder, "", ".json")) {
+  for (const std::string& path : ListFolder(folder, "", ".json")) {
     if (!IsFolder(path) && !IsOurOwnFile(path))
       sources.push_back({.path = path, .timelines = {path}});
   }
-  for (const std::string& path : Entries(folder)) {
-    if (IsFolder(path) && depth < kMaxFolderDepth && Leaf(path) != "cluster_analysis_output")
+  for (const std::string& path : ListFolder(folder)) {
+    if (IsFolder(path) && depth < kMaxFolderDepth && BaseName(path) != "cluster_analysis_output")
       Search(path, depth + 1, sources);
   }
 }
@@ -57,13 +58,15 @@ Profile Load(const Source& source, Depth depth) {
   if (!source.output_folder.empty()) {
     ReadAscend(source, depth, profile);
   } else if (!source.database.empty()) {
-    ReadProfilerDatabase(source.database, std::max(depth, Depth::kSummary), profile);
+    ReadProfilerDatabase(source.database, depth == Depth::kSteps ? Depth::kSummary : depth,
+                         profile);
   } else {
     ReadTimelines(source.timelines, depth, profile);
-    if (profile.host.empty()) profile.host = Matched(Leaf(source.path), R"(^(.+)_rank\d+_pid)");
+    if (profile.host.empty())
+      profile.host = FirstGroup(BaseName(source.path), R"(^(.+)_rank\d+_pid)");
   }
   if (profile.rank < 0) {
-    const auto rank = ParseInteger(Matched(Leaf(source.path), R"(rank[-_]?(\d+))"));
+    const auto rank = ParseInteger(FirstGroup(BaseName(source.path), R"(rank[-_]?(\d+))"));
     if (rank.ok()) profile.rank = *rank;
   }
   profile.Finish();

@@ -86,7 +86,7 @@ size_t FlowId(Text text) {
 
 bool IsOneOf(Text text, std::initializer_list<Text> lower) {
   return std::any_of(lower.begin(), lower.end(), [&](Text each) {
-    return each.size() == text.size() && (each == text || HasAny(text, {each}));
+    return each.size() == text.size() && (each == text || ContainsAny(text, {each}));
   });
 }
 
@@ -166,7 +166,7 @@ class TimelineReader {
     if (IsOneOf(category, {"gc"})) return Kind::kGarbageCollection;
     if (category == "python_function" && event.name.starts_with("nn.Module")) return Kind::kModule;
     if (category == "python_function" && event.name.ends_with("__next__") &&
-        HasAny(event.name, {"dataloader"}))
+        ContainsAny(event.name, {"dataloader"}))
       return Kind::kAnnotation;
     if (category == "python_function" && event.name.ends_with("clip_grad_norm_"))
       return Kind::kAnnotation;
@@ -176,7 +176,7 @@ class TimelineReader {
   void OnSpan(const Event& event, Ns start, Ns end) {
     const auto kind = KindOf(event);
     if (!kind && !event.category.empty()) return;
-    Names& names = profile_.names;
+    StringPool& names = profile_.names;
     Span span{
         .start = start, .end = end, .name = names.Intern(event.name), .track = TrackOf(event)};
     if (!kind) {
@@ -188,7 +188,7 @@ class TimelineReader {
       return unplaced_.push_back(span);
     }
     span.kind = *kind;
-    if (*kind >= Kind::kKernel) {
+    if (*kind == Kind::kKernel || *kind == Kind::kCopy || *kind == Kind::kCollective) {
       profile_.platform = Platform::kGpu;
       return profile_.on_device.push_back(span);
     }
@@ -231,7 +231,7 @@ class TimelineReader {
     });
     Name group = 0;
     for (Track* track : ordered) {
-      if (HasAny(track->name, {"communication"})) group = profile_.names.Intern(track->name);
+      if (ContainsAny(track->name, {"communication"})) group = profile_.names.Intern(track->name);
       track->group = group;
     }
   }
@@ -250,7 +250,7 @@ class TimelineReader {
       span.kind = Kind::kCopy;
       if (wants_all_ && profile_.NameOf(span) == "MEMCPY_ASYNC") profile_.on_device.push_back(span);
     } else if (process == "HCCL" || process == "Communication") {
-      span.kind = HasAny(track.name, {"communication"}) ? Kind::kCollective : Kind::kLinkTask;
+      span.kind = ContainsAny(track.name, {"communication"}) ? Kind::kCollective : Kind::kLinkTask;
       detail.group = track.group;
       span.detail = profile_.Intern(detail);
       if (span.kind == Kind::kLinkTask ? wants_all_ : !has_kernels_)
@@ -258,16 +258,16 @@ class TimelineReader {
     } else if (process == "CANN") {
       span.kind = Kind::kRuntime;
       if (wants_all_) profile_.on_host.push_back(span);
-    } else if (process != "Overlap Analysis" && !HasAny(process, {"step trace"})) {
-      span.kind = HasAny(process, {"python gc"}) ? Kind::kGarbageCollection : Kind::kOperator;
+    } else if (process != "Overlap Analysis" && !ContainsAny(process, {"step trace"})) {
+      span.kind = ContainsAny(process, {"python gc"}) ? Kind::kGarbageCollection : Kind::kOperator;
       AddHostSpan(span, profile_);
     }
   }
 
   // A flow ends at the very start of what it launched.
   void JoinFlows() {
-    PutInOrder(flow_starts_);
-    PutInOrder(flow_ends_);
+    SortIfNeeded(flow_starts_);
+    SortIfNeeded(flow_ends_);
     // The end's time and track, and the start's time.
     std::deque<std::tuple<Ns, uint16_t, Ns>> launches;
     for (; !flow_ends_.empty(); flow_ends_.pop_front()) {
@@ -276,7 +276,7 @@ class TimelineReader {
       if (!flow_starts_.empty() && flow_starts_.front().id == end.id)
         launches.emplace_back(end.time, end.track, flow_starts_.front().time);
     }
-    PutInOrder(launches);
+    SortIfNeeded(launches);
     // A table's kernels have no track, and their times are rounded otherwise.
     const Ns rounding = has_kernels_ ? 2 : 0;
     for (Span& span : profile_.on_device) {
@@ -295,7 +295,7 @@ class TimelineReader {
   const bool has_kernels_;
   bool has_device_memory_ = false;
   size_t event_count_ = 0;
-  Names ids_;
+  StringPool ids_;
   std::map<std::pair<Name, Name>, uint16_t> track_ids_;
   std::vector<Track> tracks_;
   // Events of one track mostly come in runs.

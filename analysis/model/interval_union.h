@@ -7,7 +7,7 @@
 namespace npud::analysis {
 
 // The length of a union of intervals, which must come in the order of their starts.
-class Coverage {
+class IntervalUnion {
  public:
   void Add(Ns start, Ns end) {
     if (end <= start) return;
@@ -17,9 +17,9 @@ class Coverage {
   }
   void Add(const Span& span) { Add(span.start, span.end); }
 
-  double us() const { return static_cast<double>(total_) / 1000; }
+  double us() const { return ToMicroseconds(total_); }
   // From the first start to the last end.
-  double extent_us() const { return static_cast<double>(last_ - first_) / 1000; }
+  double extent_us() const { return ToMicroseconds(last_ - first_); }
   Ns first() const { return first_; }
   Ns last() const { return last_; }
 
