@@ -76,8 +76,8 @@ void AddFiles(const std::string& stem, const Identity& identity, std::vector<New
   files.push_back({stem + ".key", AsPem(identity.key.get()), kSecretMode});
 }
 
-NewFile IssuedCopy(const std::string& dir, const Order& order, const Identity& leaf) {
-  std::string name = order.hosts.empty() ? order.user : order.hosts.front().substr(0, 64);
+NewFile IssuedCopy(const std::string& dir, const Request& request, const Identity& leaf) {
+  std::string name = request.hosts.empty() ? request.user : request.hosts.front().substr(0, 64);
   for (char& c : name) {
     if (!absl::ascii_isalnum(c) && absl::ascii_isascii(c)) c = '_';
   }
@@ -106,15 +106,15 @@ absl::Status Replace(const std::string& path, const std::string& text, const std
 
 }  // namespace
 
-absl::Status Authority::Init(const std::string& dir, const Order& server, int ca_days) {
+absl::Status Authority::Init(const std::string& dir, const Request& server, int ca_days) {
   const auto root = MakeRoot(server.key_type.value_or(KeyType::kP256), ca_days);
   if (!root.ok()) return root.status();
   std::vector<NewFile> files;
   AddFiles(dir + "/ca", *root, files);
-  for (const Order& order : {server, Order{.user = "npuctl", .days = server.days}}) {
-    const auto leaf = MakeLeaf(order, *root);
+  for (const Request& request : {server, Request{.user = "npuctl", .days = server.days}}) {
+    const auto leaf = MakeLeaf(request, *root);
     if (!leaf.ok()) return leaf.status();
-    AddFiles(dir + (order.hosts.empty() ? "/client" : "/server"), *leaf, files);
+    AddFiles(dir + (request.hosts.empty() ? "/client" : "/server"), *leaf, files);
   }
   return CreateAllOrNone(files);
 }
@@ -138,11 +138,11 @@ absl::StatusOr<Authority> Authority::Open(const std::string& dir, KeyPassword& p
   return Unusable(dir + "/ca.key is not the key of ca.crt; copy both from the same folder");
 }
 
-absl::StatusOr<Owned<X509>> Authority::Issue(const Order& order, const std::string& out) const {
-  auto leaf = MakeLeaf(order, identity_);
+absl::StatusOr<Owned<X509>> Authority::Issue(const Request& request, const std::string& out) const {
+  auto leaf = MakeLeaf(request, identity_);
   if (!leaf.ok()) return leaf.status();
   std::vector<NewFile> files;
-  AddFiles(out + (order.hosts.empty() ? "/client" : "/server"), *leaf, files);
+  AddFiles(out + (request.hosts.empty() ? "/client" : "/server"), *leaf, files);
   for (const std::string name : {"/ca.crt", "/ca.crl"}) {
     if (IsAbsent(dir_ + name)) continue;
     const auto ours = ReadTextFile(dir_ + name, SIZE_MAX / 2);
@@ -150,7 +150,7 @@ absl::StatusOr<Owned<X509>> Authority::Issue(const Order& order, const std::stri
     const auto theirs = ReadTextFile(out + name, SIZE_MAX / 2);
     if (!theirs.ok() || *theirs != *ours) files.push_back({out + name, *ours});
   }
-  files.push_back(IssuedCopy(dir_, order, *leaf));
+  files.push_back(IssuedCopy(dir_, request, *leaf));
   if (absl::Status status = CreateAllOrNone(files); !status.ok()) return status;
   return std::move(leaf->chain.front());
 }

@@ -9,7 +9,7 @@ namespace npud::certs {
 
 enum class KeyType { kP256, kRsa3072 };
 
-struct Order {
+struct Request {
   // Either the names and addresses of a server.crt, or the holder of a client.crt.
   std::vector<std::string> hosts;
   std::string user;
@@ -21,14 +21,14 @@ struct Order {
 class Authority {
  public:
   // Writes a .crt and a .key for each of ca, server and client.
-  static absl::Status Init(const std::string& dir, const Order& server, int ca_days);
+  static absl::Status Init(const std::string& dir, const Request& server, int ca_days);
 
   // Reads ca.crt and ca.key.
   static absl::StatusOr<Authority> Open(const std::string& dir, KeyPassword& password);
 
   // Writes all that the host or user needs to `out`, and a copy of the certificate to issued/ in
   // the CA's folder, by which it can be revoked. It ends with the CA at the latest.
-  absl::StatusOr<Owned<X509>> Issue(const Order& order, const std::string& out) const;
+  absl::StatusOr<Owned<X509>> Issue(const Request& request, const std::string& out) const;
 
   // Adds it to ca.crl, which is replaced in one step. Returns false if it was there already.
   absl::StatusOr<bool> Revoke(X509* certificate, const std::string& path) const;

@@ -74,8 +74,8 @@ std::vector<fs::path> FilesOf(const fs::path& folder) {
     if (!IsAbsent(folder / name)) files.push_back(folder / name);
   }
   const std::set<fs::path> issued(fs::directory_iterator(folder / "issued", ignored), {});
-  std::copy_if(issued.begin(), issued.end(), std::back_inserter(files),
-               [](const fs::path& file) { return file.extension() == ".crt"; });
+  std::ranges::copy_if(issued, std::back_inserter(files),
+                       [](const fs::path& file) { return file.extension() == ".crt"; });
   return files;
 }
 

@@ -73,8 +73,7 @@ absl::StatusOr<std::string> AlternativeNames(const std::vector<std::string>& hos
   };
   std::vector<std::string> names;
   for (const std::string& host : hosts) {
-    if (!IsIpAddress(host) &&
-        (host.empty() || !std::all_of(host.begin(), host.end(), is_allowed))) {
+    if (!IsIpAddress(host) && (host.empty() || !std::ranges::all_of(host, is_allowed))) {
       return absl::InvalidArgumentError("--hosts: " + IsNot(host, "a host name or address").text);
     }
     names.push_back((IsIpAddress(host) ? "IP:" : "DNS:") + host);
@@ -112,26 +111,26 @@ absl::StatusOr<Identity> MakeRoot(KeyType key_type, int days) {
               key_type, days, nullptr);
 }
 
-absl::StatusOr<Identity> MakeLeaf(const Order& order, const Identity& issuer) {
-  const bool for_host = !order.hosts.empty();
-  if (!for_host && (order.user.empty() || order.user.size() > kMaxNameBytes ||
-                    Printable(order.user) != order.user)) {
+absl::StatusOr<Identity> MakeLeaf(const Request& request, const Identity& issuer) {
+  const bool for_host = !request.hosts.empty();
+  if (!for_host && (request.user.empty() || request.user.size() > kMaxNameBytes ||
+                    Printable(request.user) != request.user)) {
     return absl::InvalidArgumentError(
         absl::StrCat("--user takes a name of 1 to ", kMaxNameBytes, " bytes, on one line"));
   }
-  const auto names = for_host ? AlternativeNames(order.hosts) : "DNS:npuctl";
+  const auto names = for_host ? AlternativeNames(request.hosts) : "DNS:npuctl";
   if (!names.ok()) return names.status();
-  const KeyType type = order.key_type.value_or(
+  const KeyType type = request.key_type.value_or(
       EVP_PKEY_is_a(issuer.key.get(), "RSA") ? KeyType::kRsa3072 : KeyType::kP256);
-  const std::string host = order.hosts.size() == 1 ? "npud on " + order.hosts[0] : "npud";
+  const std::string host = request.hosts.size() == 1 ? "npud on " + request.hosts[0] : "npud";
   return Sign(
-      for_host ? host.substr(0, kMaxNameBytes) : order.user,
+      for_host ? host.substr(0, kMaxNameBytes) : request.user,
       {{NID_basic_constraints, "critical,CA:FALSE"},
        {NID_key_usage, type == KeyType::kP256 ? "critical,digitalSignature"
                                               : "critical,digitalSignature,keyEncipherment"},
        {NID_ext_key_usage, for_host ? "serverAuth" : "clientAuth"},
        {NID_subject_alt_name, *names}},
-      type, order.days, &issuer);
+      type, request.days, &issuer);
 }
 
 absl::StatusOr<Owned<X509_CRL>> MakeRevocationList(X509_CRL* earlier, const X509* certificate,

@@ -7,7 +7,7 @@ namespace npud::certs {
 
 absl::StatusOr<Identity> MakeRoot(KeyType key_type, int days);
 // INVALID_ARGUMENT for a name that a certificate cannot hold.
-absl::StatusOr<Identity> MakeLeaf(const Order& order, const Identity& issuer);
+absl::StatusOr<Identity> MakeLeaf(const Request& request, const Identity& issuer);
 
 // What `earlier`, which may be null, revokes, and `certificate`. It lasts as long as the CA, since
 // a list that is out of date shuts every caller out.

@@ -14,8 +14,8 @@ namespace {
 bool IsPast(const ASN1_TIME* time) { return time != nullptr && X509_cmp_current_time(time) < 0; }
 
 bool IsSignedByAny(X509_CRL* list, const Chain& authorities) {
-  return std::any_of(authorities.begin(), authorities.end(),
-                     [&](const Owned<X509>& each) { return IsSignedBy(list, each.get()); });
+  return std::ranges::any_of(authorities,
+                             [&](const Owned<X509>& each) { return IsSignedBy(list, each.get()); });
 }
 
 }  // namespace

@@ -82,9 +82,7 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, AdviceById& all, Repo
 void DescribeAdvice(const AdviceById& all, Report& report) {
   std::vector<RankedAdvice> ranked;
   for (const auto& [id, entry] : all) ranked.push_back(entry);
-  std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) {
-    return a.advice.stake_us > b.advice.stake_us;
-  });
+  std::ranges::stable_sort(ranked, {}, [](const auto& each) { return -each.advice.stake_us; });
   Table table{"Advice",
               {"Priority", "Finding", "At stake (ms)", "Share (%)", "Ranks", "Evidence", "Remedy"}};
   Json& list = report.json["findings"] = Json::array();

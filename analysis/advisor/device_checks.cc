@@ -37,8 +37,7 @@ std::optional<Advice> CheckFrequency(const Subject& subject) {
   double lowest = nominal;
   for (const Span& span : subject.profile.on_device) {
     if (span.kind != Kind::kKernel || nominal <= 0) continue;
-    auto sample = std::partition_point(samples.begin(), samples.end(),
-                                       [&](const auto& each) { return each.first <= span.start; });
+    auto sample = std::ranges::upper_bound(samples, span.start, {}, &std::pair<Ns, double>::first);
     if (sample != samples.begin()) --sample;
     double sum = sample->second;
     int count = 1;
@@ -105,8 +104,8 @@ std::optional<Advice> CheckContention(const Subject& subject) {
     const Link traffic = TrafficOf(record, "SDMA");
     const Json& times = Member(record, "Communication Time Info");
     const double start = NumberIn(times, "Start Timestamp(us)");
-    const auto matmul = std::partition_point(
-        matmuls.begin(), matmuls.end(), [&](const auto& each) { return each.second <= start; });
+    const auto matmul =
+        std::ranges::upper_bound(matmuls, start, {}, [](auto& m) { return m.second; });
     const bool overlaps = matmul != matmuls.end() &&
                           matmul->first < start + NumberIn(times, "Elapse Time(ms)") * 1000;
     if (overlaps && traffic.ms > 0 && traffic.bandwidth() < 0.8 * kFullBandwidth)

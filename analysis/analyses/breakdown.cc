@@ -8,10 +8,10 @@ using Work = std::vector<std::pair<Ns, double>>;
 
 Totals ModuleTotals(const Profile& profile, Work work) {
   constexpr size_t kMaxModuleDepth = 64;
-  std::sort(work.begin(), work.end());
+  std::ranges::sort(work);
   for (size_t i = 1; i < work.size(); ++i) work[i].second += work[i - 1].second;
   const auto before = [&](Ns time) {
-    const auto next = std::lower_bound(work.begin(), work.end(), std::pair(time, -1.0));
+    const auto next = std::ranges::lower_bound(work, std::pair(time, -1.0));
     return next == work.begin() ? 0 : (next - 1)->second;
   };
   Totals totals;

@@ -64,9 +64,7 @@ void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) 
 }
 
 Table LinkTable(std::vector<Link> links) {
-  std::stable_sort(links.begin(), links.end(), [&](const Link& a, const Link& b) {
-    return a.share_of_usual() < b.share_of_usual();
-  });
+  std::ranges::stable_sort(links, {}, &Link::share_of_usual);
   Table table{"Links, the slowest first",
               {"From", "To", "Transport", "Size (MB)", "Time (ms)", "GB/s", "Usual GB/s"}};
   for (const Link& link : links)

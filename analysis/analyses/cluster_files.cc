@@ -32,8 +32,8 @@ Rows StepRows(const std::vector<RankSteps>& ranks, const std::vector<RankSet>& s
   };
   std::map<std::pair<int32_t, RankSet>, StepTimes> slowest;
   for (const RankSteps& rank : ranks) {
-    const auto stage = std::find_if(stages.begin(), stages.end(),
-                                    [&](const RankSet& set) { return set.contains(rank.rank); });
+    const auto stage =
+        std::ranges::find_if(stages, [&](const RankSet& set) { return set.contains(rank.rank); });
     for (const StepTimes& times : rank.reported_steps.empty() ? rank.steps : rank.reported_steps) {
       add(times, "rank", std::to_string(rank.rank), ParallelIndexesOf(rank));
       if (stages.empty()) continue;
@@ -198,7 +198,7 @@ void WriteClusterFiles(const std::vector<RankSteps>& ranks, const Communication&
   write("/communication_group.json", GroupsJson(joined.groups));
   if (wanted.times && !joined.times.empty()) write(kTimesFile, joined.times);
   if (wanted.matrix && !joined.matrix.empty()) write(kMatrixFile, joined.matrix);
-  if (std::any_of(ranks.begin(), ranks.end(), std::mem_fn(&RankSteps::has_database))) {
+  if (std::ranges::any_of(ranks, &RankSteps::has_database)) {
     DraftFile draft(folder + kDatabaseFile);
     {
       const Database database(draft.name(), Database::Mode::kCreate);
@@ -210,8 +210,7 @@ void WriteClusterFiles(const std::vector<RankSteps>& ranks, const Communication&
   }
   for (const char* name : {kTimesFile, kMatrixFile, kDatabaseFile}) {
     const std::string path = folder + name;
-    if (std::count(report.files.begin(), report.files.end(), path) == 0 &&
-        access(path.c_str(), F_OK) == 0) {
+    if (std::ranges::count(report.files, path) == 0 && access(path.c_str(), F_OK) == 0) {
       report.notes.push_back(path + " is left from an earlier run");
     }
   }

@@ -81,11 +81,11 @@ std::vector<RankSet> FindStages(const std::vector<Group>& groups) {
       return SharedCount(pipeline, group.members) > 1;
     };
     if (group.type == "collective" && !pipelines.empty() &&
-        std::none_of(pipelines.begin(), pipelines.end(), is_spanned)) {
+        std::ranges::none_of(pipelines, is_spanned)) {
       MergeInto(stages, group.members);
     }
   }
-  std::sort(stages.begin(), stages.end());
+  std::ranges::sort(stages);
   return stages;
 }
 
@@ -228,7 +228,7 @@ Communication JoinCommunication(const std::vector<RankSteps>& ranks) {
 size_t SharedCount(const RankSet& a, const RankSet& b) {
   return a.size() > b.size()
              ? SharedCount(b, a)
-             : std::count_if(a.begin(), a.end(), [&](int64_t rank) { return b.contains(rank); });
+             : std::ranges::count_if(a, [&](int64_t rank) { return b.contains(rank); });
 }
 
 Link TrafficOf(const Json& record, const std::string& transport) {

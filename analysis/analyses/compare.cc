@@ -23,9 +23,8 @@ Json DiffRatio(double base, double other) {
   return base != 0 ? Json(other / base) : other == 0 ? Json(1.0) : Json("inf");
 }
 
-void SortWorstFirst(Table& table, size_t column) {
-  std::stable_sort(table.rows.begin(), table.rows.end(),
-                   [&](const Json& a, const Json& b) { return a[column] > b[column]; });
+void SortByDifference(Table& table) {
+  std::ranges::stable_sort(table.rows, {}, [](const Json& row) { return -row[3].get<double>(); });
 }
 
 Table TotalsTable(const char* title, const char* subject, const Totals& base, const Totals& other,
@@ -36,9 +35,8 @@ Table TotalsTable(const char* title, const char* subject, const Totals& base, co
   std::map<std::string, std::pair<Total, Total>> both;
   for (const auto& [name, total] : base) both[name].first = total;
   for (const auto& [name, total] : other) both[name].second = total;
-  const bool has_self = std::any_of(both.begin(), both.end(), [](const auto& each) {
-    return each.second.first.self_us != each.second.first.us;
-  });
+  const bool has_self = std::ranges::any_of(
+      both, [](const auto& each) { return each.second.first.self_us != each.second.first.us; });
   if (has_self)
     table.columns.insert(table.columns.end(), {"Base self (ms)", "Comparison self (ms)"});
   for (const auto& [name, pair] : both) {
@@ -48,7 +46,7 @@ Table TotalsTable(const char* title, const char* subject, const Totals& base, co
                                      DiffRatio(was.us, is.us), was.count, is.count});
     if (has_self) row.insert(row.end(), {was.self_us * scale, is.self_us * scale});
   }
-  SortWorstFirst(table, 3);
+  SortByDifference(table);
   return table;
 }
 
@@ -105,7 +103,7 @@ Table CallTable(const Breakdown& base, const Breakdown& other, Report& report) {
     table.rows.push_back({(was != nullptr ? was : is)->name, us(was), us(is), us(is) - us(was),
                           DiffRatio(us(was), us(is)), shape(was), shape(is)});
   }
-  SortWorstFirst(table, 3);
+  SortByDifference(table);
   return table;
 }
 
@@ -128,8 +126,7 @@ Table OverallTable(const Breakdown& base, const Breakdown& other, Json& json) {
     const double scale = is_time ? 1e-3 : 1;
     table.rows.push_back({was.label, was.value * scale, is.value * scale,
                           (is.value - was.value) * scale, DiffRatio(was.value, is.value),
-                          was.count ? Json(*was.count) : Json(),
-                          is.count ? Json(*is.count) : Json()});
+                          OrNull(was.count), OrNull(is.count)});
   }
   return table;
 }
@@ -139,12 +136,9 @@ void AddDifferences(const Table& table, Report& report) {
   for (const Json& row : table.rows) {
     if (row[3] != 0) differences.emplace_back(row[0], row[3]);
   }
-  std::stable_sort(differences.begin(), differences.end(), [](const auto& a, const auto& b) {
-    return std::abs(a.second) > std::abs(b.second);
-  });
+  std::ranges::stable_sort(differences, {}, [](auto& each) { return -std::abs(each.second); });
   differences.resize(std::min(differences.size(), kChartedDifferences));
-  std::stable_sort(differences.begin(), differences.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::ranges::stable_sort(differences, {}, [](auto& each) { return -each.second; });
 }
 
 Json RowsJson(const Table& table, const std::string& unit, double scale) {

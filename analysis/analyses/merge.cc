@@ -179,8 +179,7 @@ Report Merge(const std::string& path, const std::string& output) {
     if (!profile.steps.empty())
       rank.first = std::min(rank.first, profile.epoch + profile.steps[0].start);
   });
-  std::stable_sort(ranks.begin(), ranks.end(),
-                   [](const auto& a, const auto& b) { return a.rank < b.rank; });
+  std::ranges::stable_sort(ranks, {}, &MergedRank::rank);
   std::vector<RankClock*> clocks;
   for (MergedRank& rank : ranks) clocks.push_back(&*rank.clock);
   AlignClocks(clocks, path);

@@ -43,9 +43,7 @@ Totals KernelTotals(const Profile& profile) {
 
 std::vector<std::pair<std::string, Total>> Largest(const Totals& totals, size_t most) {
   std::vector<std::pair<std::string, Total>> sorted(totals.begin(), totals.end());
-  std::stable_sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) {
-    return a.second.self_us > b.second.self_us;
-  });
+  std::ranges::stable_sort(sorted, {}, [](const auto& each) { return -each.second.self_us; });
   sorted.resize(std::min(sorted.size(), most));
   return sorted;
 }
@@ -71,9 +69,7 @@ Outermost Outermost::Operators(const Profile& profile) {
 
 std::optional<size_t> Outermost::At(Ns time) const {
   constexpr size_t kMaxThreads = 16;
-  const size_t after = std::upper_bound(spans_.begin(), spans_.end(), time,
-                                        [](Ns at, const Span* span) { return at < span->start; }) -
-                       spans_.begin();
+  const size_t after = std::ranges::upper_bound(spans_, time, {}, &Span::start) - spans_.begin();
   for (size_t back = 1; back <= std::min(after, kMaxThreads); ++back) {
     if (spans_[after - back]->end >= time) return after - back;
   }

@@ -89,8 +89,7 @@ Total Copies(const Profile& profile) {
       copies[profile.platform == Platform::kGpu ? span.track : 0].Add(span.us());
   }
   const auto busiest =
-      std::max_element(kernels.begin(), kernels.end(),
-                       [](const auto& a, const auto& b) { return a.second < b.second; });
+      std::ranges::max_element(kernels, {}, [](auto& each) { return each.second; });
   return copies[profile.platform == Platform::kGpu && busiest != kernels.end() ? busiest->first
                                                                                : 0];
 }
@@ -124,15 +123,12 @@ double WaitUs(const Profile& profile) {
   }
   double us = 0;
   for (const auto& [group, planes] : groups) {
-    const Plane& least =
-        std::min_element(planes.begin(), planes.end(), [](const auto& a, const auto& b) {
-          return a.second.us < b.second.us;
-        })->second;
+    const Plane& least = std::ranges::min_element(planes, {}, [](const auto& each) {
+                           return each.second.us;
+                         })->second;
     us += least.us;
     for (const Span* wait : least.waits) {
-      auto busy = std::partition_point(computing.begin(), computing.end(), [&](const auto& each) {
-        return each.second <= wait->start;
-      });
+      auto busy = std::ranges::upper_bound(computing, wait->start, {}, &std::pair<Ns, Ns>::second);
       for (; busy != computing.end() && busy->first < wait->end; ++busy) {
         us -=
             ToMicroseconds(std::min(busy->second, wait->end) - std::max(busy->first, wait->start));
@@ -156,24 +152,9 @@ double CollectiveBandwidth(const Profile& profile, const std::string& transport)
 }  // namespace
 
 std::vector<Metric> OverallMetrics(const Profile& profile) {
-  std::vector<const Span*> work;
-  for (const Span& span : profile.on_host) {
-    if (profile.IsWork(span)) work.push_back(&span);
-  }
-  const auto host_count = std::ssize(work);
-  for (const Span& span : profile.on_device) {
-    if (profile.IsWork(span)) work.push_back(&span);
-  }
-  std::inplace_merge(work.begin(), work.begin() + host_count, work.end(),
-                     [](const Span* a, const Span* b) { return a->start < b->start; });
-  IntervalUnion all;
-  IntervalUnion busy;
-  IntervalUnion computing;
-  for (const Span* span : work) {
-    all.Add(*span);
-    if (span->kind != Kind::kCopy) busy.Add(*span);
-    if (span->kind != Kind::kCopy && span->kind != Kind::kCollective) computing.Add(*span);
-  }
+  WorkIntervals work;
+  profile.ForEachWorkSpan([&](const Span& span) { work.Add(span); });
+  const auto& [all, busy, computing, communication] = work;
   auto parts = Categorize(profile);
   parts.erase(kOther);
   double other = computing.us();

@@ -14,45 +14,16 @@ namespace {
 constexpr double kAgreementUs = 1;
 constexpr double kMinNotedPreparingUs = 100;
 
-struct StepIntervals {
-  IntervalUnion computing, communication, busy, all, receiving;
-
-  void Add(const Span& span, const std::string& name) {
-    all.Add(span);
-    if (span.kind == Kind::kCopy) return;
-    busy.Add(span);
-    (span.kind == Kind::kCollective ? communication : computing).Add(span);
-    if (name.starts_with("hcom_receive")) receiving.Add(span);
-  }
-};
-
-// On the CPU, the operators are the computing.
-void AddHostWork(const Profile& profile, std::map<int32_t, StepIntervals>& steps) {
-  auto collective = profile.on_device.begin();
-  const auto add_collectives_before = [&](Ns time) {
-    for (; collective != profile.on_device.end() && collective->start <= time; ++collective)
-      steps[collective->step].Add(*collective, "");
-  };
-  auto next = profile.steps.begin();
-  for (const Span& span : profile.on_host) {
-    if (!profile.IsWork(span)) continue;
-    add_collectives_before(span.start);
-    while (next != profile.steps.end() && next->start <= span.start) ++next;
-    const bool is_inside = next != profile.steps.begin() && span.start <= (next - 1)->end;
-    steps[is_inside ? (next - 1)->step : kNoStep].Add(span, "");
-  }
-  add_collectives_before(INT64_MAX);
-  for (const StepRange& range : profile.steps) steps[range.step];
-}
-
 std::vector<StepTimes> ComputeSteps(const Profile& profile) {
-  std::map<int32_t, StepIntervals> steps;
+  std::map<int32_t, WorkIntervals> steps;
+  std::map<int32_t, IntervalUnion> receiving;
+  profile.ForEachWorkSpan([&](const Span& span) {
+    const int32_t step = span.kind == Kind::kOperator ? profile.StepAt(span.start) : span.step;
+    steps[step].Add(span);
+    if (profile.NameOf(span).starts_with("hcom_receive")) receiving[step].Add(span);
+  });
   if (profile.platform == Platform::kCpu) {
-    AddHostWork(profile, steps);
-  } else {
-    for (const Span& span : profile.on_device) {
-      if (profile.IsWork(span)) steps[span.step].Add(span, profile.NameOf(span));
-    }
+    for (const StepRange& range : profile.steps) steps.try_emplace(range.step);
   }
   if (steps.size() > 1) steps.erase(kNoStep);
   std::map<int32_t, StepRange> ranges;
@@ -78,7 +49,7 @@ std::vector<StepTimes> ComputeSteps(const Profile& profile) {
     }
     idle_from = covered.all.last();
     const double exposed = covered.busy.us() - covered.computing.us();
-    const double bubble = covered.receiving.us();
+    const double bubble = receiving[step].us();
     result.push_back({step, covered.computing.us(), exposed, covered.communication.us() - exposed,
                       covered.communication.us(), span_us - covered.busy.us(), span_us - bubble,
                       bubble, std::max(0.0, exposed - bubble), preparing});
@@ -87,13 +58,11 @@ std::vector<StepTimes> ComputeSteps(const Profile& profile) {
 }
 
 bool Agree(const std::vector<StepTimes>& computed, const std::vector<StepTimes>& reported) {
-  return std::equal(
-      computed.begin(), computed.end(), reported.begin(), reported.end(),
-      [](const StepTimes& a, const StepTimes& b) {
-        return a.step == b.step &&
-               std::max({std::abs(a.computing - b.computing), std::abs(a.exposed - b.exposed),
-                         std::abs(a.free - b.free)}) <= kAgreementUs;
-      });
+  return std::ranges::equal(computed, reported, [](const StepTimes& a, const StepTimes& b) {
+    return a.step == b.step &&
+           std::max({std::abs(a.computing - b.computing), std::abs(a.exposed - b.exposed),
+                     std::abs(a.free - b.free)}) <= kAgreementUs;
+  });
 }
 
 }  // namespace
@@ -147,7 +116,7 @@ void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
     return std::pair(suffix == std::string::npos ? "" : rank.path.substr(stamp, suffix - stamp),
                      std::filesystem::last_write_time(rank.path, ignored));
   };
-  std::stable_sort(ranks.begin(), ranks.end(), [&](const RankSteps& a, const RankSteps& b) {
+  std::ranges::stable_sort(ranks, [&](const RankSteps& a, const RankSteps& b) {
     return a.rank != b.rank ? a.rank < b.rank : age(a) > age(b);
   });
   const auto end =

@@ -25,8 +25,6 @@ Json TopJson(const Totals& totals) {
   return list;
 }
 
-Json OptionalJson(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
-
 Json RankJson(const RankSteps& rank) {
   Json steps = Json::array();
   for (const StepTimes& times : rank.steps) {
@@ -43,8 +41,8 @@ Json RankJson(const RankSteps& rank) {
           {"steps", steps},
           {"steps_from", rank.is_computed ? "trace" : "vendor"},
           {"notes", rank.notes},
-          {"peak_allocated_bytes", OptionalJson(rank.peak_allocated_bytes)},
-          {"peak_reserved_bytes", OptionalJson(rank.peak_reserved_bytes)}};
+          {"peak_allocated_bytes", OrNull(rank.peak_allocated_bytes)},
+          {"peak_reserved_bytes", OrNull(rank.peak_reserved_bytes)}};
 }
 
 Table TopTable(const char* title, const char* time, const Totals& totals) {
@@ -58,8 +56,7 @@ void DescribePeakMemory(const std::vector<RankSteps>& ranks, Report& report) {
   const auto peak = [](const RankSteps& rank) {
     return std::max(rank.peak_reserved_bytes, rank.peak_allocated_bytes);
   };
-  const RankSteps& fullest = *std::max_element(
-      ranks.begin(), ranks.end(), [&](const auto& a, const auto& b) { return peak(a) < peak(b); });
+  const RankSteps& fullest = *std::ranges::max_element(ranks, {}, peak);
   if (!peak(fullest))
     return report.notes.push_back(
         "there are no memory totals; a capture with --profile-memory would add the peak");
@@ -96,10 +93,8 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
     for (const auto& [name, total] : operators) all_operators[name] += total;
     for (const auto& [name, total] : kernels) all_kernels[name] += total;
   });
-  std::stable_sort(ranks.begin(), ranks.end(),
-                   [](const auto& a, const auto& b) { return a.rank < b.rank; });
-  std::stable_sort(list.begin(), list.end(),
-                   [](const Json& a, const Json& b) { return a["rank"] < b["rank"]; });
+  std::ranges::stable_sort(ranks, {}, &RankSteps::rank);
+  std::ranges::stable_sort(list, {}, [](const Json& each) -> int64_t { return each["rank"]; });
 
   Report report{.title = "Summary", .json = {{"ranks", list}}};
   DescribeSteps(ranks, kSummaryRows, report);

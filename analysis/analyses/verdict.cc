@@ -34,7 +34,7 @@ std::string StageKey(const RankSteps& rank, const Communication& joined, bool ha
     if (group.type != "collective" || !group.seen.contains(rank.rank) ||
         (widest != nullptr && group.seen.size() <= widest->seen.size()))
       continue;
-    if (std::none_of(joined.groups.begin(), joined.groups.end(), spans_stages)) widest = &group;
+    if (std::ranges::none_of(joined.groups, spans_stages)) widest = &group;
   }
   if (widest != nullptr) return key + " with " + std::to_string(*widest->seen.begin());
   return rank.kernel_count > 0 ? key : "alone " + std::to_string(rank.rank);
@@ -47,7 +47,7 @@ class Distribution {
   Distribution(const std::vector<const StepTimes*>& steps, Measure measure) {
     for (const StepTimes* times : steps) values_.push_back(measure(*times));
     sorted_ = values_;
-    std::sort(sorted_.begin(), sorted_.end());
+    std::ranges::sort(sorted_);
   }
 
   // How far the i-th is above the median of the others.
@@ -142,25 +142,19 @@ std::vector<std::string> SlowNodes(const std::vector<RankSteps>& ranks,
 }  // namespace
 
 Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) {
-  const bool has_pipeline =
-      std::any_of(ranks.begin(), ranks.end(), std::mem_fn(&RankSteps::uses_p2p)) ||
-      std::any_of(joined.groups.begin(), joined.groups.end(),
-                  [](const Group& group) { return group.type == "p2p"; });
+  const bool has_pipeline = std::ranges::any_of(ranks, &RankSteps::uses_p2p) ||
+                            std::ranges::count(joined.groups, "p2p", &Group::type) > 0;
   std::map<std::string, Peers> stages;
   for (const RankSteps& rank : ranks) stages[StageKey(rank, joined, has_pipeline)].push_back(&rank);
   Verdict verdict;
   for (const auto& [key, stage] : stages) JudgeStage(stage, verdict);
-  std::sort(verdict.ranks.begin(), verdict.ranks.end(), [](const auto& a, const auto& b) {
-    return std::pair(-a.us, a.rank) < std::pair(-b.us, b.rank);
-  });
+  std::ranges::sort(verdict.ranks, {}, [](auto& each) { return std::pair(-each.us, each.rank); });
   verdict.nodes = SlowNodes(ranks, verdict.ranks);
-  std::copy_if(joined.links.begin(), joined.links.end(), std::back_inserter(verdict.links),
-               [](const Link& link) {
-                 return link.megabytes >= kMinLinkMegabytes &&
-                        link.bandwidth() < kSlowLinkShare * link.usual_bandwidth;
-               });
-  std::stable_sort(verdict.links.begin(), verdict.links.end(),
-                   [](const Link& a, const Link& b) { return LostMs(a) > LostMs(b); });
+  std::ranges::copy_if(joined.links, std::back_inserter(verdict.links), [](const Link& link) {
+    return link.megabytes >= kMinLinkMegabytes &&
+           link.bandwidth() < kSlowLinkShare * link.usual_bandwidth;
+  });
+  std::ranges::stable_sort(verdict.links, std::greater(), LostMs);
   return verdict;
 }
 

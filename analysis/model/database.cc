@@ -42,11 +42,16 @@ bool Database::Has(const std::string& table, const std::string& column) const {
   return found;
 }
 
-void Database::Query(const std::string& sql, const std::function<void(const Row&)>& on_row) const {
+void Database::Query(const std::string& sql, const OnRow& on_row) const {
   const auto statement = Prepare(sql);
   int result = 0;
   while ((result = sqlite3_step(statement.get())) == SQLITE_ROW) on_row(Row(statement.get()));
   if (result != SQLITE_DONE) Fail();
+}
+
+void Database::QueryIfPresent(std::initializer_list<const char*> tables, const std::string& sql,
+                              const OnRow& on_row) const {
+  if (std::ranges::all_of(tables, [&](const char* each) { return Has(each); })) Query(sql, on_row);
 }
 
 void Database::Insert(const std::string& table, const std::string& columns,

@@ -25,12 +25,16 @@ class Database {
     sqlite3_stmt* statement_;
   };
 
+  using OnRow = std::function<void(const Row&)>;
   enum class Mode { kRead, kCreate };
   Database(std::string path, Mode mode);
 
   // Only real tables: a view in a foreign file could run without end.
   bool Has(const std::string& table, const std::string& column = "") const;
-  void Query(const std::string& sql, const std::function<void(const Row&)>& on_row = nullptr) const;
+  void Query(const std::string& sql, const OnRow& on_row = nullptr) const;
+  // Does nothing unless all of `tables` are there.
+  void QueryIfPresent(std::initializer_list<const char*> tables, const std::string& sql,
+                      const OnRow& on_row) const;
   // Each row is an array of numbers and strings.
   void Insert(const std::string& table, const std::string& columns,
               const std::vector<Json>& rows) const;

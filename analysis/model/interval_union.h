@@ -29,4 +29,16 @@ class IntervalUnion {
   Ns last_ = 0;
 };
 
+// How work fills the time. A copy is neither computing nor communication, so it is not `busy`.
+struct WorkIntervals {
+  IntervalUnion all, busy, computing, communication;
+
+  void Add(const Span& span) {
+    all.Add(span);
+    if (span.kind == Kind::kCopy) return;
+    busy.Add(span);
+    (span.kind == Kind::kCollective ? communication : computing).Add(span);
+  }
+};
+
 }  // namespace npud::analysis

@@ -1,31 +1,34 @@
 #include "analysis/model/profile.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 
 #include "common/base/text.h"
 
 namespace npud::analysis {
-namespace {
 
-bool SameLetter(char given, char lower) {
-  return (given >= 'A' && given <= 'Z' ? given + ('a' - 'A') : given) == lower;
-}
-
-}  // namespace
-
-Name Names::Intern(std::string_view text) {
+Name StringPool::Intern(std::string_view text) {
   if (const auto known = ids_.find(text); known != ids_.end()) return known->second;
   const auto name = static_cast<Name>(texts_.size());
   ids_.emplace(texts_.emplace_back(text), name);
   return name;
 }
 
-bool Profile::IsWork(const Span& span) const {
-  if (span.kind == Kind::kOperator) {
-    return platform == Platform::kCpu && !NameOf(span).starts_with("c10d::");
+void Profile::ForEachWorkSpan(const std::function<void(const Span&)>& visit) const {
+  auto host = platform == Platform::kCpu ? on_host.begin() : on_host.end();
+  const auto visit_host_until = [&](Ns time) {
+    for (; host != on_host.end() && host->start <= time; ++host) {
+      if (host->kind == Kind::kOperator && !NameOf(*host).starts_with("c10d::")) visit(*host);
+    }
+  };
+  for (const Span& span : on_device) {
+    visit_host_until(span.start);
+    if (span.kind == Kind::kKernel || span.kind == Kind::kCollective ||
+        (span.kind == Kind::kCopy && platform == Platform::kGpu))
+      visit(span);
   }
-  return span.kind == Kind::kKernel || span.kind == Kind::kCollective ||
-         (span.kind == Kind::kCopy && platform == Platform::kGpu);
+  visit_host_until(INT64_MAX);
 }
 
 uint32_t Profile::Intern(const Detail& detail) {
@@ -40,18 +43,18 @@ void Profile::Finish() {
   };
   SortIfNeeded(on_host, outer_first);
   SortIfNeeded(on_device, outer_first);
-  std::sort(steps.begin(), steps.end(), outer_first);
-  std::sort(core_mhz.begin(), core_mhz.end());
+  std::ranges::sort(steps, outer_first);
+  std::ranges::sort(core_mhz);
   for (Span& span : on_device) {
     if (span.step != kNoStep) continue;
-    const Ns asked = span.launched != 0 ? span.launched : span.start;
-    const auto next =
-        std::upper_bound(steps.begin(), steps.end(), asked,
-                         [](Ns time, const StepRange& step) { return time < step.start; });
     // The device may still be at a step's work after the host has left the step.
-    if (next != steps.begin() && (span.launched == 0 || asked <= (next - 1)->end))
-      span.step = (next - 1)->step;
+    span.step = span.launched != 0 ? StepAt(span.launched) : StepAt(span.start, true);
   }
+}
+
+int32_t Profile::StepAt(Ns time, bool until_next) const {
+  const auto next = std::ranges::upper_bound(steps, time, {}, &StepRange::start);
+  return next != steps.begin() && (until_next || time <= next[-1].end) ? next[-1].step : kNoStep;
 }
 
 const char* PlatformName(Platform platform) {
@@ -59,14 +62,14 @@ const char* PlatformName(Platform platform) {
 }
 
 bool ContainsAny(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) {
-    return std::search(text.begin(), text.end(), part.begin(), part.end(), SameLetter) !=
-           text.end();
+  const auto same = [](char given, char lower) { return absl::ascii_tolower(given) == lower; };
+  return std::ranges::any_of(parts, [&](std::string_view part) {
+    return std::search(text.begin(), text.end(), part.begin(), part.end(), same) != text.end();
   });
 }
 
 bool StartsWithAny(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) {
+  return std::ranges::any_of(parts, [&](std::string_view part) {
     return ContainsAny(text.substr(0, part.size()), {part});
   });
 }

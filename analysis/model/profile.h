@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -156,8 +157,11 @@ struct RankFacts {
 struct Profile : RankFacts {
   const std::string& NameOf(const Span& span) const { return names[span.name]; }
   const Detail& DetailOf(const Span& span) const { return details[span.detail]; }
-  // Whether it counts towards the time in which the platform is at work.
-  bool IsWork(const Span& span) const;
+  // Visits the spans in which the platform is at work, in the order of their starts. On the CPU,
+  // the operators are the computing.
+  void ForEachWorkSpan(const std::function<void(const Span&)>& visit) const;
+  // The step that the host was in, or kNoStep. `until_next` gives it the gap after it too.
+  int32_t StepAt(Ns time, bool until_next = false) const;
   uint32_t Intern(const Detail& detail);
   // Sorts the spans, outer ones first, and gives each device span its step.
   void Finish();

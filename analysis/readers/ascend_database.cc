@@ -24,7 +24,11 @@ class ProfilerDatabaseReader {
   }
 
   void ReadHost(bool wants_all) {
-    if (database_.Has("PYTORCH_API") && database_.Has("CONNECTION_IDS")) ReadLaunches();
+    Each({"PYTORCH_API", "CONNECTION_IDS"},
+         "SELECT c.connectionId, p.startNs FROM PYTORCH_API p JOIN CONNECTION_IDS c ON c.id = "
+         "p.connectionId WHERE p.type = " +
+             std::to_string(kOperatorCall),
+         [&](const DbRow& row) { launches_[row.Integer(0)] = row.Integer(1); });
     Each({"PYTORCH_API"},
          "SELECT startNs, endNs, name, globalTid, type, inputShapes FROM PYTORCH_API",
          [&](const DbRow& row) {
@@ -111,18 +115,8 @@ class ProfilerDatabaseReader {
 
  private:
   void Each(std::initializer_list<const char*> tables, const std::string& sql,
-            const std::function<void(const DbRow&)>& on_row) {
-    if (std::all_of(tables.begin(), tables.end(),
-                    [&](const char* table) { return database_.Has(table); }))
-      database_.Query(sql, on_row);
-  }
-
-  void ReadLaunches() {
-    database_.Query(
-        "SELECT c.connectionId, p.startNs FROM PYTORCH_API p JOIN CONNECTION_IDS c ON c.id = "
-        "p.connectionId WHERE p.type = " +
-            std::to_string(kOperatorCall),
-        [&](const DbRow& row) { launches_[row.Integer(0)] = row.Integer(1); });
+            const Database::OnRow& visit) {
+    database_.QueryIfPresent(tables, sql, visit);
   }
 
   Name NameAt(const DbRow& row, int column) {
@@ -165,47 +159,45 @@ Json& RecordOf(Json& file, const DbRow& row) {
 
 void ReadCommunication(const Database& database, Profile& profile) {
   const std::string keys = "SELECT step, type, hccl_op_name, group_name, ";
-  if (database.Has("CommAnalyzerTime")) {
-    database.Query(
-        keys +
-            "start_timestamp, elapse_time, transit_time, wait_time, synchronization_time, "
-            "idle_time FROM CommAnalyzerTime",
-        [&](const DbRow& row) {
-          Json& times = RecordOf(profile.communication, row)["Communication Time Info"] = {
-              {"Start Timestamp(us)", row.Number(4)}};
-          int column = 4;
-          for (const std::string name : {"Elapse", "Transit", "Wait", "Synchronization", "Idle"})
-            times[name + " Time(ms)"] = row.Number(++column);
-        });
-  }
-  if (database.Has("CommAnalyzerBandwidth")) {
-    database.Query(keys +
-                       "transport_type, transit_size, transit_time, bandwidth, large_packet_ratio, "
-                       "package_size, count, total_duration FROM CommAnalyzerBandwidth",
-                   [&](const DbRow& row) {
-                     Json& link = RecordOf(profile.communication,
-                                           row)["Communication Bandwidth Info"][row.Text(4)];
-                     int column = 4;
-                     for (const char* key : {"Transit Size(MB)", "Transit Time(ms)",
-                                             "Bandwidth(GB/s)", "Large Packet Ratio"})
-                       link[key] = row.Number(++column);
-                     link.emplace("Size Distribution", Json::object());
-                     if (row.Integer(10) > 0)
-                       link["Size Distribution"][row.Text(9)] = {row.Integer(10), row.Number(11)};
-                   });
-  }
-  if (database.Has("CommAnalyzerMatrix")) {
-    database.Query(keys +
-                       "src_rank || '-' || dst_rank, transport_type, transit_size, transit_time, "
-                       "op_name FROM CommAnalyzerMatrix",
-                   [&](const DbRow& row) {
-                     RecordOf(profile.matrix, row)[row.Text(4)] = {
-                         {"Transport Type", row.Text(5)},
-                         {"Transit Size(MB)", row.Number(6)},
-                         {"Transit Time(ms)", row.Number(7)},
-                         {"Op Name", row.Text(8)}};
-                   });
-  }
+  database.QueryIfPresent(
+      {"CommAnalyzerTime"},
+      keys +
+          "start_timestamp, elapse_time, transit_time, wait_time, synchronization_time, "
+          "idle_time FROM CommAnalyzerTime",
+      [&](const DbRow& row) {
+        Json& times = RecordOf(profile.communication, row)["Communication Time Info"] = {
+            {"Start Timestamp(us)", row.Number(4)}};
+        int column = 4;
+        for (const std::string name : {"Elapse", "Transit", "Wait", "Synchronization", "Idle"})
+          times[name + " Time(ms)"] = row.Number(++column);
+      });
+  database.QueryIfPresent(
+      {"CommAnalyzerBandwidth"},
+      keys +
+          "transport_type, transit_size, transit_time, bandwidth, large_packet_ratio, "
+          "package_size, count, total_duration FROM CommAnalyzerBandwidth",
+      [&](const DbRow& row) {
+        Json& link =
+            RecordOf(profile.communication, row)["Communication Bandwidth Info"][row.Text(4)];
+        int column = 4;
+        for (const char* key :
+             {"Transit Size(MB)", "Transit Time(ms)", "Bandwidth(GB/s)", "Large Packet Ratio"})
+          link[key] = row.Number(++column);
+        link.emplace("Size Distribution", Json::object());
+        if (row.Integer(10) > 0)
+          link["Size Distribution"][row.Text(9)] = {row.Integer(10), row.Number(11)};
+      });
+  database.QueryIfPresent(
+      {"CommAnalyzerMatrix"},
+      keys +
+          "src_rank || '-' || dst_rank, transport_type, transit_size, transit_time, "
+          "op_name FROM CommAnalyzerMatrix",
+      [&](const DbRow& row) {
+        RecordOf(profile.matrix, row)[row.Text(4)] = {{"Transport Type", row.Text(5)},
+                                                      {"Transit Size(MB)", row.Number(6)},
+                                                      {"Transit Time(ms)", row.Number(7)},
+                                                      {"Op Name", row.Text(8)}};
+      });
 }
 
 }  // namespace
@@ -215,18 +207,16 @@ void ReadProfilerDatabase(const std::string& path, Depth depth, Profile& profile
   if (!database.Has("STRING_IDS"))
     throw Error(path + ": it is not a profiler's database: it has no table STRING_IDS");
   profile.platform = Platform::kNpu;
-  if (database.Has("HOST_INFO")) {
-    database.Query("SELECT hostName, hostUid FROM HOST_INFO", [&](const DbRow& row) {
-      profile.host = row.Text(0);
-      profile.metadata["hostUid"] = row.Text(1);
-    });
-  }
-  if (database.Has("RANK_DEVICE_MAP")) {
-    database.Query("SELECT rankId, deviceId FROM RANK_DEVICE_MAP", [&](const DbRow& row) {
-      if (profile.rank < 0) profile.rank = row.Integer(0);
-      profile.metadata["deviceId"] = row.Integer(1);
-    });
-  }
+  database.QueryIfPresent({"HOST_INFO"}, "SELECT hostName, hostUid FROM HOST_INFO",
+                          [&](const DbRow& row) {
+                            profile.host = row.Text(0);
+                            profile.metadata["hostUid"] = row.Text(1);
+                          });
+  database.QueryIfPresent({"RANK_DEVICE_MAP"}, "SELECT rankId, deviceId FROM RANK_DEVICE_MAP",
+                          [&](const DbRow& row) {
+                            if (profile.rank < 0) profile.rank = row.Integer(0);
+                            profile.metadata["deviceId"] = row.Integer(1);
+                          });
   if (depth == Depth::kSteps) return;
   ProfilerDatabaseReader reader(database, profile);
   reader.ReadHost(depth == Depth::kEverything);

@@ -41,8 +41,7 @@ Paths KernelTablesIn(const std::string& folder) {
   const auto is_renamed = [](const std::string& path) {
     return FirstGroup(BaseName(path), R"(^(op_summary)(_slice)?[_\d]*\.)").empty();
   };
-  if (!tables.empty() && std::all_of(tables.begin(), tables.end(), is_renamed))
-    return {tables.back()};
+  if (!tables.empty() && std::ranges::all_of(tables, is_renamed)) return {tables.back()};
   std::erase_if(tables, is_renamed);
   return LatestExport(std::move(tables));
 }
@@ -148,8 +147,7 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
   const auto has_no_core = [&](const Span& span) {
     return span.kind == Kind::kKernel && profile.DetailOf(span).unit == 0;
   };
-  if (!kernels.empty() &&
-      std::any_of(profile.on_device.begin(), profile.on_device.end(), has_no_core)) {
+  if (!kernels.empty() && std::ranges::any_of(profile.on_device, has_no_core)) {
     lacks("its kernels have no type or core; --profiler-level Level1 would add them");
   }
   if (!has_text && profile.reported_steps.empty() && !profile.peak_reserved_bytes) {

@@ -18,7 +18,7 @@ CsvReader::CsvReader(const std::string& path) : input_(path) {
 
 size_t CsvReader::Find(std::initializer_list<std::string_view> headings) const {
   for (const std::string_view heading : headings) {
-    const auto found = std::find(headings_.begin(), headings_.end(), Lower(heading));
+    const auto found = std::ranges::find(headings_, Lower(heading));
     if (found != headings_.end()) return found - headings_.begin();
   }
   return kAbsent;
@@ -35,8 +35,7 @@ size_t CsvReader::Require(std::initializer_list<std::string_view> headings) cons
 
 bool CsvReader::NextRow() {
   while (ReadRow()) {
-    if (std::all_of(cells_.begin(), cells_.end(),
-                    [](const std::string& cell) { return Trim(cell).empty(); }))
+    if (std::ranges::all_of(cells_, [](const std::string& cell) { return Trim(cell).empty(); }))
       continue;
     if (cells_.size() >= headings_.size()) return true;
     if (!row_has_ended_)

@@ -31,7 +31,7 @@ Paths ListFolder(const std::string& folder, std::string_view prefix, std::string
     error.clear();
   }
   if (error) throw Error(folder + ": " + error.message());
-  std::sort(paths.begin(), paths.end(), [](const std::string& a, const std::string& b) {
+  std::ranges::sort(paths, [](const std::string& a, const std::string& b) {
     return strverscmp(a.c_str(), b.c_str()) < 0;
   });
   return paths;

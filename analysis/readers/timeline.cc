@@ -85,7 +85,7 @@ size_t FlowId(Text text) {
 }
 
 bool IsOneOf(Text text, std::initializer_list<Text> lower) {
-  return std::any_of(lower.begin(), lower.end(), [&](Text each) {
+  return std::ranges::any_of(lower, [&](Text each) {
     return each.size() == text.size() && (each == text || ContainsAny(text, {each}));
   });
 }
@@ -226,9 +226,7 @@ class TimelineReader {
   void NameGroups() {
     std::vector<Track*> ordered;
     for (Track& track : tracks_) ordered.push_back(&track);
-    std::sort(ordered.begin(), ordered.end(), [](auto* a, auto* b) {
-      return std::tie(a->pid, a->order) < std::tie(b->pid, b->order);
-    });
+    std::ranges::sort(ordered, {}, [](Track* track) { return std::tie(track->pid, track->order); });
     Name group = 0;
     for (Track* track : ordered) {
       if (ContainsAny(track->name, {"communication"})) group = profile_.names.Intern(track->name);
@@ -282,7 +280,7 @@ class TimelineReader {
     for (Span& span : profile_.on_device) {
       const std::tuple<Ns, uint16_t, Ns> least(span.start - rounding, has_kernels_ ? 0 : span.track,
                                                INT64_MIN);
-      const auto launch = std::lower_bound(launches.begin(), launches.end(), least);
+      const auto launch = std::ranges::lower_bound(launches, least);
       if (launch == launches.end() || span.kind == Kind::kLinkTask) continue;
       const auto [time, track, asked] = *launch;
       if (time <= span.start + rounding && (has_kernels_ || track == span.track))

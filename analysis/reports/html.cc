@@ -34,12 +34,10 @@ std::string TableHtml(const Table& table) {
   html += "</summary><table><tr>";
   std::map<size_t, const char*> styles;  // Of the columns that hold anything.
   for (size_t column = 0; column < table.columns.size(); ++column) {
-    const auto count = [&](bool (Json::*is_kind)() const noexcept) {
-      return std::count_if(table.rows.begin(), table.rows.end(),
-                           [&](const Json& row) { return (row[column].*is_kind)(); });
-    };
-    if (count(&Json::is_null) == std::ssize(table.rows)) continue;
-    styles[column] = count(&Json::is_number) > 0 ? " class=number>" : ">";
+    const auto cell = [&](const Json& row) -> const Json& { return row[column]; };
+    if (std::ranges::all_of(table.rows, &Json::is_null, cell)) continue;
+    styles[column] =
+        std::ranges::any_of(table.rows, &Json::is_number, cell) ? " class=number>" : ">";
     absl::StrAppend(&html, "<th", styles[column], EscapeHtml(table.columns[column]));
   }
   for (size_t row = 0; row < std::min(table.rows.size(), kMaxPageRows); ++row) {

@@ -45,6 +45,8 @@ struct Report {
   std::vector<std::string> files;  // Those that were written.
 };
 
+inline Json OrNull(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
+
 // A cell as people read it.
 std::string CellText(const Json& cell);
 

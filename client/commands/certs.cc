@@ -21,8 +21,9 @@ std::string DayOf(int64_t unix_s) {
   return absl::FormatTime("%Y-%m-%d", absl::FromUnixSeconds(unix_s), absl::UTCTimeZone());
 }
 
-absl::StatusOr<certs::Order> ReadOrder(const Arguments& arguments, const std::string& usual_hosts) {
-  certs::Order order{.user = Trim(arguments.Get("--user"))};
+absl::StatusOr<certs::Request> ReadOrder(const Arguments& arguments,
+                                         const std::string& usual_hosts) {
+  certs::Request order{.user = Trim(arguments.Get("--user"))};
   if (!arguments.Has("--user")) {
     const auto hosts = ParseHosts(arguments.Get("--hosts", usual_hosts), 0);
     if (!hosts.ok()) return Invalid(ErrorText(hosts.status()), "--hosts");
