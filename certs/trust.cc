@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "certs/policy.h"
 
@@ -36,18 +35,20 @@ absl::StatusOr<TrustStore> TrustStore::Load(const std::string& dir, const Chain&
   trust.authorities_ = *std::move(authorities);
   trust.store_.reset(X509_STORE_new());
   X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(trust.store()), kSecurityLevel);
+  const auto note_expiry = [&](const char* file, const ASN1_TIME* time) {
+    int64_t& soonest = trust.expiries_.try_emplace(file, INT64_MAX).first->second;
+    soonest = std::min(soonest, UnixSeconds(time));
+  };
   // A site's bundle may hold a weak or expired CA that nothing uses.
   absl::Status fitness;
-  std::set<int64_t> expiries;
   bool has_root = false;
   for (const Owned<X509>& authority : trust.authorities_) {
     X509_STORE_add_cert(trust.store(), authority.get());
     fitness = CheckAuthority(authority.get(), path);
-    if (fitness.ok()) expiries.insert(UnixSeconds(X509_get0_notAfter(authority.get())));
+    if (fitness.ok()) note_expiry("ca.crt", X509_get0_notAfter(authority.get()));
     has_root |= X509_self_signed(authority.get(), 0) == 1;
   }
-  if (expiries.empty()) return fitness;
-  trust.expiry_ = *expiries.begin();
+  if (trust.expiries_.empty()) return fitness;
   if (!has_root) X509_STORE_set_flags(trust.store(), X509_V_FLAG_PARTIAL_CHAIN);
 
   const std::string list_path = dir + "/ca.crl";
@@ -59,9 +60,10 @@ absl::StatusOr<TrustStore> TrustStore::Load(const std::string& dir, const Chain&
       return Unusable(list_path + " was not signed by a CA in " + path +
                       "; copy both from the same folder, or add its signer to ca.crt");
     }
-    if (const ASN1_TIME* due = X509_CRL_get0_nextUpdate(list.get()); IsPast(due)) {
+    const ASN1_TIME* due = X509_CRL_get0_nextUpdate(list.get());
+    if (IsPast(due))
       return Unusable(list_path + " expired on " + TimeText(due) + "; get a new one from its CA");
-    }
+    if (due != nullptr) note_expiry("ca.crl", due);
   }
   trust.lists_ = *std::move(lists);
   return trust;
@@ -91,17 +93,6 @@ int TrustStore::Verify(const Chain& chain) const {
   ERR_clear_error();
   const int verdict = X509_STORE_CTX_get_error(check.get());
   return verdict != X509_V_OK ? verdict : X509_V_ERR_UNSPECIFIED;
-}
-
-std::map<std::string, int64_t> TrustStore::Expiries() const {
-  std::map<std::string, int64_t> expiries = {{"ca.crt", expiry_}};
-  for (const auto& list : lists_) {
-    const ASN1_TIME* due = X509_CRL_get0_nextUpdate(list.get());
-    if (due == nullptr) continue;
-    int64_t& soonest = expiries.try_emplace("ca.crl", INT64_MAX).first->second;
-    soonest = std::min(soonest, UnixSeconds(due));
-  }
-  return expiries;
 }
 
 int TrustStore::Revocation(X509* certificate) const {

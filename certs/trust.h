@@ -21,13 +21,13 @@ class TrustStore {
   int Verify(const Chain& chain) const;
 
   // When ca.crt and ca.crl first need renewing, in seconds since the epoch, by file name.
-  std::map<std::string, int64_t> Expiries() const;
+  const std::map<std::string, int64_t>& Expiries() const { return expiries_; }
 
  private:
   int Revocation(X509* certificate) const;
 
   Chain authorities_;
-  int64_t expiry_ = INT64_MAX;  // The soonest of those that could be used when they were loaded.
+  std::map<std::string, int64_t> expiries_;  // Without CAs that were unusable when loaded.
   std::vector<Owned<X509_CRL>> lists_;
   Owned<X509_STORE> store_;
 };

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "analysis/model/interval_union.h"
+#include "analysis/readers/folders.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -108,12 +109,8 @@ RankSteps TakeSteps(Profile& profile) {
 void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
   // The vendor's folders carry their time in their names, which copying does not change.
   const auto age = [](const RankSteps& rank) {
-    const size_t suffix = rank.path.rfind("_ascend_");
-    const size_t stamp = suffix == std::string::npos || suffix == 0
-                             ? suffix
-                             : rank.path.find_last_not_of("0123456789", suffix - 1) + 1;
     std::error_code ignored;
-    return std::pair(suffix == std::string::npos ? "" : rank.path.substr(stamp, suffix - stamp),
+    return std::pair(FirstGroup(rank.path, R"((\d*)_ascend_(?!.*_ascend_))"),
                      std::filesystem::last_write_time(rank.path, ignored));
   };
   std::ranges::stable_sort(ranks, [&](const RankSteps& a, const RankSteps& b) {

@@ -1,5 +1,6 @@
 #include "analysis/model/database.h"
 
+#include <absl/strings/str_replace.h>
 #include <sqlite3.h>
 
 #include "common/base/text.h"
@@ -21,9 +22,8 @@ std::string Database::Row::Text(int column) const {
 
 Database::Database(std::string path, Mode mode) : path_(std::move(path)) {
   // Even a reader would otherwise leave files beside a database that is in WAL mode.
-  std::string uri = "file:";
-  for (const char byte : path_)
-    uri += byte == '%' ? "%25" : byte == '?' ? "%3f" : byte == '#' ? "%23" : std::string(1, byte);
+  std::string uri =
+      "file:" + absl::StrReplaceAll(path_, {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}});
   uri += mode == Mode::kRead ? "?mode=ro&immutable=1" : "?mode=rwc";
   sqlite3* opened = nullptr;
   const int result = sqlite3_open_v2(
