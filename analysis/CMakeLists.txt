@@ -3,3 +3,5 @@ add_library(npud_analysis STATIC ${sources})
 target_link_libraries(npud_analysis PUBLIC npud_base npud_third_party simdjson::simdjson
                       xlsxwriter)
 set_target_properties(npud_analysis PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+
+npud_test(analysis_test FOLDERS analyses readers reports LIBRARIES npud_analysis)
