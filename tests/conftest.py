@@ -6,6 +6,7 @@ import tempfile
 
 import pytest
 
+import release
 from harness import Site
 
 pytest.register_assert_rewrite("ascend", "chaos", "main_job", "reports", "traces")
@@ -51,3 +52,11 @@ def site(bare_site):
 def root():
     if os.geteuid() != 0 or subprocess.run(["unshare", "-mnpf", "true"], check=False).returncode:
         pytest.skip("needs root, to make namespaces and act as other users")
+
+
+@pytest.fixture(scope="session")
+def versions():
+    """The released version and this one, as "old" and "new"."""
+    if not release.build():
+        pytest.skip(f"needs commit {release.COMMIT}; run git fetch --unshallow")
+    return release.VERSIONS
