@@ -70,7 +70,7 @@ Message& Message::Add(std::string_view key, std::string_view value) {
 }
 
 Message& Message::Set(std::string_view key, std::string_view value) {
-  Erase(key);
+  std::erase_if(fields_, [key](const Field& field) { return field.first == key; });
   return Add(key, value);
 }
 
@@ -78,21 +78,9 @@ Message& Message::Set(std::string_view key, int64_t value) {
   return Set(key, std::to_string(value));
 }
 
-void Message::Erase(std::string_view key) {
-  fields_.erase(std::remove_if(fields_.begin(), fields_.end(),
-                               [key](const Field& field) { return field.first == key; }),
-                fields_.end());
-}
-
 bool Message::Has(std::string_view key) const {
   return std::any_of(fields_.begin(), fields_.end(),
                      [key](const Field& field) { return field.first == key; });
-}
-
-bool Message::Contains(std::string_view key, std::string_view value) const {
-  return std::any_of(fields_.begin(), fields_.end(), [key, value](const Field& field) {
-    return field.first == key && field.second == value;
-  });
 }
 
 std::string Message::Get(std::string_view key) const {
@@ -102,11 +90,12 @@ std::string Message::Get(std::string_view key) const {
   return "";
 }
 
-int64_t Message::GetInt(std::string_view key, int64_t fallback) const {
+std::optional<int64_t> Message::FindInt(std::string_view key) const {
   const std::string text = Get(key);
   int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? value : fallback;
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
 }
 
 std::vector<std::string> Message::GetAll(std::string_view key) const {

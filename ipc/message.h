@@ -1,8 +1,7 @@
-// The messages between npud and a shim. docs/architecture.md lists their types and fields.
+// A packet between npud and a shim. Only ipc/codec.h looks inside; other code uses ipc/protocol.h.
 //
 // One message is one SOCK_SEQPACKET packet: "NP", a 16-bit version, then strings that each follow
 // a 32-bit length, all little-endian. The first string is the type; the rest are key, value pairs.
-// The protocol grows by addition: a reader skips the types and keys that it does not know.
 #pragma once
 
 #include <cstddef>
@@ -17,9 +16,6 @@ namespace npud::ipc {
 
 inline constexpr uint16_t kProtocolVersion = 1;
 inline constexpr size_t kMaxMessageBytes = size_t{64} * 1024;
-
-// In an "arm" message, the keys that carry trace options start with this.
-inline constexpr std::string_view kOptionPrefix = "option.";
 
 class Message {
  public:
@@ -39,19 +35,18 @@ class Message {
   Message& Add(std::string_view key, std::string_view value);
   Message& Set(std::string_view key, std::string_view value);
   Message& Set(std::string_view key, int64_t value);
-  void Erase(std::string_view key);
 
   bool Has(std::string_view key) const;
-  bool Contains(std::string_view key, std::string_view value) const;
   // The key's first value, or "" if it is absent.
   std::string Get(std::string_view key) const;
-  // Returns `fallback` if the key is absent or is not an integer.
-  int64_t GetInt(std::string_view key, int64_t fallback = 0) const;
+  // Nothing if the key is absent or is not an integer.
+  std::optional<int64_t> FindInt(std::string_view key) const;
+  int64_t GetInt(std::string_view key, int64_t fallback = 0) const {
+    return FindInt(key).value_or(fallback);
+  }
   std::vector<std::string> GetAll(std::string_view key) const;
 
-  bool operator==(const Message& other) const {
-    return type_ == other.type_ && fields_ == other.fields_;
-  }
+  bool operator==(const Message&) const = default;
 
  private:
   std::string type_;

@@ -1,4 +1,4 @@
-add_library(npushim_core STATIC native/agent.cc native/capture_tracker.cc
+add_library(npushim_core STATIC native/capture_tracker.cc native/captures.cc native/connection.cc
             native/output_folder.cc native/own_request.cc native/plan.cc native/resources.cc)
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
@@ -11,9 +11,9 @@ endif()
 
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/optimizer_call.cc
-            native/python_stacks.cc)
+            native/python_stacks.cc native/python_values.cc native/utilities.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
-target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000
+target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000 PY_SSIZE_T_CLEAN
                            NPUD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(npushim_native PRIVATE npushim_core ${CMAKE_DL_LIBS})
 set_target_properties(npushim_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)

@@ -8,6 +8,7 @@ namespace npud {
 namespace {
 
 constexpr std::chrono::seconds kImportLimit{180};
+constexpr const char* kFrameworks[] = {"torch", "torch_npu", "mindspore"};
 
 // It imports no framework, which takes seconds, and runs on any Python 3.
 constexpr char kProbe[] = R"py(
@@ -67,6 +68,23 @@ Finding CheckTorchNpu(const std::string& python) {
           "source CANN's set_env.sh, and use a torch_npu that matches PyTorch and CANN"};
 }
 
+void CheckPrivateNames(const std::string& python, const std::string& framework,
+                       Findings& findings) {
+  const std::string check = framework + " internals";
+  const auto answer = AskPython({python, "-m", "npushim._private", framework});
+  if (!answer.ok()) {
+    findings.push_back({check, Health::kSkipped, "not checked: " + ErrorText(answer.status())});
+    return;
+  }
+  const Json missing = answer->value("missing", Json::array());
+  if (missing.empty()) findings.push_back({check, Health::kOk, "all that npushim uses are there"});
+  for (const Json& name : missing) {
+    findings.push_back({check, name.value("is_needed", false) ? Health::kFailed : Health::kWarning,
+                        name.value("name", "") + " is missing, so " + name.value("without", ""),
+                        "upgrade npushim, or use a version of " + framework + " that it supports"});
+  }
+}
+
 }  // namespace
 
 bool CheckPython(const std::string& python, Findings& findings) {
@@ -83,7 +101,7 @@ bool CheckPython(const std::string& python, Findings& findings) {
   }
   findings.push_back({"Python", Health::kOk, name});
   Row frameworks;
-  for (const std::string module : {"torch", "torch_npu", "mindspore"}) {
+  for (const std::string module : kFrameworks) {
     if (const std::string version = found->value(module, ""); !version.empty())
       frameworks.push_back(module + " " + version);
   }
@@ -93,6 +111,10 @@ bool CheckPython(const std::string& python, Findings& findings) {
                          : Finding{"frameworks", Health::kOk, Join(frameworks, ", ")});
   if (!found->value("torch_npu", "").empty()) findings.push_back(CheckTorchNpu(python));
   findings.push_back(CheckShim(*found));
+  for (const std::string module : kFrameworks) {
+    if (found->contains("shim") && !found->value(module, "").empty())
+      CheckPrivateNames(python, module, findings);
+  }
   return found->value("plugin", false);
 }
 

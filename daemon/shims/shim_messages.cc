@@ -13,15 +13,14 @@ constexpr size_t kMaxNameBytes = 256;
 constexpr size_t kMaxTextBytes = 4096;
 constexpr int kMaxWarnings = 64;
 
-std::optional<int64_t> Count(const ipc::Message& message, const char* key) {
-  const int64_t value = message.GetInt(key, -1);
-  return value >= 0 && value < (int64_t{1} << 60) ? std::optional(value) : std::nullopt;
+ipc::Number Count(const ipc::Number& value) {
+  return value >= 0 && value < (int64_t{1} << 60) ? value : std::nullopt;
 }
 
 // Jobs in two containers can both meet at 127.0.0.1:29500.
-std::string NetworkSuffix(const ipc::Message& facts) {
+std::string NetworkSuffix(const ipc::Facts& facts) {
   struct stat own {};
-  const auto theirs = Count(facts, "loopback_namespace");
+  const auto theirs = Count(facts.loopback_namespace);
   if (!theirs || (stat("/proc/self/ns/net", &own) == 0 && std::cmp_equal(own.st_ino, *theirs))) {
     return "";
   }
@@ -29,8 +28,8 @@ std::string NetworkSuffix(const ipc::Message& facts) {
 }
 
 // An older shim names a device within its /dev. In the host's own, that is the physical device.
-std::string DeviceIn(const ipc::Message& facts) {
-  const std::string device = NameIn(facts, "device");
+std::string DeviceIn(const ipc::Facts& facts) {
+  const std::string device = BoundedName(facts.device);
   const size_t at = device.find('@');
   struct stat own {};
   const bool is_in_own = at != std::string::npos && stat("/dev", &own) == 0 &&
@@ -40,78 +39,74 @@ std::string DeviceIn(const ipc::Message& facts) {
 
 }  // namespace
 
-std::string NameIn(const ipc::Message& message, const char* key) {
-  return ValidUtf8(message.Get(key).substr(0, kMaxNameBytes));
+std::string BoundedName(const std::string& name) {
+  return ValidUtf8(name.substr(0, kMaxNameBytes));
+}
+std::string BoundedText(const std::string& text) {
+  return ValidUtf8(text.substr(0, kMaxTextBytes));
 }
 
-std::string TextIn(const ipc::Message& message, const char* key) {
-  return ValidUtf8(message.Get(key).substr(0, kMaxTextBytes));
+ProcessFacts ToFacts(const ipc::Facts& facts) {
+  return {.default_target = facts.target.value_or(false),
+          .rank = Count(facts.rank),
+          .world_size = Count(facts.world_size),
+          .backend = BoundedName(facts.backend),
+          .step_source = BoundedName(facts.step_source.value_or("")),
+          .command = BoundedName(facts.command),
+          .scheduler_job = BoundedName(facts.scheduler_job),
+          .rendezvous = BoundedName(facts.rendezvous) + NetworkSuffix(facts),
+          .is_rendezvous_local = ipc::IsLocalRendezvous(facts.rendezvous),
+          .device = DeviceIn(facts),
+          .confines_output = facts.confines_output};
 }
 
-ProcessFacts ToFacts(const ipc::Message& message) {
-  return {.default_target = message.GetInt("target") != 0,
-          .rank = Count(message, "rank"),
-          .world_size = Count(message, "world_size"),
-          .backend = NameIn(message, "backend"),
-          .step_source = NameIn(message, "step_source"),
-          .command = NameIn(message, "command"),
-          .scheduler_job = NameIn(message, "scheduler_job"),
-          .rendezvous = NameIn(message, "rendezvous") + NetworkSuffix(message),
-          .is_rendezvous_local = ipc::IsLocalRendezvous(message.Get("rendezvous")),
-          .device = DeviceIn(message),
-          .confines_output = message.Has("confines_output")};
-}
-
-std::optional<RankReport> ToReport(const ipc::Message& message) {
-  const auto state = ParseState(message.Get("state"));
+std::optional<RankReport> ToReport(const ipc::Report& report) {
+  // The two protocols give a state the same name.
+  const auto state = report.state ? ParseState(std::string(NameOf(*report.state))) : std::nullopt;
   if (!state) return std::nullopt;
   v1::RankResult result;
   result.set_state(*state);
-  if (const auto step = Count(message, "start_step")) result.set_start_step(*step);
-  if (const auto steps = Count(message, "steps_captured")) result.set_steps_captured(*steps);
-  if (const auto size = Count(message, "size_bytes")) result.set_size_bytes(*size);
-  if (const auto us = Count(message, "pause_us"))
-    result.set_pause_ms(static_cast<double>(*us) / 1e3);
-  if (message.Has("path")) result.set_path(TextIn(message, "path"));
-  if (message.Has("error")) result.set_error(TextIn(message, "error"));
+  if (const auto step = Count(report.start_step)) result.set_start_step(*step);
+  if (const auto steps = Count(report.steps_captured)) result.set_steps_captured(*steps);
+  if (const auto size = Count(report.size_bytes)) result.set_size_bytes(*size);
+  if (const auto us = Count(report.pause_us)) result.set_pause_ms(static_cast<double>(*us) / 1e3);
+  if (!report.path.empty()) result.set_path(BoundedText(report.path));
+  if (!report.error.empty()) result.set_error(BoundedText(report.error));
   if (!IsFinal(*state)) {
-    result.set_stuck(message.GetInt("stuck") != 0);
-    result.set_held(message.GetInt("held") != 0);
-    result.set_parsing(message.GetInt("parsing") != 0);
+    result.set_stuck(report.stuck);
+    result.set_held(report.held);
+    result.set_parsing(report.parsing);
   }
-  for (const std::string& warning : message.GetAll("warning")) {
+  for (const std::string& warning : report.warnings) {
     if (result.warnings_size() < kMaxWarnings) result.add_warnings(ValidUtf8(warning));
   }
-  return RankReport{NameIn(message, "capture"),
-                    {Count(message, "rank_count").value_or(1), Count(message, "created_unix_ms")},
+  return RankReport{BoundedName(report.capture),
+                    {Count(report.rank_count).value_or(1), Count(report.created_unix_ms)},
                     std::move(result),
-                    static_cast<int>(message.GetInt("round")),
-                    message.Has("own")};
+                    static_cast<int>(report.round.value_or(0)),
+                    report.own};
 }
 
-void ReadStacks(const ipc::Message& message, StackReader::Stacks& stacks) {
+void ReadStacks(const ipc::Stacks& answer, StackReader::Stacks& stacks) {
   stacks.heard = std::chrono::steady_clock::now();
-  if (message.Has("waiting")) return;
+  if (answer.waiting) return;
   stacks.taken = stacks.heard;
   stacks.threads.clear();
-  for (const auto& [key, text] : message.fields()) {
-    if (key == "thread") stacks.threads.emplace_back().set_name(ValidUtf8(text));
-    if (key == "frame" && !stacks.threads.empty())
-      stacks.threads.back().add_frames(ValidUtf8(text));
+  for (const ipc::Thread& thread : answer.threads) {
+    stacks.threads.emplace_back().set_name(ValidUtf8(thread.name));
+    for (const std::string& frame : thread.frames)
+      stacks.threads.back().add_frames(ValidUtf8(frame));
   }
 }
 
-ipc::Message ToMessage(const ArmOrder& order) {
-  ipc::Message message("arm");
-  message.Set("capture", order.capture_id).Set("pid", order.pid);
-  message.Set("rank_count", order.origin.rank_count);
-  if (const auto created = order.origin.created_unix_ms) message.Set("created_unix_ms", *created);
-  if (order.hold) message.Set("hold", 1);
-  for (const std::string& root : order.output_roots) message.Add("output_root", root);
-  for (const auto& [name, text] : order.options_for_shim) {
-    message.Add(std::string(ipc::kOptionPrefix) + name, text);
-  }
-  return message;
+ipc::Arm ToArm(const ArmOrder& order) {
+  return {.capture = order.capture_id,
+          .pid = order.pid,
+          .rank_count = order.origin.rank_count,
+          .created_unix_ms = order.origin.created_unix_ms,
+          .hold = order.hold,
+          .output_roots = order.output_roots,
+          .options = order.options_for_shim};
 }
 
 }  // namespace npud

@@ -2,19 +2,19 @@
 #pragma once
 
 #include "daemon/core/coordinator.h"
-#include "ipc/message.h"
+#include "ipc/protocol.h"
 
 namespace npud {
 
 // Valid UTF-8, cut to a name's length or to a path's.
-std::string NameIn(const ipc::Message& message, const char* key);
-std::string TextIn(const ipc::Message& message, const char* key);
+std::string BoundedName(const std::string& name);
+std::string BoundedText(const std::string& text);
 
-ProcessFacts ToFacts(const ipc::Message& message);
+ProcessFacts ToFacts(const ipc::Facts& facts);
 // Nothing if its state is unknown.
-std::optional<RankReport> ToReport(const ipc::Message& message);
-void ReadStacks(const ipc::Message& message, StackReader::Stacks& stacks);
+std::optional<RankReport> ToReport(const ipc::Report& report);
+void ReadStacks(const ipc::Stacks& answer, StackReader::Stacks& stacks);
 
-ipc::Message ToMessage(const ArmOrder& order);
+ipc::Arm ToArm(const ArmOrder& order);
 
 }  // namespace npud

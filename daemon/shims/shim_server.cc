@@ -10,6 +10,7 @@
 #include "daemon/shims/shim_messages.h"
 #include "daemon/system/admission.h"
 #include "daemon/system/linux_host.h"
+#include "ipc/codec.h"
 #include "ipc/local_socket.h"
 #include "ipc/status_page.h"
 
@@ -54,21 +55,21 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
     server_.core_.RemoveProcess(process_);
   }
 
-  Features features() override { return {.steps = this, .stacks = this}; }
+  Features features() override {
+    return {.steps = Offers(capabilities_, ipc::Capability::kSteps) ? this : nullptr,
+            .stacks = Offers(capabilities_, ipc::Capability::kStacks) ? this : nullptr};
+  }
 
+  // A shim whose captures are off is asked too, because its refusal has the cause.
   bool Arm(const ArmOrder& order) override {
     ++captures_asked_;
-    return ipc::Send(socket_.get(), ToMessage(order)) == ipc::Transfer::kDone;
+    return Send(ToArm(order));
   }
 
-  void Cancel(const std::string& capture_id) override {
-    ipc::Send(socket_.get(), ipc::Message("cancel").Set("capture", capture_id));
-  }
+  void Cancel(const std::string& capture_id) override { Send(ipc::Cancel{{capture_id}}); }
 
   void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override {
-    ipc::Message message("release");
-    message.Set("capture", capture_id).Set("start_step", step.value_or(-1)).Set("round", round);
-    ipc::Send(socket_.get(), message);
+    Send(ipc::Release{capture_id, step.value_or(-1), round});
   }
 
   Progress ReadProgress() const override {
@@ -89,10 +90,14 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
     return {count, ipc::StepSecondsUpTo(*page_, count, ipc::StatusPage::kTimedSteps)};
   }
 
-  void AskForStacks() override { ipc::Send(socket_.get(), ipc::Message("stacks")); }
+  void AskForStacks() override { Send(ipc::Stacks()); }
   const Stacks& LatestStacks() const override { return stacks_; }
 
  private:
+  bool Send(const auto& message) {
+    return ipc::Send(socket_.get(), ipc::ToMessage(message)) == ipc::Transfer::kDone;
+  }
+
   // Returns false when the connection is over.
   bool ReadOne() {
     ipc::Message message;
@@ -100,30 +105,38 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
     const ipc::Transfer transfer = ipc::Receive(socket_.get(), &message, &attachment);
     if (transfer == ipc::Transfer::kMalformed) spdlog::warn("dropped a shim that sent nonsense");
     if (transfer != ipc::Transfer::kDone) return transfer == ipc::Transfer::kWouldBlock;
-    if (process_ == 0) return message.type() == "hello" && Register(message, attachment);
-    if (message.type() == "facts") server_.core_.UpdateProcess(process_, ToFacts(message));
-    if (message.type() == "report") return Report(message);
-    if (message.type() == "stacks") ReadStacks(message, stacks_);
-    if (message.type() == "parser" || message.type() == "files") {
-      server_.AddHandover(identity_, message, std::move(attachment));
+    if (process_ == 0) {
+      const auto hello = ipc::As<ipc::Hello>(message);
+      return hello && Register(*hello, attachment);
+    }
+    if (const auto report = ipc::As<ipc::Report>(message)) return Report(*report);
+    if (const auto facts = ipc::As<ipc::Facts>(message)) {
+      capabilities_ = facts->capabilities;
+      server_.core_.UpdateProcess(process_, ToFacts(*facts));
+    } else if (const auto stacks = ipc::As<ipc::Stacks>(message)) {
+      ReadStacks(*stacks, stacks_);
+    } else if (const auto files = ipc::As<ipc::FilesHandover>(message)) {
+      server_.AddHandover(identity_, files->capture, false, std::move(attachment));
+    } else if (const auto parser = ipc::As<ipc::ParserHandover>(message)) {
+      server_.AddHandover(identity_, parser->capture, true, std::move(attachment));
     }
     return true;
   }
 
-  bool Register(const ipc::Message& hello, const UniqueFd& page) {
+  bool Register(const ipc::Hello& hello, const UniqueFd& page) {
     page_ = ipc::MapStatusPage(page.get());
     if (!page_) return false;
     // The kernel gives pid 0 for a process outside the daemon's pid namespace.
-    identity_ = {peer_.pid != 0 ? peer_.pid : hello.GetInt("pid"), peer_.uid, UserName(peer_.uid),
-                 NameIn(hello, "instance")};
+    identity_ = {peer_.pid != 0 ? peer_.pid : hello.pid, peer_.uid, UserName(peer_.uid),
+                 BoundedName(hello.instance)};
     identity_.pod_uid = PodOf(peer_.pid);
-    process_ = server_.core_.AddProcess(identity_, ToFacts(hello), this);
+    capabilities_ = hello.facts.capabilities;
+    process_ = server_.core_.AddProcess(identity_, ToFacts(hello.facts), this);
     spdlog::debug("pid {} of {} joined", identity_.pid, identity_.user);
-    return ipc::Send(socket_.get(), ipc::Message("welcome").Set("version", NPUD_VERSION)) ==
-           ipc::Transfer::kDone;
+    return Send(ipc::Welcome{NPUD_VERSION, {std::string(NameOf(ipc::Capability::kFiles))}});
   }
 
-  bool Report(const ipc::Message& message) {
+  bool Report(const ipc::Report& message) {
     auto report = ToReport(message);
     if (!report) return true;
     if (report->own) {
@@ -155,6 +168,7 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   ipc::PageView page_;
   ProcessIdentity identity_;
   ProcessId process_ = 0;
+  ipc::Strings capabilities_;
   Stacks stacks_;
   std::set<std::string> open_captures_;
   size_t captures_ended_ = 0;
@@ -179,13 +193,13 @@ void ShimServer::Accept(UniqueFd socket) {
   }
 }
 
-void ShimServer::AddHandover(const ProcessIdentity& owner, const ipc::Message& message,
-                             UniqueFd socket) {
+void ShimServer::AddHandover(const ProcessIdentity& owner, const std::string& capture_id,
+                             bool is_parser, UniqueFd socket) {
   const int fd = socket.get();
   const Quota::Ticket ticket = handover_quota_.Take(owner.uid);
   if (!IsPacketSocket(fd) || !ticket) return;
   const auto& handover = handovers_[fd] = std::make_unique<Handover>(
-      Handover{owner, NameIn(message, "capture"), message.type() == "parser", std::move(socket),
+      Handover{owner, BoundedName(capture_id), is_parser, std::move(socket),
                loop_.WatchReadable(fd, [this, fd] { ReadHandover(fd); }), ticket});
   if (handover->is_parser) core_.AttachParser(owner, handover->capture_id);
 }
@@ -195,19 +209,19 @@ void ShimServer::ReadHandover(int fd) {
   UniqueFd attachment;
   if (ipc::Receive(fd, &message, &attachment) == ipc::Transfer::kWouldBlock) return;
   Handover& handover = *handovers_.at(fd);
-  if (message.type() == "file") {
-    const std::string name = message.Get("name");
+  if (const auto file = ipc::As<ipc::File>(message)) {
+    const std::string& name = file->name;
     const bool taken =
         attachment && IsContainedPath(name) && name == ValidUtf8(name) &&
         held_files_.Add(handover.owner.uid, handover.files, name, std::move(attachment));
-    ipc::Send(fd, ipc::Message(taken ? "taken" : "full"));
-  } else if (message.type() == "end") {
-    held_files_.Keep({handover.capture_id, handover.owner.uid, TextIn(message, "path")},
+    ipc::Send(fd, taken ? ToMessage(ipc::Taken()) : ToMessage(ipc::Full()));
+  } else if (const auto end = ipc::As<ipc::End>(message)) {
+    held_files_.Keep({handover.capture_id, handover.owner.uid, BoundedText(end->path)},
                      std::exchange(handover.files, {}));
-    ipc::Send(fd, ipc::Message("taken"));
+    ipc::Send(fd, ToMessage(ipc::Taken()));
   } else {
     if (handover.is_parser) {
-      const auto verdict = ToReport(message);
+      const auto verdict = ToReport(ipc::As<ipc::Report>(message).value_or(ipc::Report()));
       core_.DetachParser(handover.owner, handover.capture_id,
                          verdict ? std::optional(verdict->result) : std::nullopt);
     }

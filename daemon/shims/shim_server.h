@@ -8,7 +8,6 @@
 #include "daemon/files/held_files.h"
 #include "daemon/system/event_loop.h"
 #include "daemon/system/listener.h"
-#include "ipc/message.h"
 
 namespace npud {
 
@@ -23,7 +22,8 @@ class ShimServer {
   struct Handover;
 
   void Accept(UniqueFd socket);
-  void AddHandover(const ProcessIdentity& owner, const ipc::Message& message, UniqueFd socket);
+  void AddHandover(const ProcessIdentity& owner, const std::string& capture_id, bool is_parser,
+                   UniqueFd socket);
   void ReadHandover(int fd);
 
   EventLoop& loop_;

@@ -19,8 +19,7 @@ class AgentTest : public testing::Test {
   AgentTest() {
     std::filesystem::create_directory(dir_);
     listener_ = ipc::Listen(SOCK_SEQPACKET, dir_ + ipc::kJobsSocket);
-    ipc::Message facts("facts");
-    facts.Set("target", 1).Set("step_source", "test");
+    const ipc::Facts facts{.target = true, .step_source = "test"};
     agent_.emplace(steps_, Agent::Options{{{dir_}}, pthread_self(), [] { return true; }}, facts);
     job_ = std::thread([this] { Train(); });
   }
@@ -34,11 +33,12 @@ class AgentTest : public testing::Test {
   // Finishes each capture at the step at which it claims it.
   void Train() {
     while (!stop_) {
-      const auto request = steps_.Advance() ? agent_->Claim(true) : std::nullopt;
+      const auto request = steps_.Advance() ? agent_->captures.Claim(true) : std::nullopt;
       if (!request) continue;
-      agent_->Update(request->Get("capture"), ipc::Message().Set("phase", "recording"));
-      agent_->Update(request->Get("capture"),
-                     ipc::Message().Set("state", "done").Set("start_step", steps_.step()));
+      agent_->captures.Change([&](CaptureTracker& tracker) {
+        tracker.Apply(request->capture, Transition::kRecording, {}, Clock::now());
+        tracker.End(request->capture, {ipc::State::kDone}, {.start_step = steps_.step()});
+      });
     }
   }
 

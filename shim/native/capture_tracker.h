@@ -4,7 +4,7 @@
 //   armed --Claim--> claimed --> recording --> stopping --> writing --> (final, or parsing)
 //
 // A held capture stays armed until Release. A later Release can send one that has begun back to
-// armed, by the stop state "restart".
+// armed: must_restart() then holds until Python has discarded what it recorded.
 //
 // It has no clock, thread or lock of its own.
 #pragma once
@@ -14,11 +14,40 @@
 #include <optional>
 #include <string>
 
-#include "ipc/message.h"
 #include "shim/native/plan.h"
 #include "shim/native/step_counter.h"
 
 namespace npud::shim {
+
+// What Python tells of the capture that it drives.
+enum class Transition {
+  kProgress,   // Only the measures change.
+  kWarmingUp,  // The profiler is prepared, and records nothing yet.
+  kRecording,
+  kDiscarded,  // It is armed again.
+  kStopping,
+  kWriting,
+  kParsing,  // A parser has the data, and the process is free again.
+};
+
+struct Progress : ipc::Measures {
+  std::string growing_path;  // With kRecording.
+
+  void Fields(auto visit) {
+    Measures::Fields(visit);
+    visit("growing_path", growing_path);
+  }
+};
+
+struct Outcome {
+  ipc::State state;  // A final one.
+  std::string reason;
+
+  void Fields(auto visit) {
+    visit("state", state);
+    visit("reason", reason);
+  }
+};
 
 class CaptureTracker {
  public:
@@ -34,11 +63,6 @@ class CaptureTracker {
   static constexpr std::chrono::seconds kHoldLimit{60};
   static constexpr size_t kMaxReports = 8;
 
-  struct Stop {
-    std::string state;  // What the capture becomes, if it has data: done, partial or cancelled.
-    std::string reason;
-  };
-
   struct Wake {
     bool interrupt_main_thread = false;
     Time next = Time::max();
@@ -47,34 +71,37 @@ class CaptureTracker {
   CaptureTracker(StepCounter& steps, pthread_t main_thread)
       : steps_(steps), main_thread_(main_thread) {}
 
-  // Why a new capture cannot begin now, or "".
-  std::string WhyBusy() const;
-  std::string WhyTooLate(const Plan& plan) const;
+  Expected<void> CheckFree() const;
+  Expected<void> CheckInTime(const Plan& plan) const;
   // Sends a known capture's report again. Returns false for an unknown one.
   bool Repeat(const std::string& id);
-  void Refuse(const Plan& plan, const std::string& reason);
-  void Arm(Plan plan, Time now, int64_t now_unix_ms);
-  // Lets a held capture start as it was asked to; or moves any to `start_step`. If that has
-  // passed, the report says "held". The report carries `round` back.
-  void Release(const std::string& id, std::optional<int64_t> start_step, int64_t round);
-  // Ends an armed capture at once, and asks the job's thread to end a later one.
-  void RequestStop(const std::string& id, Stop stop, Time now);
+  // Reports the refusal, and returns it.
+  Problem Refuse(const Plan& plan, Problem problem);
+  Expected<void> Arm(Plan plan, Time now, int64_t now_unix_ms);
+  // Lets a held capture start as it was asked to, or moves any to another step. If that has
+  // passed, the report says "held".
+  void Release(const ipc::Release& release);
+  // Ends an armed capture at once, and asks the job's thread to end a later one. The outcome is
+  // what the capture becomes if it has data.
+  void RequestStop(const std::string& id, Outcome stop, Time now);
   // Applies the deadlines. Call it again at Wake::next, and after any other call.
   Wake Advance(Time now);
 
   // From the job's thread: the request, if the capture has to begin here and now.
-  std::optional<ipc::Message> Claim(bool at_boundary, pthread_t thread, Time now);
-  std::optional<Stop> stop_request() const;
-  // Merges `changes` into the report. The key "phase" moves the capture along.
-  void Update(const std::string& id, const ipc::Message& changes, Time now);
+  std::optional<Request> Claim(bool at_boundary, pthread_t thread, Time now);
+  std::optional<Outcome> stop_request() const { return active_ ? active_->stop : std::nullopt; }
+  bool must_restart() const { return active_ && active_->restarts && !active_->stop; }
+  // Neither changes a capture that has ended.
+  void Apply(const std::string& id, Transition transition, const Progress& progress, Time now);
+  void End(const std::string& id, const Outcome& outcome, const ipc::Measures& measures = {});
 
-  // The capture that holds the process, if there is one; and its report, while it records.
+  // The capture that holds the process, if there is one.
   const Plan* plan() const { return active_ ? &active_->plan : nullptr; }
-  const ipc::Message* recording();
-  const ipc::Message* report(const std::string& id);
+  bool is_recording() const { return active_ && active_->phase == Phase::kRecording; }
+  std::optional<ipc::Report> report(const std::string& id);
 
   // Passes changed reports to `send` until it returns false. Returns whether all were sent.
-  bool Flush(const std::function<bool(const ipc::Message&)>& send);
+  bool Flush(const std::function<bool(const ipc::Report&)>& send);
   // A new daemon knows nothing.
   void ResendAll();
 
@@ -89,21 +116,24 @@ class CaptureTracker {
     Time phase_since;
     int64_t step_when_armed = 0;
     bool on_main_thread = false;
-    std::optional<Stop> stop;
+    std::optional<Outcome> stop;
     Time stop_requested_at;
     bool restarts = false;  // It has begun at a step that other ranks missed.
   };
 
-  struct Report {
-    ipc::Message message;
+  struct Report : ipc::Report {
     bool unsent = true;
   };
 
-  ipc::Message& NewReport(const Plan& plan);
+  bool IsActive(const std::string& id) const {
+    return active_ && active_->plan.request.capture == id;
+  }
+  Report& NewReport(const Plan& plan, ipc::State state);
   Report* FindReport(const std::string& id);
-  void EndArmed(const std::string& state, const std::string& reason);
-  // Sets the trigger for the armed plan. Returns why its start cannot be met, or "".
-  std::string Aim();
+  void EndArmed(ipc::State state, const std::string& reason);
+  // Sets the trigger for the armed plan. Fails if its start cannot be met.
+  Expected<void> Aim();
+  void Enter(Phase phase, Time now);
   void Restart();
   void Forget();
   bool StartsBetweenSteps() const;

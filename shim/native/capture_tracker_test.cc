@@ -5,6 +5,8 @@
 #include <map>
 #include <random>
 
+#include "ipc/codec.h"
+
 namespace npud::shim {
 namespace {
 
@@ -15,32 +17,27 @@ using Fields = std::map<std::string, std::string>;
 
 Plan MakePlan(const std::string& id, Fields options) {
   options.insert({{"log_file", "out"}, {"max_duration_s", "300"}});
-  ipc::Message arm("arm");
-  arm.Set("capture", id);
-  for (const auto& [name, value] : options) arm.Set("option." + name, value);
-  return Plan::FromArm(arm);
+  return Plan::For({{.capture = id, .options = {options.begin(), options.end()}}});
 }
 
 class TrackerTest : public testing::Test {
  protected:
   void Arm(const std::string& id, const Fields& options) {
-    tracker_.Arm(MakePlan(id, options), now_, /*now_unix_ms=*/1000);
+    std::ignore = tracker_.Arm(MakePlan(id, options), now_, /*now_unix_ms=*/1000);
   }
 
   // Returns whether the capture begins at the end of this step.
   bool Step() { return steps_.Advance() && tracker_.Claim(true, pthread_self(), now_); }
 
-  void Update(const std::string& id, const Fields& fields) {
-    ipc::Message changes;
-    for (const auto& [key, value] : fields) changes.Set(key, value);
-    tracker_.Update(id, changes, now_);
+  void Apply(Transition transition, const ipc::Measures& measures = {}) {
+    tracker_.Apply("c", transition, {measures}, now_);
   }
 
   CaptureTracker::Wake Advance(Clock::duration time) { return tracker_.Advance(now_ += time); }
 
   std::string Reported(const std::string& id, const char* key) {
-    tracker_.Flush([&](const ipc::Message& report) {
-      reports_[report.Get("capture")] = report;
+    tracker_.Flush([&](const ipc::Report& report) {
+      reports_[report.capture] = ToMessage(report);
       return true;
     });
     return reports_[id].Get(key);
@@ -59,7 +56,7 @@ TEST_F(TrackerTest, BeginsWhenTheStartStepLessTheWarmUpHasFinished) {
   EXPECT_FALSE(steps_.Advance());
   EXPECT_FALSE(tracker_.Claim(false, pthread_self(), now_));
   EXPECT_TRUE(Step());
-  Update("c", {{"state", "done"}});
+  tracker_.End("c", {ipc::State::kDone});
   EXPECT_FALSE(steps_.Advance());
 }
 
@@ -84,12 +81,12 @@ TEST_F(TrackerTest, DoesNotCaptureOtherStepsWhenTheCountJumps) {
 TEST_F(TrackerTest, AHeldCaptureWaitsForAStepThatItCanStillReach) {
   Plan plan = MakePlan("c", {{"iterations", "1"}});
   plan.held = true;
-  tracker_.Arm(plan, now_, 0);
+  ASSERT_TRUE(tracker_.Arm(plan, now_, 0).ok());
   EXPECT_FALSE(Step() || Step());
-  tracker_.Release("c", 2, 1);
+  tracker_.Release({"c", 2, 1});
   EXPECT_EQ(Reported("c", "held") + Reported("c", "round"), "11");
   EXPECT_FALSE(Step());
-  tracker_.Release("c", 5, 2);
+  tracker_.Release({"c", 5, 2});
   EXPECT_EQ(Reported("c", "held"), "");
   EXPECT_FALSE(Step());
   EXPECT_TRUE(Step());
@@ -98,11 +95,12 @@ TEST_F(TrackerTest, AHeldCaptureWaitsForAStepThatItCanStillReach) {
 TEST_F(TrackerTest, ACaptureThatBeganTooEarlyBeginsAgain) {
   Arm("c", {{"iterations", "9"}});
   ASSERT_TRUE(Step());
-  tracker_.Release("c", 3, 2);
-  Update("c", {{"state", "running"}, {"phase", "recording"}, {"start_step", "1"}});
+  tracker_.Release({"c", 3, 2});
+  Apply(Transition::kRecording, {.start_step = 1});
   EXPECT_EQ(Reported("c", "state") + Reported("c", "start_step"), "armed3");
-  EXPECT_EQ(tracker_.stop_request()->state, "restart");
-  Update("c", {{"phase", "discarded"}});
+  EXPECT_TRUE(tracker_.must_restart());
+  Apply(Transition::kDiscarded);
+  EXPECT_FALSE(tracker_.must_restart());
   EXPECT_FALSE(tracker_.stop_request());
   EXPECT_FALSE(Step());
   EXPECT_TRUE(Step());
@@ -111,7 +109,7 @@ TEST_F(TrackerTest, ACaptureThatBeganTooEarlyBeginsAgain) {
 TEST_F(TrackerTest, AHoldThatIsNeverReleasedEnds) {
   Plan plan = MakePlan("c", {{"iterations", "1"}});
   plan.held = true;
-  tracker_.Arm(plan, now_, 0);
+  ASSERT_TRUE(tracker_.Arm(plan, now_, 0).ok());
   Advance(CaptureTracker::kHoldLimit);
   EXPECT_EQ(Reported("c", "state"), "failed");
 }
@@ -138,22 +136,22 @@ TEST_F(TrackerTest, ByTheClockItWaitsForItsTimeAndInterruptsAtBothEnds) {
   ASSERT_TRUE(tracker_.Claim(false, pthread_self(), now_));
   // The profiler's own start does not eat into the duration.
   EXPECT_FALSE(Advance(1s).interrupt_main_thread);
-  Update("c", {{"state", "running"}, {"phase", "recording"}});
+  Apply(Transition::kRecording);
   EXPECT_FALSE(Advance(499ms).interrupt_main_thread);
   EXPECT_TRUE(Advance(1ms).interrupt_main_thread);
-  EXPECT_EQ(tracker_.stop_request()->state, "done");
+  EXPECT_EQ(NameOf(tracker_.stop_request()->state), "done");
 }
 
 TEST_F(TrackerTest, ABlockedThreadIsReportedUntilItStopsTheProfiler) {
   Arm("c", {{"iterations", "5"}});
   ASSERT_TRUE(Step());
-  Update("c", {{"state", "running"}, {"phase", "recording"}});
+  Apply(Transition::kRecording);
   Advance(300s);
   EXPECT_THAT(tracker_.stop_request()->reason, HasSubstr("--max-duration of 300 s"));
   Advance(CaptureTracker::kUrgentPatience);
   EXPECT_EQ(Reported("c", "state"), "finishing");
   EXPECT_THAT(Reported("c", "error"), HasSubstr("profiler is still on"));
-  Update("c", {{"state", "finishing"}, {"phase", "stopping"}});
+  Apply(Transition::kStopping);
   EXPECT_EQ(Reported("c", "stuck") + Reported("c", "error"), "");
 }
 
@@ -162,19 +160,19 @@ TEST_F(TrackerTest, InAnyOrderOfEventsOneCaptureHoldsTheProcessAndEndsStayEnded)
   std::map<std::string, std::string> ended;
   std::string claimed;
   for (int event = 0; event < 5000; ++event) {
-    const std::string active = tracker_.plan() != nullptr ? tracker_.plan()->id : "";
+    const std::string active = tracker_.plan() != nullptr ? tracker_.plan()->id() : "";
     const auto choice = random() % 8;
     if (choice == 0) {
       Arm(std::to_string(event),
           {{"start_step", std::to_string(random() % 2 == 0 ? -1 : steps_.step() + random() % 3)},
            {random() % 2 == 0 ? "iterations" : "duration_ms", "2"}});
     } else if (choice == 1) {
-      tracker_.RequestStop(active, {"cancelled", "cancelled"}, now_);
+      tracker_.RequestStop(active, {ipc::State::kCancelled, "cancelled"}, now_);
     } else if (choice == 2) {
       const Time next = Advance(std::chrono::seconds(random() % 700)).next;
       ASSERT_GT(next, now_);
     } else if (choice == 3) {
-      Update(std::exchange(claimed, ""), {{"state", "done"}});
+      tracker_.End(std::exchange(claimed, ""), {ipc::State::kDone});
     } else if (Step()) {
       ASSERT_EQ(std::exchange(claimed, active), "");
     }
@@ -185,7 +183,7 @@ TEST_F(TrackerTest, InAnyOrderOfEventsOneCaptureHoldsTheProcessAndEndsStayEnded)
       ASSERT_EQ(ended.count(id), 0);
       const std::string state = report.Get("state");
       if (state == "armed" || state == "finishing") {
-        ASSERT_EQ(id, tracker_.plan()->id);
+        ASSERT_EQ(id, tracker_.plan()->id());
         ASSERT_LE(++open, 1);
       } else {
         ended[id] = state;
@@ -196,12 +194,14 @@ TEST_F(TrackerTest, InAnyOrderOfEventsOneCaptureHoldsTheProcessAndEndsStayEnded)
 }
 
 TEST(Plan, OptionsThatTheBackendLacksOrThatAreNewBecomeWarnings) {
-  ipc::Message facts;
-  facts.Set("accelerator", 1).Set("step_source", "SGD.step").Set("backend_version", "torch 2");
-  for (const char* name : {"iterations", "log_file", "max_duration_s"}) facts.Add("option", name);
+  const ipc::Facts facts{.step_source = "SGD.step",
+                         .backend_version = "torch 2",
+                         .accelerator = true,
+                         .honoured_options = {"iterations", "log_file", "max_duration_s"}};
   Plan plan = MakePlan("c", {{"iterations", "1"}, {"from_the_future", "1"}});
-  EXPECT_EQ(CheckAgainstFacts(facts, plan), "");
-  EXPECT_THAT(plan.warnings, ElementsAre(HasSubstr("--from-the-future is ignored: torch 2")));
+  EXPECT_EQ(CheckAgainstFacts(facts, plan).error(), "");
+  EXPECT_THAT(plan.request.warnings,
+              ElementsAre(HasSubstr("--from-the-future is ignored: torch 2")));
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ TEST_F(OutputFolderTest, FollowsOwnLinksAndMakesPrivateFolders) {
   fs::create_symlink("real/../real", root_ + "/link");
   const mode_t mask = umask(0);
   const OutputFolder folder =
-      PrepareOutputFolder(root_ + "//link/./训练 a/", {.ascend_names = true});
+      *PrepareOutputFolder(root_ + "//link/./训练 a/", {.ascend_names = true});
   EXPECT_EQ(umask(mask), 0);
   EXPECT_EQ(folder.path, root_ + "/real/训练 a");
   EXPECT_EQ(fs::status(folder.path).permissions(), static_cast<fs::perms>(0750));
@@ -75,9 +75,9 @@ TEST_F(OutputFolderTest, FollowsOwnLinksAndMakesPrivateFolders) {
 TEST_F(OutputFolderTest, RefusesWhatCannotBeWrittenAndLeavesNothing) {
   std::ofstream(root_ + "/file") << "12345";
   fs::create_symlink("loop", root_ + "/loop");
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/file/x", {}).error, HasSubstr("is a file"));
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", {}).error, HasSubstr("leads nowhere"));
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/new/a=b", {.ascend_names = true}).error,
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/file/x", {}).error(), HasSubstr("is a file"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", {}).error(), HasSubstr("leads nowhere"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/new/a=b", {.ascend_names = true}).error(),
               HasSubstr("takes only"));
   EXPECT_FALSE(fs::exists(root_ + "/new"));
   EXPECT_EQ(TreeBytes(root_), 5 + 4);
@@ -86,7 +86,7 @@ TEST_F(OutputFolderTest, RefusesWhatCannotBeWrittenAndLeavesNothing) {
 TEST(ResourceGuard, IgnoresASpikeButNotATraceThatGrows) {
   ResourceGuard guard(false, INT64_MAX, 1000 * kMegabyte);
   const auto check = [&](int64_t growth_mb) {
-    return guard.Check({kPlenty, 1000 * kMegabyte, (1000 + growth_mb) * kMegabyte, 0});
+    return guard.Check({kPlenty, 1000 * kMegabyte, (1000 + growth_mb) * kMegabyte, 0}).error();
   };
   for (const int64_t growth_mb : {900, 900, 0, 100, 200, 300}) EXPECT_EQ(check(growth_mb), "");
   EXPECT_THAT(check(400), HasSubstr("1000 MB of memory is free"));
@@ -94,10 +94,11 @@ TEST(ResourceGuard, IgnoresASpikeButNotATraceThatGrows) {
 
 TEST(ResourceGuard, WatchesWhatAStreamingProfilerWrites) {
   ResourceGuard guard(true, 10 * kMegabyte, 0);
-  EXPECT_EQ(guard.Check({kPlenty, kPlenty, kPlenty, 9 * kMegabyte}), "");
-  EXPECT_THAT(guard.Check({kPlenty, kPlenty, 0, 10 * kMegabyte}), HasSubstr("--storage-limit"));
-  EXPECT_THAT(guard.Check({kMegabyte, kPlenty, 0, 0}), HasSubstr("disk has only 1 MB"));
-  EXPECT_THAT(WhyTooLittleRoom(kPlenty, kMegabyte, "/x"), HasSubstr("1 MB of memory"));
+  EXPECT_EQ(guard.Check({kPlenty, kPlenty, kPlenty, 9 * kMegabyte}).error(), "");
+  EXPECT_THAT(guard.Check({kPlenty, kPlenty, 0, 10 * kMegabyte}).error(),
+              HasSubstr("--storage-limit"));
+  EXPECT_THAT(guard.Check({kMegabyte, kPlenty, 0, 0}).error(), HasSubstr("disk has only 1 MB"));
+  EXPECT_THAT(CheckRoom(kPlenty, kMegabyte, "/x").error(), HasSubstr("1 MB of memory"));
 }
 
 }  // namespace

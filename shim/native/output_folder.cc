@@ -19,9 +19,9 @@ namespace {
 constexpr int kMaxLinks = 40;
 constexpr char kRemedy[] = "; choose another --log-file";
 
-OutputFolder Refusal(const std::string& reason) { return {"", "", reason + kRemedy}; }
+Problem Refusal(const std::string& reason) { return {reason + kRemedy}; }
 
-OutputFolder Cannot(const char* action, const std::string& path) {
+Problem Cannot(const char* action, const std::string& path) {
   char buffer[128];
   const char* cause = strerror_r(errno, buffer, sizeof buffer);
   return Refusal(std::string("cannot ") + action + " " + path + ": " + cause);
@@ -57,7 +57,7 @@ bool HasAscendName(std::string_view path) {
 bool IsOurs(const struct stat& entry) { return entry.st_uid == 0 || entry.st_uid == geteuid(); }
 
 // Walks `absolute` as the kernel would. With `create`, makes the folders that are missing.
-OutputFolder Walk(const std::string& absolute, bool create) {
+Expected<OutputFolder> Walk(const std::string& absolute, bool create) {
   OutputFolder folder;
   std::vector<std::string> pending;
   PushComponents(absolute, pending);
@@ -102,8 +102,8 @@ OutputFolder Walk(const std::string& absolute, bool create) {
 
 }  // namespace
 
-OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& rules,
-                                 std::vector<std::string> roots) {
+Expected<OutputFolder> PrepareOutputFolder(const std::string& requested, const PathRules& rules,
+                                           std::vector<std::string> roots) {
   std::string absolute = requested;
   if (requested.rfind('/', 0) != 0) {
     char cwd[PATH_MAX];
@@ -111,31 +111,29 @@ OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& 
     absolute = std::string(cwd) + "/" + requested;
   }
   // A refused request leaves no folders behind.
-  OutputFolder folder = Walk(absolute, /*create=*/false);
-  if (!folder.error.empty()) return folder;
+  auto folder = Walk(absolute, /*create=*/false);
+  if (!folder.ok()) return folder;
   for (std::string& root : roots) {
-    if (OutputFolder resolved = Walk(root, /*create=*/false); resolved.error.empty())
-      root = resolved.path;
+    if (const auto resolved = Walk(root, /*create=*/false); resolved.ok()) root = resolved->path;
   }
-  if (const auto inside = request::CheckInsideRoots(folder.path, roots); !inside.ok())
-    return {.error = inside.error()};
-  if (rules.ascend_names && !HasAscendName(folder.path)) {
+  if (const auto inside = request::CheckInsideRoots(folder->path, roots); !inside.ok())
+    return inside.problem();
+  if (rules.ascend_names && !HasAscendName(folder->path)) {
     return Refusal(
         "this profiler takes only letters, digits, Chinese characters, spaces and "
         "._-/~ in a path, which rules out " +
-        folder.path);
+        folder->path);
   }
-  if (const size_t at = folder.path.find_first_of(rules.refused); at != std::string::npos) {
-    return Refusal("CANN does not take the character " + Printable(folder.path.substr(at, 1)) +
-                   " in a path, which rules out " + folder.path);
+  if (const size_t at = folder->path.find_first_of(rules.refused); at != std::string::npos) {
+    return Refusal("CANN does not take the character " + Printable(folder->path.substr(at, 1)) +
+                   " in a path, which rules out " + folder->path);
   }
-  const std::string checked = folder.path;
+  const std::string checked = folder->path;
   if (access(checked.c_str(), W_OK | X_OK) == 0) return folder;
   folder = Walk(checked, /*create=*/true);
-  if (folder.error.empty() && folder.path != checked)
-    return Refusal(checked + " changed as it was made");
-  if (folder.error.empty() && access(folder.path.c_str(), W_OK | X_OK) != 0) {
-    return Cannot("write to", folder.path);
+  if (folder.ok() && folder->path != checked) return Refusal(checked + " changed as it was made");
+  if (folder.ok() && access(folder->path.c_str(), W_OK | X_OK) != 0) {
+    return Cannot("write to", folder->path);
   }
   return folder;
 }

@@ -1,14 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "common/base/expected.h"
 
 namespace npud::shim {
 
 struct OutputFolder {
   std::string path;  // Absolute, and free of links.
-  std::string warning;
-  std::string error;  // If set, nothing may be written.
+  std::optional<std::string> warning;
 };
 
 // What a backend's profiler asks of a path.
@@ -19,7 +21,7 @@ struct PathRules {
 
 // Makes `requested` with mode 0750 if it is missing, and checks that this user can write there and
 // that no other user can redirect it. If there are `roots`, it must lie in one of them.
-OutputFolder PrepareOutputFolder(const std::string& requested, const PathRules& rules,
-                                 std::vector<std::string> roots = {});
+Expected<OutputFolder> PrepareOutputFolder(const std::string& requested, const PathRules& rules,
+                                           std::vector<std::string> roots = {});
 
 }  // namespace npud::shim

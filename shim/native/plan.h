@@ -1,22 +1,38 @@
-// A request from the daemon, and whether this process can meet it. Python publishes what it knows
-// as facts beforehand, so that the answer never waits for the GIL.
+// A request for a capture, and whether this process can meet it. Python publishes what it knows as
+// facts beforehand, so that the answer never waits for the GIL.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "ipc/message.h"
+#include "common/base/expected.h"
+#include "ipc/protocol.h"
 #include "shim/native/step_counter.h"
 
 namespace npud::shim {
 
-struct Plan {
-  static Plan FromArm(const ipc::Message& arm);
+inline constexpr char kNoStepsCounted[] =
+    "the shim has stopped counting steps (the job's log says why); use --duration-ms";
 
-  ipc::Message arm;
-  std::string id;
+// What Python is given when a capture begins.
+struct Request : ipc::Arm {
+  bool own = false;           // The job asked for it, and no daemon.
+  bool await_parser = false;  // The job's exit waits for its parser.
+  ipc::Strings warnings;
+  std::string output_dir;
+  std::string runtime_dir;
+
+  void Fields(auto visit) {
+    Arm::Fields(visit);
+    visit("own", own);
+    visit("await_parser", await_parser);
+    visit("warning", warnings);
+    visit("output_dir", output_dir);
+    visit("runtime_dir", runtime_dir);
+  }
+};
+
+struct Plan {
+  static Plan For(Request request);
+
+  Request request;
   int64_t start_step = -1;
   int64_t iterations = 0;  // 0 for a capture by the clock.
   int64_t warmup = 0;
@@ -29,11 +45,11 @@ struct Plan {
   Clock::duration max_duration{};
   std::optional<Clock::duration> timeout;
   int64_t storage_limit_bytes = INT64_MAX;
-  std::string output_dir;
-  std::vector<std::string> warnings;
+  std::string growing_path;  // Of a profiler that writes as it records.
 
-  // The arm message for Python, with the numbers that it reads as they were understood here.
-  ipc::Message AsRequest() const;
+  std::string id() const { return request.capture; }
+  // The request, with the numbers that Python reads as they were understood here.
+  Request AsUnderstood() const;
 
   // Whether it has to begin where a step ends.
   bool needs_steps() const {
@@ -41,7 +57,7 @@ struct Plan {
   }
 };
 
-// Returns the reason to refuse `plan`, or "". Adds a warning for each option that will be ignored.
-std::string CheckAgainstFacts(const ipc::Message& facts, Plan& plan);
+// Also adds a warning for each option that will be ignored.
+Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan);
 
 }  // namespace npud::shim

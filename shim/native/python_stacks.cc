@@ -46,27 +46,26 @@ std::string ThreadName(PyObject* id) {
   return thread != nullptr ? TextAttribute(thread, "_name") : "unnamed";
 }
 
-std::vector<ipc::Message::Field> ThreadFields(PyObject* id, PyObject* innermost) {
-  std::vector<ipc::Message::Field> fields = {{"thread", ThreadName(id)}};
+ipc::Thread ReadThread(PyObject* id, PyObject* innermost) {
+  ipc::Thread thread{ThreadName(id)};
   Py_IncRef(innermost);
   for (Object frame = Owning(innermost); frame && frame.get() != Py_None;
        frame = Attribute(frame.get(), "f_back")) {
-    if (fields.size() > kMaxFrames) {
-      fields.emplace_back("frame", "(and further frames)");
+    if (thread.frames.size() >= kMaxFrames) {
+      thread.frames.emplace_back("(and further frames)");
       break;
     }
     const Object code = Attribute(frame.get(), "f_code");
     const Object line = Attribute(frame.get(), "f_lineno");
     const bool has_line = line && line.get() != Py_None;
-    fields.emplace_back("frame", TextAttribute(code.get(), "co_name") + " (" +
-                                     TextAttribute(code.get(), "co_filename") + ":" +
-                                     (has_line ? std::to_string(PyLong_AsLong(line.get())) : "?") +
-                                     ")");
+    thread.frames.emplace_back(TextAttribute(code.get(), "co_name") + " (" +
+                               TextAttribute(code.get(), "co_filename") + ":" +
+                               (has_line ? std::to_string(PyLong_AsLong(line.get())) : "?") + ")");
   }
-  return fields;
+  return thread;
 }
 
-void AddThreads(pthread_t first_thread, pthread_t main_thread, ipc::Message& stacks) {
+void AddThreads(pthread_t first_thread, pthread_t main_thread, ipc::Stacks& stacks) {
   const Object frames = ResultOf(PySys_GetObject("_current_frames"));
   std::vector<std::pair<PyObject*, PyObject*>> threads;
   PyObject* key = nullptr;
@@ -81,16 +80,16 @@ void AddThreads(pthread_t first_thread, pthread_t main_thread, ipc::Message& sta
   std::sort(threads.begin(), threads.end(),
             [&](const auto& a, const auto& b) { return order(a) < order(b); });
   size_t bytes = 0;
+  const auto fits = [&](const std::string& text) {
+    return (bytes += text.size() + kBytesPerField) <= kMaxStacksBytes;
+  };
   for (const auto& [id, frame] : threads) {
-    for (const auto& [name, text] : ThreadFields(id, frame)) {
-      bytes += text.size() + kBytesPerField;
-      if (bytes > kMaxStacksBytes) {
-        stacks.Add("thread", "(there is more than fits)");
-        return;
-      }
-      stacks.Add(name, text);
-    }
+    ipc::Thread thread = ReadThread(id, frame);
+    if (!fits(thread.name)) break;
+    thread.frames.erase(std::ranges::find_if_not(thread.frames, fits), thread.frames.end());
+    stacks.threads.push_back(std::move(thread));
   }
+  if (bytes > kMaxStacksBytes) stacks.threads.push_back({"(there is more than fits)"});
 }
 
 }  // namespace
@@ -100,8 +99,8 @@ bool PreparePythonStacks() {
   return gc_module != nullptr;
 }
 
-ipc::Message ReadPythonStacks(pthread_t first_thread, pthread_t main_thread) {
-  ipc::Message stacks("stacks");
+ipc::Stacks ReadPythonStacks(pthread_t first_thread, pthread_t main_thread) {
+  ipc::Stacks stacks;
   const PyGILState_STATE gil = PyGILState_Ensure();
   // Besides, in Python 3.11 a collection inside sys._current_frames can deadlock the process.
   const bool collects = ResultOf(Attribute(gc_module, "isenabled").get()).get() == Py_True;
@@ -109,7 +108,7 @@ ipc::Message ReadPythonStacks(pthread_t first_thread, pthread_t main_thread) {
   try {
     AddThreads(first_thread, main_thread, stacks);
   } catch (const std::bad_alloc&) {
-    stacks = ipc::Message("stacks");
+    stacks.threads.clear();
   }
   PyErr_Clear();
   if (collects) ResultOf(Attribute(gc_module, "enable").get());

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "ipc/message.h"
+#include "ipc/protocol.h"
 
 namespace npud::shim {
 
@@ -13,6 +13,6 @@ bool PreparePythonStacks();
 // For a thread that Python has not made; it waits for the GIL. It runs no bytecode and no
 // collection, so none of the job's code comes to run on this thread, and no frame moves meanwhile.
 // `first_thread` leads the message, then `main_thread`. A failure gives no threads.
-ipc::Message ReadPythonStacks(pthread_t first_thread, pthread_t main_thread);
+ipc::Stacks ReadPythonStacks(pthread_t first_thread, pthread_t main_thread);
 
 }  // namespace npud::shim

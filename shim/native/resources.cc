@@ -117,21 +117,22 @@ int64_t ResidentBytes() {
 
 int64_t TreeBytes(const std::string& path) { return TreeBytes(path, kMaxTreeDepth); }
 
-std::string WhyTooLittleRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
-                             const std::string& folder) {
+Expected<void> CheckRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
+                         const std::string& folder) {
   if (free_disk_bytes < 2 * kDiskReserve) {
-    return "the disk under " + folder + " has only " + Megabytes(free_disk_bytes) +
-           " free, and a capture needs " + Megabytes(2 * kDiskReserve) +
-           "; free some, or choose another --log-file";
+    return Problem{"the disk under " + folder + " has only " + Megabytes(free_disk_bytes) +
+                   " free, and a capture needs " + Megabytes(2 * kDiskReserve) +
+                   "; free some, or choose another --log-file"};
   }
   if (free_memory_bytes < kMemoryToBeginBytes) {
-    return "only " + Megabytes(free_memory_bytes) + " of memory is free, and a capture needs " +
-           Megabytes(kMemoryToBeginBytes) + "; free some, or raise the job's limit";
+    return Problem{"only " + Megabytes(free_memory_bytes) +
+                   " of memory is free, and a capture needs " + Megabytes(kMemoryToBeginBytes) +
+                   "; free some, or raise the job's limit"};
   }
-  return "";
+  return {};
 }
 
-std::string ResourceGuard::Check(const Usage& usage) {
+Expected<void> ResourceGuard::Check(const Usage& usage) {
   // The job's own tensors come and go; the trace only grows. So a rise counts once it has lasted.
   const int64_t growth = std::max<int64_t>(usage.resident_bytes - baseline_bytes_, 0);
   const int64_t lasting = std::min({growth, recent_growth_[0], recent_growth_[1]});
@@ -139,15 +140,17 @@ std::string ResourceGuard::Check(const Usage& usage) {
   const int64_t unwritten = writes_as_it_goes_ ? 0 : lasting;
 
   if (usage.written_bytes + unwritten >= storage_limit_bytes_) {
-    return "ended at its --storage-limit of " + Megabytes(storage_limit_bytes_);
+    return Problem{"ended at its --storage-limit of " + Megabytes(storage_limit_bytes_)};
   }
   if (usage.free_disk_bytes < kDiskReserve + 2 * unwritten) {
-    return "ended early, because the disk has only " + Megabytes(usage.free_disk_bytes) + " free";
+    return Problem{"ended early, because the disk has only " + Megabytes(usage.free_disk_bytes) +
+                   " free"};
   }
   if (usage.free_memory_bytes < kMemoryReserve + kStopMemoryFactor * unwritten) {
-    return "ended early, because only " + Megabytes(usage.free_memory_bytes) + " of memory is free";
+    return Problem{"ended early, because only " + Megabytes(usage.free_memory_bytes) +
+                   " of memory is free"};
   }
-  return "";
+  return {};
 }
 
 }  // namespace npud::shim

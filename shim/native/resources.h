@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "common/base/expected.h"
+
 namespace npud::shim {
 
 // Each returns INT64_MAX if it cannot tell.
@@ -19,9 +21,9 @@ int64_t TreeBytes(const std::string& path);
 
 inline constexpr int64_t kMemoryToBeginBytes = 512 << 20;
 
-// Why a capture must not begin, or "".
-std::string WhyTooLittleRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
-                             const std::string& folder);
+// Fails if a capture must not begin.
+Expected<void> CheckRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
+                         const std::string& folder);
 
 struct Usage {
   int64_t free_disk_bytes = 0;
@@ -39,8 +41,8 @@ class ResourceGuard {
         storage_limit_bytes_(storage_limit_bytes),
         baseline_bytes_(resident_bytes) {}
 
-  // Why the capture has to end now, or "".
-  std::string Check(const Usage& usage);
+  // Fails if the capture has to end now.
+  Expected<void> Check(const Usage& usage);
 
  private:
   bool writes_as_it_goes_;

@@ -49,12 +49,12 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
 
 def _start_shim(_framework: ModuleType) -> None:
     try:
-        from npushim import _runtime
+        from npushim._runtime import shim
     except Exception as error:
         if sys.stderr is not None:
             print(f"npushim: cannot load, so this job cannot be profiled: {error}", file=sys.stderr)
     else:
-        _runtime.start()
+        shim.start()
 
 
 class _NotifyingLoader:

@@ -33,7 +33,7 @@ for _ in range(asked):
     _npushim_boot._FINDER.find_spec("other", None)
 _npushim_boot.boot()
 print(time.perf_counter() - began)
-assert sys.modules["npushim._runtime"]._started
+assert sys.modules["npushim._runtime"].shim.connection.is_open
 """
 
 

@@ -282,7 +282,7 @@ def test_a_job_that_closes_every_descriptor_keeps_its_files(site):
 
 def test_a_fault_in_the_shim_is_said_once_and_training_goes_on(site):
     job = site.start_job()
-    job.evaluate("setattr(sys.modules['npushim._hooks.optimizers'], '_rounds', None)")
+    job.evaluate("setattr(sys.modules['npushim._connection'], '_launch', None)")
     job.run(5)
     site.processes(0, "--all")
     job.send("quit")
@@ -336,7 +336,7 @@ def test_a_fault_on_another_thread_still_turns_the_profiler_off(site):
     site.ctl("nputrace", "--iterations", 10**6)
     job.run(3)
     assert job.evaluate(PROFILER_IS_ON)
-    job.evaluate("threading.Thread(target=npushim._safety.contained(lambda: 1 / 0)).start()")
+    job.evaluate("threading.Thread(target=npushim._shim.guard(lambda: 1 / 0)).start()")
     assert "ZeroDivisionError" in site.json("wait", code=1)["ranks"][0]["error"]
     job.run(1)
     assert not job.evaluate(PROFILER_IS_ON)
@@ -370,11 +370,11 @@ def test_a_child_that_exits_during_the_export_leaves_the_trace_alone(site):
 def test_no_profiler_starts_while_a_model_of_the_script_is_traced(site):
     job = site.start_job(
         """
-        from npushim import _process
+        from npushim._runtime import shim
         seen = []
 
         def forward(x):
-            seen.append(_process.backend.can_interrupt())
+            seen.append(shim.connection.backend.can_interrupt())
             return x + 1
 
         forward(torch.ones(1))

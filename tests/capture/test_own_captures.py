@@ -131,7 +131,7 @@ AWKWARD_BLOCKS = """
     def outlast_the_timeout():
         later = int(time.time() * 1000) + 300_000
         with npushim.profile(iterations=1, timeout=0.01, profile_start_time=later) as block:
-            while "armed" in npushim._native.report(block._entries[0][1]._windows.ids[0]):
+            while npushim._native.report(block._entries[0][1]._windows.ids[0]).state == "armed":
                 time.sleep(0.01)
         return block
 

@@ -6,6 +6,7 @@
 #include "daemon/metrics/metrics_server.h"
 #include "daemon/shims/shim_messages.h"
 #include "daemon/system/counters.h"
+#include "ipc/codec.h"
 #include "ipc/status_page.h"
 #include "tests/fuzz/targets.h"
 
@@ -24,7 +25,7 @@ struct StillHost : Host {
 struct DeafJob : JobLink {
   bool Arm(const ArmOrder& order) override {
     Require(!order.options_for_shim.empty());
-    return ToMessage(order).Has("capture");
+    return ToMessage(ToArm(order)).Has("capture");
   }
   void Cancel(const std::string&) override {}
   void Release(const std::string&, std::optional<int64_t>, int) override {}
@@ -46,10 +47,11 @@ void Apply(const std::string& line, Coordinator& core, ProcessId process) {
   const Caller caller{"one", 1};
   const ipc::Message message = AsMessage(line);
   StackReader::Stacks stacks;
-  ReadStacks(message, stacks);
-  if (message.type() == "facts") core.UpdateProcess(process, ToFacts(message));
+  if (const auto answer = ipc::As<ipc::Stacks>(message)) ReadStacks(*answer, stacks);
+  if (const auto facts = ipc::As<ipc::Facts>(message)) core.UpdateProcess(process, ToFacts(*facts));
   if (message.type() == "cancel") core.Cancel(caller, message.Get("capture")).IgnoreError();
-  if (const auto report = ToReport(message)) core.OnReport(process, *report);
+  if (const auto report = ToReport(ipc::As<ipc::Report>(message).value_or(ipc::Report())))
+    core.OnReport(process, *report);
   if (v1::StartCaptureRequest start; start.ParseFromString(line))
     core.Start(caller, start).IgnoreError();
   if (v1::ReleaseRequest release; release.ParseFromString(line))

@@ -29,8 +29,8 @@ void npud::fuzz::Text(std::string_view bytes) {
   }
 
   const ipc::Message options = AsMessage(bytes);
-  shim::ReadOptions(options);
-  shim::ReadConfigEntries(options, options.type().empty());
+  shim::ReadOptions(options.fields());
+  shim::ReadConfigEntries(options.fields(), options.type().empty());
 
   // The library also refuses huge numbers and lone surrogates, and skips a byte order mark.
   const bool is_valid = CheckJson(MemoryFile(bytes).fd.get(), {"a\""}).valid;

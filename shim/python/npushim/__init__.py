@@ -10,9 +10,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from npushim import _runtime
 from npushim._native import VERSION as __version__
 from npushim._native import step
+from npushim._runtime import shim as _shim
 
 if TYPE_CHECKING:
     from npushim._own.block import profile
@@ -30,9 +30,9 @@ def __getattr__(name: str) -> Any:
 
 def init() -> None:
     """Switches the shim on, as NPUD_ENABLE=1 does, and makes this process a default target."""
-    _runtime.start_explicitly()
+    _shim.start_explicitly()
 
 
 def set_step(finished_steps: int) -> None:
     """Sets the count of finished steps, as after resuming from a checkpoint."""
-    _runtime.set_step(finished_steps)
+    _shim.set_step(finished_steps)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import threading
 import time
 from typing import Callable, Iterator
 
-from npushim import _native, _process
-from npushim._backends.base import CaptureError, Profiler, explain
-from npushim._fields import Value, flatten
+from npushim import _native
+from npushim._backends.base import Profiler, explain
+from npushim._native import CANCELLED, DONE, FAILED
 from npushim._request import Request
 from npushim._safety import belongs_to_job
 
@@ -19,47 +18,50 @@ from npushim._safety import belongs_to_job
 _HELPER_THREADS = ("QueueFeederThread", "_pin_memory_loop", "tqdm", "_read_thread")
 
 
-# By capture id: called after each change of state.
-listeners: dict[str, Callable[[], None]] = {}
-
-
 class Capture:
-    """Every method but `report` runs on the thread that made the capture."""
+    """Until it has stopped, every method but `warn` runs on the thread that made it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, listener: Callable[[], None] | None) -> None:
+        """`listener` is called after each change of state."""
         self.request = request
-        self.thread = threading.get_ident()
-        self.pid = os.getpid()
+        self.id = request.id
         self.profiler: Profiler | None = None  # None once the capture has failed.
         self.steps: list[int] = []  # The whole steps that were recorded.
         self.pause_s = 0.0
-        self.state = "done"
+        self.state = DONE  # What it becomes if it has data, and why.
         self.reason = ""
-        self.began_in_backward = _process.backend.is_in_backward()
+        self.restarts = False  # It began at a step that other ranks missed.
+        self.began_in_backward = False
+        self.is_driving = False  # Its thread is inside a call into the profiler.
         self.stopped = threading.Event()
         # The job's profiler began while this one was on, and this one's thread did not respond.
         self.is_overtaken = False
+        self.tell_listener = listener or (lambda: None)
+        self._thread = threading.get_ident()
         self._warmup_left = request.warmup
         self._open_step: int | None = None
 
-    def report(self, **changes: Value) -> None:
-        _native.update(self.request.id, flatten(changes))
-        listener = listeners.get(self.request.id)
-        if listener is not None and "state" in changes:
-            listener()
+    @property
+    def is_on_this_thread(self) -> bool:
+        return self._thread == threading.get_ident()
 
-    def begin(self, at_boundary: bool) -> None:
+    @property
+    def pause_us(self) -> int:
+        return round(self.pause_s * 1e6)
+
+    def warn(self, *warnings: str) -> None:
+        _native.progress(self.id, warnings=list(warnings))
+
+    def begin(self, create: Callable[[Request], Profiler], at_boundary: bool) -> None:
         with self._driving("start"):
-            problem = _process.obstacle() or _native.prepare_folder(self.request.output_dir)
-            if problem:
-                raise CaptureError(problem)
-            self.profiler = _process.backend.create(self.request, _process.placement()[0] or 0)
-            self.report(warning=_uncovered_threads())
+            self.profiler = create(self.request)
+            self.warn(*_uncovered_threads())
             self.profiler.prepare()
             if self._warmup_left == 0:
                 self._start(self.profiler, at_boundary)
             else:
-                self.report(state="running")
+                _native.warming_up(self.id)
+                self.tell_listener()
 
     def on_boundary(self) -> bool:
         """Returns whether the capture has to end here."""
@@ -70,46 +72,43 @@ class Capture:
             if self._warmup_left == 0:
                 with self._driving("start"):
                     self._start(profiler, at_boundary=True)
-            return self.profiler is None or self.stop_is_requested()
+            return self.profiler is None or self.has_to_stop()
 
         if self._open_step is not None:
             self.steps.append(self._open_step)
-            self.report(start_step=self.steps[0], steps_captured=len(self.steps))
+            _native.progress(self.id, start_step=self.steps[0], steps_captured=len(self.steps))
         if 0 < self.request.iterations <= len(self.steps):
-            if _native.stop_request()[:1] == ["restart"]:
-                self.state = "restart"
+            self.restarts = _native.must_restart()
             return True
-        if self.stop_is_requested():
+        if self.has_to_stop():
             return True
         with self._driving("step", is_pause=False):
             self._open(profiler)
         return self.profiler is None
 
-    def stop_is_requested(self) -> bool:
-        request = _native.stop_request()
-        if request:
-            self.state, self.reason = request
-        return bool(request)
+    def has_to_stop(self) -> bool:
+        stop = _native.stop_request()
+        if stop is not None:
+            self.state, self.reason = stop.state, stop.reason
+        self.restarts = stop is None and _native.must_restart()
+        return stop is not None or self.restarts
 
-    def end(self) -> bool:
+    def stop(self) -> bool:
         """Stops the profiler. Returns whether there is anything to write."""
         profiler = self.profiler
         if profiler is None:
             return False
-        if self.state == "restart":
+        if self.restarts:
             began = time.perf_counter()
             self.discard()
             self.pause_s += time.perf_counter() - began
-            self.report(phase="discarded")
+            _native.discarded(self.id)
             return False
-        self.report(
-            state="finishing",
-            phase="stopping",
-            start_step=self.steps[0] if self.steps else None,
-            steps_captured=len(self.steps),
-        )
+        first_step = self.steps[0] if self.steps else None
+        _native.stopping(self.id, start_step=first_step, steps_captured=len(self.steps))
+        self.tell_listener()
         if self._warmup_left > 0:
-            state = "cancelled" if self.state == "cancelled" else "failed"
+            state = CANCELLED if self.state == CANCELLED else FAILED
             self.abandon(state, f"{self.reason}, during the warm-up")
             return False
         with self._driving("stop"):
@@ -118,13 +117,9 @@ class Capture:
         if self.profiler is None:
             return False
         if self.steps and self.steps[-1] - self.steps[0] != len(self.steps) - 1:
-            self.report(warning=f"the steps are not consecutive: {self.steps[:20]}")
-        self.report(phase="writing", pause_us=self.pause_us, warning=profiler.warnings)
+            self.warn(f"the steps are not consecutive: {self.steps[:20]}")
+        _native.writing(self.id, pause_us=self.pause_us, warnings=profiler.warnings)
         return True
-
-    @property
-    def pause_us(self) -> int:
-        return round(self.pause_s * 1e6)
 
     def _start(self, profiler: Profiler, at_boundary: bool) -> None:
         profiler.start()
@@ -132,13 +127,13 @@ class Capture:
         # An open-ended capture may be of code that has no steps at all.
         if (at_boundary or self.request.has("start_step")) and not self.request.is_open_ended:
             self._open(profiler)
-        self.report(
-            state="running",
-            phase="recording",
-            start_step=self._open_step,
+        _native.recording(
+            self.id,
             growing_path=profiler.growing_path,
-            warning=profiler.warnings,
+            start_step=self._open_step,
+            warnings=profiler.warnings,
         )
+        self.tell_listener()
 
     def _open(self, profiler: Profiler) -> None:
         profiler.end_step()
@@ -151,15 +146,16 @@ class Capture:
         began = time.perf_counter()
         error: BaseException | None = None
         try:
-            with driving_profiler():
-                yield
+            self.is_driving = True
+            yield
         except BaseException as caught:
             error = caught
+        self.is_driving = False
         if is_pause:
             self.pause_s += time.perf_counter() - began
         if error is None:
             return
-        self.abandon("failed", explain(error, f"the profiler's {action} failed: "))
+        self.abandon(FAILED, explain(error, f"the profiler's {action} failed: "))
         if belongs_to_job(error):
             raise error
 
@@ -173,32 +169,19 @@ class Capture:
     def turn_off(self) -> None:
         profiler, self.profiler = self.profiler, None
         if profiler is not None:
-            with driving_profiler():
+            try:
+                self.is_driving = True
                 profiler.abandon()
+            finally:
+                self.is_driving = False
 
-    def abandon(self, state: str, reason: str) -> None:
+    def abandon(self, state: _native.State, reason: str) -> None:
         self.turn_off()
-        self.report(state=state, error=reason, steps_captured=0, pause_us=self.pause_us)
+        _native.end(self.id, state, reason, steps_captured=0, pause_us=self.pause_us)
+        self.tell_listener()
 
 
-_driving_threads: set[int] = set()
-
-
-@contextlib.contextmanager
-def driving_profiler() -> Iterator[None]:
-    _driving_threads.add(threading.get_ident())
-    try:
-        yield
-    finally:
-        _driving_threads.discard(threading.get_ident())
-
-
-def is_driving_profiler() -> bool:
-    """Tells the shim's own calls into a profiler from the job's."""
-    return threading.get_ident() in _driving_threads
-
-
-def _uncovered_threads() -> str | None:
+def _uncovered_threads() -> Iterator[str]:
     # Before Python 3.9.6, enumerate() takes a lock that the interrupted job may hold.
     threads: dict[int, threading.Thread] = vars(threading)["_active"].copy()
     others = [
@@ -206,12 +189,11 @@ def _uncovered_threads() -> str | None:
         for thread in threads.values()
         if thread.ident != threading.get_ident() and not _is_helper(thread)
     ]
-    if not others:
-        return None
-    return (
-        "only the thread that steps is covered; CPU operators on the job's other threads are not "
-        f"in the trace ({', '.join(sorted(others)[:5])})"
-    )
+    if others:
+        yield (
+            "only the thread that steps is covered; CPU operators on the job's other threads are "
+            f"not in the trace ({', '.join(sorted(others)[:5])})"
+        )
 
 
 def _is_helper(thread: threading.Thread) -> bool:

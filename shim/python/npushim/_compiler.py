@@ -1,4 +1,7 @@
-"""Makes the shim invisible to torch.compile: no graph break, no guard, no frame of ours compiled."""
+"""Makes the shim invisible to torch.compile: no graph break, no guard, no frame of ours compiled.
+
+Its state is in module variables, as Dynamo's own is, because traced code reads `tracing` from here.
+"""
 
 from __future__ import annotations
 
@@ -7,43 +10,30 @@ from types import CodeType
 from typing import Any, Callable
 
 from npushim import _native
-from npushim._safety import Function, contained
+from npushim._private import nothing
+from npushim._private import torch as private
+from npushim._safety import Function
 
-_eval_frame: Any = None
+# True only in code that Dynamo is tracing. Look it up through this module at each call.
+tracing: Callable[[], bool] = bool
+_set_callback: Callable[[object], object] = nothing
 _hidden_code: set[CodeType] = set()
 
 
-def _never() -> bool:
-    return False
-
-
-def _no_callback(_callback: object) -> None:
-    return None
-
-
-# True only in code that Dynamo is tracing. Look it up through this module at each call.
-tracing: Callable[[], bool] = _never
-_set_callback: Callable[[object], object] = _no_callback
-
-
-def attach(torch: Any) -> None:
+def attach() -> None:
     """Call once torch is imported. It does not import Dynamo."""
-    global _eval_frame, _set_callback, tracing
-    _eval_frame = torch._C._dynamo.eval_frame
-    _set_callback = _eval_frame.set_eval_frame
-    compiler = getattr(torch, "compiler", None)
-    tracing = getattr(compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+    global _set_callback, tracing
+    _set_callback, tracing = private.set_eval_frame.get(), private.is_compiling.get()
     for code in _hidden_code:
-        _skip(code)
+        private.skip_code(code)
 
 
 def run_as_is(function: Function) -> Function:
     """Dynamo never compiles this function as a frame of its own; its callees are unaffected."""
-    code = function.__code__
-    if code not in _hidden_code:
-        _hidden_code.add(code)
-        if _eval_frame is not None:
-            _skip(code)
+    if function.__code__ not in _hidden_code:
+        _hidden_code.add(function.__code__)
+        if _set_callback is not nothing:
+            private.skip_code(function.__code__)
     return function
 
 
@@ -69,7 +59,8 @@ class Trigger:
     __slots__ = ("function", "token")
 
     def __init__(self, function: Callable[[], None]) -> None:
-        self.function = contained(function)
+        """`function` must be guarded."""
+        self.function = function
         self.token: _Token | None = _Token(self)
 
 
@@ -91,12 +82,3 @@ class _Token:
     def _fire(self) -> None:
         self._trigger.token = _Token(self._trigger)
         self._trigger.function()
-
-
-def _skip(code: CodeType) -> None:
-    if hasattr(_eval_frame, "set_code_exec_strategy"):
-        action = _eval_frame._FrameAction
-        strategy = _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
-        _eval_frame.set_code_exec_strategy(code, strategy)
-    else:
-        _eval_frame.skip_code(code)

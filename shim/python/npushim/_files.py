@@ -18,7 +18,7 @@ def hand_over(capture_id: str, path: str) -> None:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours:
         with theirs:
-            _native.hand_over("files", capture_id, theirs.fileno())
+            _native.hand_over_files(capture_id, theirs.fileno())
         send(ours, path)
 
 
@@ -26,18 +26,19 @@ def send(daemon: socket.socket, path: str) -> None:
     """Gives up quietly if the daemon is absent, stopped or full: it can try the path itself."""
     daemon.settimeout(_ANSWER_TIMEOUT_S)
 
-    def is_taken(kind: str, fields: list[str], fd: int) -> bool:
-        return _native.send(daemon.fileno(), kind, fields, fd) and b"taken" in daemon.recv(64)
+    def is_taken(was_sent: bool) -> bool:
+        return was_sent and _native.is_taken(daemon.recv(64))
 
     with contextlib.suppress(OSError):
         for file in _files_at(path):
             fd = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
-                if not is_taken("file", ["name", os.path.relpath(file, os.path.dirname(path))], fd):
+                name = os.path.relpath(file, os.path.dirname(path))
+                if not is_taken(_native.send_file(daemon.fileno(), fd, name=name)):
                     return
             finally:
                 os.close(fd)
-        is_taken("end", ["path", path], -1)
+        is_taken(_native.send_end(daemon.fileno(), path=path))
 
 
 def _files_at(path: str) -> Iterator[str]:

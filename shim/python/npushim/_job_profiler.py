@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-from npushim import _control, _finish, _process
 from npushim._backends.base import JOB_PROFILER_IS_ON
-from npushim._capture import is_driving_profiler
+from npushim._captures import JOB_PROFILER, Captures
 from npushim._safety import contained
 
 # How long a profiler that the job starts on another thread waits for ours to stop.
 _YIELD_TIMEOUT_S = 10
 
 
-@contained
-def before_start() -> None:
-    if is_driving_profiler():
-        return
-    _process.obstacles[_process.JOB_PROFILER] = JOB_PROFILER_IS_ON
-    _process.publish()
-    capture = _control.active_capture()
-    is_off = _control.end_early("ended early, because the job started its own profiler")
-    if capture is not None and not is_off and not capture.is_overtaken:
-        capture.is_overtaken = not capture.stopped.wait(_YIELD_TIMEOUT_S)
+class JobProfiler:
+    def __init__(self, captures: Captures) -> None:
+        self._captures = captures
+        self.guard = captures.guard
 
+    @contained
+    def before_start(self) -> None:
+        captures = self._captures
+        if captures.is_driving_profiler():
+            return
+        captures.set_obstacle(JOB_PROFILER, JOB_PROFILER_IS_ON)
+        capture = captures.active
+        is_off = captures.end_early("ended early, because the job started its own profiler")
+        if capture is not None and not is_off and not capture.is_overtaken:
+            capture.is_overtaken = not capture.stopped.wait(_YIELD_TIMEOUT_S)
 
-@contained
-def before_stop() -> None:
-    # Stopping rewrites state, such as Kineto's clock converter, that an export may be reading.
-    if not is_driving_profiler():
-        _finish.wait_for_writers()
+    @contained
+    def before_stop(self) -> None:
+        # Stopping rewrites state, such as Kineto's clock converter, that an export may be reading.
+        if not self._captures.is_driving_profiler():
+            self._captures.writers.wait()
 
-
-@contained
-def after_stop() -> None:
-    if not is_driving_profiler():
-        _process.obstacles.pop(_process.JOB_PROFILER, None)
-        _process.publish()
+    @contained
+    def after_stop(self) -> None:
+        if not self._captures.is_driving_profiler():
+            self._captures.set_obstacle(JOB_PROFILER, None)

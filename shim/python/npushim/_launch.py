@@ -6,40 +6,17 @@ import contextlib
 import functools
 import os
 import zlib
-from typing import NamedTuple
 
 from npushim import _native
 from npushim._backends.base import Backend
-from npushim._fields import Value, unflatten
 
 _NAMESPACE_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 _MOST_FILE_BYTES = 16 << 20
 
 
-class Launch(NamedTuple):
-    """See ipc/launch.h."""
-
-    rank: int | None
-    world_size: int | None
-    scheduler_job: str
-    rendezvous: str
-    program: str
-    is_namespaced: bool
-    is_launcher: bool
-
-
-def read() -> Launch:
+def read() -> _native.Launch:
     """Anew each time, since jobs set these variables themselves."""
-    fields = {key: value for key, (value,) in unflatten(_native.read_launch(command())).items()}
-    return Launch(
-        int(fields["rank"]) if "rank" in fields else None,
-        int(fields["world_size"]) if "world_size" in fields else None,
-        fields["scheduler_job"],
-        fields["rendezvous"],
-        fields["program"],
-        "is_namespaced" in fields,
-        "is_launcher" in fields,
-    )
+    return _native.read_launch(command())
 
 
 @functools.lru_cache(maxsize=None)
@@ -56,17 +33,14 @@ def placement(backend: Backend) -> tuple[int | None, int | None]:
     return launch.rank, launch.world_size
 
 
-def job_facts(backend: Backend) -> dict[str, Value]:
+def job_facts(backend: Backend) -> _native.Facts:
     """What the daemon makes the job's key from."""
     launch = read()
     scheduler_job = launch.scheduler_job
     if launch.is_namespaced and _namespace():
         scheduler_job = f"{_namespace()}/{scheduler_job}"
     rendezvous = _rendezvous(launch.rendezvous, backend)
-    facts: dict[str, Value] = {
-        "scheduler_job": scheduler_job or None,
-        "rendezvous": rendezvous or None,
-    }
+    facts: _native.Facts = {"scheduler_job": scheduler_job, "rendezvous": rendezvous}
     if _native.is_local_rendezvous(rendezvous):
         with contextlib.suppress(OSError):
             facts["loopback_namespace"] = os.stat("/proc/self/ns/net").st_ino

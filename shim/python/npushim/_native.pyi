@@ -1,9 +1,28 @@
-"""The native core. Fields cross as flat lists: key, value, key, value."""
+"""The native core. Each class here is a view of the C++ struct of the same name."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Protocol, TypedDict
+
+from typing_extensions import Unpack
 
 VERSION: str
+
+State = Literal[
+    "armed", "running", "finishing", "done", "partial", "failed", "cancelled", "refused"
+]
+ARMED: State
+DONE: State
+PARTIAL: State
+FAILED: State
+CANCELLED: State
+REFUSED: State
+
+def is_final(state: str, /) -> bool: ...
+
+class Problem(Exception):
+    """Its text is written for the user."""
+
+# Steps.
 
 def step() -> None:
     """Marks the end of one iteration of the job's loop."""
@@ -31,56 +50,141 @@ def set_steady(optimizer: object) -> None: ...
 def optimizer_depth() -> int: ...
 def current_step() -> int: ...
 def store_step(step: int, /) -> None: ...
-def publish(facts: list[str], main_thread: int, /) -> None:
-    """Replaces the facts about this process. The first call starts the native thread."""
-
-def claim(at_boundary: bool, /) -> list[str]:
-    """The request, if a capture has to begin here and now; else empty."""
-
-def stop_request() -> list[str]:
-    """The final state and the reason, if the running capture has to end; else empty."""
-
-def request_stop(capture: str, state: str, reason: str, /) -> None: ...
-def update(capture: str, changes: list[str], /) -> None:
-    """Merges changes into the capture's report. An empty value removes its key."""
-
-def report(capture: str, /) -> list[str]:
-    """The report as it stands; empty if it is not known."""
-
 def set_alarm(step: int, /) -> None:
     """Calls on_boundary at every step from this one on; -1 stops that."""
 
-def read_launch(command: list[str], /) -> list[str]:
-    """See ipc/launch.h, also for the next. A field that is unknown or false is left out."""
+# The connection: see ipc/protocol.h and ipc/launch.h.
 
-def is_local_rendezvous(rendezvous: str, /) -> bool: ...
-def read_options(typed: list[str], /) -> list[str]:
-    """See shim/native/own_request.h."""
+class Facts(TypedDict, total=False):
+    capabilities: list[str]
+    target: bool
+    confines_output: bool
+    step_source: str
+    rank: int | None
+    world_size: int | None
+    command: str
+    scheduler_job: str
+    rendezvous: str
+    loopback_namespace: int
+    backend: str
+    device: str | None
+    obstacle: str | None
+    backend_version: str
+    accelerator: bool
+    ascend_names: bool
+    refused_in_paths: str | None
+    warnings: list[str]
+    options: list[str]
 
-def read_config(entries: list[str], is_mindspore: bool, /) -> list[str]:
-    """See shim/native/own_request.h."""
+class Launch(Protocol):
+    rank: int | None
+    world_size: int | None
+    scheduler_job: str
+    rendezvous: str
+    program: str
+    is_namespaced: bool
+    is_launcher: bool
 
-def tidy_config(saved: bytes, /) -> str: ...
-def arm(request: list[str], begin_here: bool, /) -> list[str]:
-    """Arms a request of the job's own. Returns "error"; or with `begin_here`, as claim does."""
-
-def hand_over(message_type: str, capture: str, socket: int, /) -> None:
-    """Gives the daemon a socket for the capture's "files", or its "parser"."""
-
-def send(socket: int, message_type: str, fields: list[str], attachment: int, /) -> bool:
-    """Sends one message, with a descriptor unless that is -1. Never blocks."""
+def publish(main_thread: int, /, **facts: Unpack[Facts]) -> None:
+    """Replaces the facts about this process. The first call starts the native thread."""
 
 def close(reason: str, /) -> None:
     """Disconnects for good. A capture that still holds the process fails with `reason`."""
 
-def raise_when_freed(error: BaseException, /) -> object:
-    """Soon after the result is freed, `error` is raised in whatever the main thread is running."""
+def read_launch(command: list[str], /) -> Launch: ...
+def is_local_rendezvous(rendezvous: str, /) -> bool: ...
 
-def skip_earlier_exit_handlers() -> None:
-    """C's exit() will skip the handlers and static destructors that are registered by now."""
+# Requests: see plan.h and own_request.h.
 
-def prepare_folder(path: str, /) -> str:
-    """Makes it if it is missing. Returns why it is not safe to write to, or ""."""
+class Request(Protocol):
+    capture: str
+    options: dict[str, list[str]]
+    pid: int
+    own: bool
+    await_parser: bool
+    output_dir: str
+    runtime_dir: str
+
+class OwnRequest(Protocol):
+    options: dict[str, list[str]]
+    warnings: list[str]
+    ranks: list[str]
+    first: int
+    period: int
+    count: int
+    is_off: bool
+    at_launch: bool
+
+def default_of(option: str, /) -> str: ...
+def read_options(typed: dict[str, list[str]], /) -> OwnRequest:
+    """Raises Problem, as the next does."""
+
+def read_config(entries: dict[str, list[str]], is_mindspore: bool, /) -> OwnRequest: ...
+def tidy_config(saved: bytes, /) -> str: ...
+def arm(
+    begin_here: bool,
+    /,
+    capture: str,
+    options: dict[str, list[str]],
+    warnings: list[str],
+    await_parser: bool,
+) -> Request | None:
+    """Arms a request of the job's own, and claims it if `begin_here`. A refusal is a Problem."""
+
+# A capture's life: see capture_tracker.h.
+
+class Measures(TypedDict, total=False):
+    start_step: int | None
+    steps_captured: int
+    size_bytes: int | None
+    pause_us: int
+    path: str
+    warnings: list[str]
+
+class Outcome(Protocol):
+    state: State
+    reason: str
+
+class Report(Protocol):
+    state: State
+    error: str
+    parsing: bool
+    start_step: int | None
+    steps_captured: int | None
+    size_bytes: int | None
+    pause_us: int | None
+    path: str
+    warnings: list[str]
+
+def claim(at_boundary: bool, /) -> Request | None:
+    """The request, if a capture has to begin here and now."""
+
+def progress(capture: str, /, **measures: Unpack[Measures]) -> None: ...
+def warming_up(capture: str, /) -> None: ...
+def recording(capture: str, /, growing_path: str | None, **measures: Unpack[Measures]) -> None: ...
+def discarded(capture: str, /) -> None: ...
+def stopping(capture: str, /, **measures: Unpack[Measures]) -> None: ...
+def writing(capture: str, /, **measures: Unpack[Measures]) -> None: ...
+def parsing(capture: str, /) -> None: ...
+def end(capture: str, state: State, reason: str, /, **measures: Unpack[Measures]) -> None: ...
+def fail_capture(reason: str, /) -> None:
+    """Ends whichever capture holds the process."""
+
+def request_stop(capture: str, state: State, reason: str, /) -> None: ...
+def stop_request() -> Outcome | None: ...
+def must_restart() -> bool: ...
+def report(capture: str, /) -> Report | None: ...
+
+# A capture's files. The senders never block, and return whether the message has left.
+
+def hand_over_files(capture: str, socket: int, /) -> None: ...
+def hand_over_parser(capture: str, socket: int, /) -> None: ...
+def send_file(socket: int, file: int, /, name: str) -> bool: ...
+def send_end(socket: int, /, path: str) -> bool: ...
+def send_verdict(socket: int, /, state: State, error: str, size_bytes: int | None) -> bool: ...
+def is_taken(answer: bytes, /) -> bool: ...
+def prepare_folder(path: str, /) -> None:
+    """Makes it if it is missing. Raises Problem if it is not safe to write to."""
 
 def room(path: str, /) -> tuple[int, int, int]:
     """Bytes at or below the path, free on its disk, and free in memory."""
@@ -90,3 +194,11 @@ def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
 
 def save_kineto(result: object, start_ns: int, path: str, /) -> bool:
     """Saves and empties a pybind11 _ProfilerResult without the GIL. False if it cannot."""
+
+# The interpreter.
+
+def raise_when_freed(error: BaseException, /) -> object:
+    """Soon after the result is freed, `error` is raised in whatever the main thread is running."""
+
+def skip_earlier_exit_handlers() -> None:
+    """C's exit() will skip the handlers and static destructors that are registered by now."""

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sys
+from typing import NamedTuple
 
 from npushim import _cores, _native
 from npushim._request import Request
@@ -29,6 +30,14 @@ _REMOVED_VARIABLES = (
 )
 
 
+class Verdict(NamedTuple):
+    """It reaches the job as a JSON object."""
+
+    state: _native.State
+    error: str
+    size_bytes: int | None = None
+
+
 def log_path(capture_dir: str) -> str:
     return os.path.join(capture_dir, "logs", "npushim_parser.log")
 
@@ -38,7 +47,7 @@ def retry_hint(capture_dir: str) -> str:
 
 
 class ParserProcess:
-    def __init__(self, request: Request, path: str, state: str, error: str) -> None:
+    def __init__(self, request: Request, path: str, state: _native.State, error: str) -> None:
         """`state` and `error` are the capture's result if parsing succeeds."""
         if not sys.executable:
             raise OSError("this Python does not know its own program")
@@ -84,10 +93,9 @@ class ParserProcess:
     def hand_over_to_daemon(self) -> None:
         with self._for_daemon:
             if not self._request.is_own:
-                _native.hand_over("parser", self._request.id, self._for_daemon.fileno())
+                _native.hand_over_parser(self._request.id, self._for_daemon.fileno())
 
-    def wait(self) -> dict[str, str]:
-        """Returns the changes to the capture's report."""
+    def wait(self) -> Verdict:
         how = "ended without a result"
         # The job may reap its children itself.
         with contextlib.suppress(ChildProcessError):
@@ -97,5 +105,6 @@ class ParserProcess:
                 with contextlib.suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)  # Its workers.
         with self._from_parser, contextlib.suppress(OSError, ValueError):
-            return dict(json.loads(self._from_parser.recv(1 << 16, socket.MSG_DONTWAIT)))
-        return {"state": "partial", "error": f"the parser {how}; {retry_hint(self._path)}"}
+            sent = json.loads(self._from_parser.recv(1 << 16, socket.MSG_DONTWAIT))
+            return Verdict(sent["state"], sent["error"], int(sent.get("size_bytes") or 0) or None)
+        return Verdict(_native.PARTIAL, f"the parser {how}; {retry_hint(self._path)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 
-from npushim._fields import unflatten
+from npushim import _native
 
 # The options that the shim itself handles, whatever the backend.
 COMMON_OPTIONS = (
@@ -27,46 +27,45 @@ def flag(option: str) -> str:
 
 
 class Request:
-    """Only options that differ from their defaults are present."""
+    """It has only the options that differ from their defaults. `text` and `switch` know those."""
 
-    def __init__(self, flat: list[str]) -> None:
-        self._fields = unflatten(flat)
-        self.id = self._fields["capture"][0]
-        self.output_dir = self._fields["output_dir"][0]
-        self.runtime_dir = self._fields["runtime_dir"][0]
-        # The pid as the daemon sees it, which tells containers apart.
-        self.pid = int(self._fields["pid"][0])
-        self.is_own = "own" in self._fields  # The job asked for it, and no daemon.
-        self.awaits_parser = "await_parser" in self._fields
+    def __init__(self, claimed: _native.Request) -> None:
+        self._options = claimed.options
+        self.id = claimed.capture
+        self.output_dir = claimed.output_dir
+        self.runtime_dir = claimed.runtime_dir
+        self.pid = claimed.pid  # As the daemon sees it, which tells containers apart.
+        self.is_own = claimed.own  # The job asked for it, and no daemon.
+        self.awaits_parser = claimed.await_parser
         self.host = socket.gethostname().replace("/", "-")
 
     @property
     def iterations(self) -> int:
         """0 for a capture by the clock."""
-        return int(self.text("iterations", "0"))
+        return int(self.text("iterations"))
 
     @property
     def warmup(self) -> int:
-        return int(self.text("warmup", "0"))
+        return int(self.text("warmup"))
 
     @property
     def is_open_ended(self) -> bool:
         return self.iterations == 0 and not self.has("duration_ms")
 
     def wants(self, activity: str) -> bool:
-        return activity in (self.items("activities") or ["CPU", "NPU"])
+        return activity in self.text("activities").split(",")
 
     def has(self, option: str) -> bool:
         return bool(self.items(option))
 
     def items(self, option: str) -> list[str]:
-        return self._fields.get("option." + option, [])
+        return self._options.get(option, [])
 
-    def text(self, option: str, default: str) -> str:
-        return (self.items(option) or [default])[0]
+    def text(self, option: str) -> str:
+        return ",".join(self.items(option)) or _native.default_of(option)
 
-    def switch(self, option: str, default: bool = False) -> bool:
-        return self.text(option, str(default).lower()) == "true"
+    def switch(self, option: str) -> bool:
+        return self.text(option) == "true"
 
     def number(self, option: str) -> float | None:
         return float(self.items(option)[0]) if self.has(option) else None

@@ -1,107 +1,106 @@
-"""Switches the shim on, and joins its parts."""
+"""Joins the shim's parts, and switches it on."""
 
 from __future__ import annotations
 
 import atexit
 import functools
-import operator
 import os
 from typing import Any
 
 from _npushim_boot import switch, when_imported
-from npushim import _compiler, _control, _native, _process, _safety, _steps
-from npushim._hooks import named_function, optimizers, pytorch
-from npushim._safety import contained, say
+from npushim import _compiler, _native
+from npushim._captures import Captures
+from npushim._connection import Connection, Feature
+from npushim._hooks import named_function
+from npushim._hooks.pytorch import PyTorchHooks
+from npushim._safety import contained
+from npushim._steps import Priority, Steps
 
-_started = False
-_complained = False
 
+class Shim:
+    def __init__(self) -> None:
+        self.connection = Connection()
+        self.guard = self.connection.guard
+        self.captures = Captures(self.connection)
+        self.steps = Steps(self.connection, listener=self.captures)
+        Feature(self.connection, "stacks", "reading stacks")  # All of its work is native.
+        self.pytorch: PyTorchHooks | None = None
 
-@contained
-def start() -> None:
-    global _started
-    if _started or switch("NPUD_ENABLE") is False:
-        return
-    _started = True
-    atexit.register(_control.at_exit)
-    os.register_at_fork(after_in_child=_after_fork_in_child)
-    when_imported("torch", pytorch.install)
-    when_imported("torch_npu.profiler", _install_torch_npu)
-    when_imported("mindspore", _install_mindspore)
-    named_function.install_step_boundary(os.environ.get("NPUD_STEP_FN", ""))
-    _process.publish()
-    # Most jobs need neither, and should not pay for their import.
-    if os.environ.get("NPUD_RUN") or os.environ.get("NPUD_CONFIG_DIR"):
+        handlers = (self._on_explicit_step, self.captures.on_boundary, self.captures.on_interrupt)
+        _native.set_handlers(*(functools.partial(_compiler.call_outside, h) for h in handlers))
+
+    @contained
+    def start(self) -> None:
+        connection = self.connection
+        if connection.is_open or switch("NPUD_ENABLE") is False:
+            return
+        connection.is_open = True
+        atexit.register(connection.at_exit)
+        os.register_at_fork(after_in_child=connection.after_fork_in_child)
+        when_imported("torch", self._attach_to_torch)
+        when_imported("torch_npu.profiler", self._attach_to_torch_npu)
+        when_imported("mindspore", self._attach_to_mindspore)
+        step_function = os.environ.get("NPUD_STEP_FN", "")
+        self.steps.guard.run(named_function.install_step_boundary, self.steps, step_function)
+        connection.publish()
+        if os.environ.get("NPUD_RUN") or os.environ.get("NPUD_CONFIG_DIR"):
+            self.captures.guard.run(self._start_own_captures)
+
+    @contained
+    def start_explicitly(self) -> bool:
+        """Returns whether the shim is on."""
+        was_open = self.connection.is_open
+        self.start()
+        if self.connection.is_open:
+            if not was_open and self.pytorch is not None:
+                self.pytorch.optimizers.adopt_existing()
+            self.connection.qualify()
+        return self.connection.is_open
+
+    def set_step(self, finished_steps: Any) -> None:
+        count = self.steps.check_count(finished_steps)
+        if count is not None:
+            if not self.connection.is_open:
+                self.start_explicitly()
+            self.steps.set_count(count)
+
+    def _on_explicit_step(self) -> None:
+        self.start()
+        if self.connection.is_open:
+            self.steps.count(Priority.EXPLICIT, "npushim.step")
+        if not self.connection.is_open or not self.guard.is_on:
+            _native.count_explicit_steps(True)
+
+    @contained
+    def _attach_to_torch(self, _torch: Any) -> None:
+        self._pytorch_hooks()
+
+    def _pytorch_hooks(self) -> PyTorchHooks:
+        if self.pytorch is None:
+            self.pytorch = PyTorchHooks(self.steps, self.captures)
+        return self.pytorch
+
+    # Most jobs need none of the rest, and should not pay for its import.
+
+    @contained
+    def _attach_to_torch_npu(self, profiler: Any) -> None:
+        from npushim._hooks.torch_npu import TorchNpuHooks
+
+        # PyTorch may load torch_npu before its own import has ended.
+        TorchNpuHooks(self._pytorch_hooks(), profiler)
+
+    @contained
+    def _attach_to_mindspore(self, mindspore: Any) -> None:
+        from npushim._hooks.mindspore import MindSporeHooks
+
+        MindSporeHooks(self.steps, self.captures, mindspore)
+
+    def _start_own_captures(self) -> None:
         from npushim._own import config_watch, run
 
-        run.install(os.environ.get("NPUD_RUN", ""))
-        config_watch.install(os.environ.get("NPUD_CONFIG_DIR", ""))
-        _process.publish()
+        run.install(self.steps, self.captures, os.environ.get("NPUD_RUN", ""))
+        config_watch.install(self.captures, os.environ.get("NPUD_CONFIG_DIR", ""))
+        self.connection.publish()
 
 
-@contained
-def _install_torch_npu(module: Any) -> None:
-    from npushim._hooks import torch_npu
-
-    torch_npu.install(module)
-
-
-@contained
-def _install_mindspore(module: Any) -> None:
-    from npushim._hooks import mindspore
-
-    mindspore.install(module)
-
-
-@contained
-def start_explicitly() -> bool:
-    """Returns whether the shim is on."""
-    was_started = _started
-    start()
-    if _started:
-        if not was_started:
-            optimizers.adopt_existing()
-        _process.qualify()
-    return _started
-
-
-@contained
-def set_step(finished_steps: Any) -> None:
-    global _complained
-    try:
-        count = operator.index(finished_steps)
-    except TypeError:
-        count = -1
-    if not 0 <= count < 2**52:
-        if not _complained:
-            say(f"set_step({finished_steps!r}) is ignored: it takes a whole number, 0 or more")
-        _complained = True
-        return
-    if not _started:
-        start_explicitly()
-    if count != _native.current_step():
-        _steps.set_count(count)
-        _control.on_count_set()
-
-
-def count_explicit_step() -> None:
-    start()
-    if _started:
-        _steps.count(_steps.Priority.EXPLICIT, "npushim.step")
-    if not _started or _safety.stood_down:
-        _native.count_explicit_steps(True)
-
-
-@contained
-def _after_fork_in_child() -> None:
-    _process.after_fork_in_child()
-    _steps.after_fork_in_child()
-    _control.after_fork_in_child()
-
-
-_native.set_handlers(
-    *(
-        functools.partial(_compiler.call_outside, handler)
-        for handler in (count_explicit_step, _control.on_boundary, _control.on_interrupt)
-    )
-)
+shim = Shim()

@@ -9,13 +9,8 @@ import signal
 import traceback
 from typing import Any, Callable, TypeVar, cast
 
-from npushim import _native
-
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-stood_down = False
-# Called on standing down, and wherever the job enters the shim from then on.
-after_standing_down: list[Callable[[], None]] = []
+Result = TypeVar("Result")
 
 
 def say(text: str) -> None:
@@ -37,41 +32,57 @@ def belongs_to_job(error: BaseException) -> bool:
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
-def stand_down(error: Exception) -> None:
-    global stood_down
-    if stood_down:
-        return
-    stood_down = True
-    reason = f"the shim failed and has turned itself off ({describe(error)})"
-    say(f"{reason}; the job goes on")
-    _clean_up()
-    with contextlib.suppress(Exception):
-        _native.close(reason)
+class Guard:
+    """Stands around one part of the shim. The first failure turns that part off, and is said once."""
 
+    def __init__(
+        self, title: str, on_failure: Callable[[], None], while_off: Callable[[], None]
+    ) -> None:
+        self.failure: str | None = None
+        self._title = title
+        self._on_failure = on_failure
+        self._while_off = while_off
 
-def _clean_up() -> None:
-    for callback in after_standing_down:
-        try:
-            callback()
-        except Exception as error:
-            if belongs_to_job(error):
-                raise
+    @property
+    def is_on(self) -> bool:
+        return self.failure is None
 
+    def __call__(self, function: Function) -> Function:
+        return cast(Function, functools.partial(self.run, function))
 
-def contained(function: Function) -> Function:
-    """For code that the job enters: a failure turns the shim off, and the result is then None."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **keywords: Any) -> Any:
-        if stood_down:
-            _clean_up()
+    def run(self, function: Callable[..., Result], *args: Any, **keywords: Any) -> Result | None:
+        """The result is None if the part fails, or is off."""
+        if self.failure is not None:
+            self._while_off()
             return None
         try:
             return function(*args, **keywords)
         except Exception as error:
             if belongs_to_job(error):
                 raise
-            stand_down(error)
+            self._fail(error)
             return None
+
+    def attempt(self, function: Callable[[], None]) -> None:
+        """For cleaning up after the failure, where another changes nothing."""
+        try:
+            function()
+        except Exception as error:
+            if belongs_to_job(error):
+                raise
+
+    def _fail(self, error: Exception) -> None:
+        if self.failure is None:
+            self.failure = f"{self._title} failed and has turned itself off ({describe(error)})"
+            say(f"{self.failure}; the job goes on")
+            self.attempt(self._on_failure)
+
+
+def contained(method: Function) -> Function:
+    """For a method that the job enters: it runs inside its object's `guard`."""
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **keywords: Any) -> Any:
+        return self.guard.run(method, self, *args, **keywords)
 
     return cast(Function, call)

@@ -1,13 +1,16 @@
-"""Counts the job's steps, from whichever of its sources leads."""
+"""The steps feature: counts the job's steps, from whichever of its sources leads."""
 
 from __future__ import annotations
 
+import operator
 import threading
 from enum import IntEnum
+from typing import Any, Callable, Protocol
 
-from npushim import _control, _native, _process
+from npushim import _native
+from npushim._connection import Connection, Feature
 from npushim._precedence import Precedence
-from npushim._safety import contained
+from npushim._safety import contained, say
 
 
 class Priority(IntEnum):
@@ -25,83 +28,123 @@ class _ThreadState(threading.local):
     inside = 0  # The highest source that this thread is in a call of.
 
 
-thread = _ThreadState()
-_precedence = Precedence()
-_announced = 0
-_published_name = ""  # The leader's, while its steps need nothing but counting.
+class Listener(Protocol):
+    """Hears of all but ordinary steps, which the native counter announces. It never raises."""
+
+    def on_count_set(self) -> None: ...
+    def on_renumbering(self, reason: str) -> None: ...
+    def on_uncounted_step(self) -> None: ...
 
 
-def only_counts(priority: Priority) -> bool:
-    """Whether a step of this source needs nothing but to be counted."""
-    return priority == _precedence.leader and bool(_published_name)
+class Steps(Feature):
+    def __init__(self, connection: Connection, listener: Listener) -> None:
+        super().__init__(connection, "steps", "counting steps")
+        self.source_name = ""
+        self.thread = _ThreadState()
+        # Each puts back hooks that other code has replaced.
+        self.repairs: list[Callable[[], None]] = []
+        self._listener = listener
+        self._precedence = Precedence()
+        self._announced = 0
+        # The leader's, while its steps need nothing but counting.
+        self._published_name: str | None = None
+        self._has_complained = False
 
+    def facts(self) -> _native.Facts:
+        return {"step_source": self.source_name}
 
-def announce(priority: Priority, name: str) -> None:
-    """Names the source that is expected to count, until one does. It silences no other."""
-    global _announced
-    if not _precedence.leader and priority > _announced:
-        _announced = priority
-        _process.step_source = name
-        _process.publish()
+    def facts_while_off(self) -> _native.Facts:
+        return {"step_source": ""}
 
+    def while_off(self) -> None:
+        self.publish_at_next_step()
+        self._listener.on_uncounted_step()
 
-def is_enclosed(priority: Priority) -> bool:
-    """Whether a step that ends here is only a part of a higher source's."""
-    if priority >= thread.inside:
-        return False
-    _precedence.on_enclosed_step(priority, _native.current_step())
-    return True
+    def after_fork_in_child(self) -> None:
+        self._precedence = Precedence(_native.current_step())
 
+    def only_counts(self, priority: Priority) -> bool:
+        """Whether a step of this source needs nothing but to be counted."""
+        return priority == self._precedence.leader and bool(self._published_name)
 
-def count(priority: Priority, name: str) -> None:
-    """Counts a finished step of this source, unless another silences it."""
-    is_as_before = priority == _precedence.leader and name == _published_name
-    if (is_as_before and priority >= thread.inside) or _arbitrate(priority, name):
-        _native.tick()
+    @contained
+    def announce(self, priority: Priority, name: str) -> None:
+        """Names the source that is expected to count, until one does. It silences no other."""
+        if not self._precedence.leader and priority > self._announced:
+            self._announced, self.source_name = priority, name
+            self.connection.publish()
 
-
-def publish_at_next_step() -> None:
-    """For facts that only the thread that steps can read."""
-    global _published_name
-    _published_name = ""
-    _native.set_steady(None)
-    _native.count_explicit_steps(False)
-
-
-def set_count(finished_steps: int) -> None:
-    _precedence.set_base(finished_steps)
-    _native.store_step(finished_steps)
-
-
-def after_fork_in_child() -> None:
-    global _precedence
-    _precedence = Precedence(_native.current_step())
-
-
-@contained
-def _arbitrate(priority: Priority, name: str) -> bool:
-    """Returns whether this step is still to be counted."""
-    global _published_name
-    if is_enclosed(priority):
-        return False
-    leads = priority == _precedence.leader
-    if leads and name == _process.step_source and _process.backend.may_open_device():
+    def is_enclosed(self, priority: Priority) -> bool:
+        """Whether a step that ends here is only a part of a higher source's."""
+        if priority >= self.thread.inside:
+            return False
+        self._precedence.on_enclosed_step(priority, _native.current_step())
         return True
-    step = _native.current_step()
-    new_step = step + 1 if leads else _precedence.on_step(priority, step)
-    if new_step is None:
-        return False
-    _native.set_steady(None)
-    _native.count_explicit_steps(priority == Priority.EXPLICIT)
-    _process.step_source = _published_name = name
-    _process.is_stepping = True
-    _process.backend.look_for_device()
-    _process.qualify()
-    if _process.backend.may_open_device():
-        publish_at_next_step()
-    if new_step == step:
-        return False  # The old leader has just counted this iteration.
-    if new_step != step + 1:
-        _control.on_renumbering(f"ended early, because the job's steps now come from {name}")
-        _native.store_step(new_step - 1)
-    return True
+
+    def count(self, priority: Priority, name: str) -> None:
+        """Counts a finished step of this source, unless another silences it."""
+        is_as_before = name == self._published_name and priority == self._precedence.leader
+        if (is_as_before and priority >= self.thread.inside) or self._arbitrate(priority, name):
+            _native.tick()
+
+    def publish_at_next_step(self) -> None:
+        """For facts that only the thread that steps can read."""
+        self._published_name = None
+        _native.set_steady(None)
+        _native.count_explicit_steps(False)
+
+    @contained
+    def repair_hooks(self) -> None:
+        """For moments at which a job has usually finished patching, such as a new optimizer."""
+        for repair in self.repairs:
+            repair()
+
+    @contained
+    def check_count(self, finished_steps: Any) -> int | None:
+        """None for a wrong one, which is said once."""
+        try:
+            count = operator.index(finished_steps)
+        except TypeError:
+            count = -1
+        if 0 <= count < 2**52:
+            return count
+        if not self._has_complained:
+            say(f"set_step({finished_steps!r}) is ignored: it takes a whole number, 0 or more")
+        self._has_complained = True
+        return None
+
+    @contained
+    def set_count(self, finished_steps: int) -> None:
+        if finished_steps != _native.current_step():
+            self._precedence.set_base(finished_steps)
+            _native.store_step(finished_steps)
+            self._listener.on_count_set()
+
+    @contained
+    def _arbitrate(self, priority: Priority, name: str) -> bool:
+        """Returns whether this step is still to be counted."""
+        if self.is_enclosed(priority):
+            return False
+        connection = self.connection
+        leads = priority == self._precedence.leader
+        if leads and name == self.source_name and connection.backend.may_open_device():
+            return True
+        step = _native.current_step()
+        new_step = step + 1 if leads else self._precedence.on_step(priority, step)
+        if new_step is None:
+            return False
+        _native.set_steady(None)
+        _native.count_explicit_steps(priority == Priority.EXPLICIT)
+        self.source_name = self._published_name = name
+        connection.is_stepping = True
+        connection.backend.look_for_device()
+        connection.qualify()
+        if connection.backend.may_open_device():
+            self.publish_at_next_step()
+        if new_step == step:
+            return False  # The old leader has just counted this iteration.
+        if new_step != step + 1:
+            reason = f"ended early, because the job's steps now come from {name}"
+            self._listener.on_renumbering(reason)
+            _native.store_step(new_step - 1)
+        return True

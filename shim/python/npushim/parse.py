@@ -22,8 +22,7 @@ from typing import Any
 from npushim import _cores, _files, _native
 from npushim._backends import ascend_output, mindspore, torch_npu
 from npushim._backends.base import CaptureError
-from npushim._fields import flatten
-from npushim._parser_process import DAEMON_FD, JOB_FD, retry_hint
+from npushim._parser_process import DAEMON_FD, JOB_FD, Verdict, retry_hint
 from npushim._safety import describe
 
 _PARSERS = {"_ascend_pt": torch_npu.parse, "_ascend_ms": mindspore.parse}
@@ -44,9 +43,15 @@ def parse(capture_dir: str) -> None:
         raise CaptureError(
             f"{capture_dir} is not a folder whose name ends in {' or '.join(_PARSERS)}"
         )
-    _PARSERS[suffix](capture_dir)
-    ascend_output.tighten_modes(capture_dir)
-    ascend_output.check_parsed(capture_dir)
+    try:
+        _PARSERS[suffix](capture_dir)
+        ascend_output.tighten_modes(capture_dir)
+        ascend_output.check_parsed(capture_dir)
+    except CaptureError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise CaptureError(describe(error)) from error
 
 
 def _take_slot(runtime_dir: str) -> None:
@@ -79,43 +84,32 @@ def _step_aside(capture_dir: str) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _send(verdict: dict[str, str], capture_dir: str) -> None:
+def _send(verdict: Verdict, capture_dir: str) -> None:
     with socket.socket(fileno=DAEMON_FD) as daemon:
         _files.send(daemon, capture_dir)
-        _native.send(DAEMON_FD, "report", flatten(verdict), -1)
+        _native.send_verdict(DAEMON_FD, **verdict._asdict())
     with contextlib.suppress(OSError):
-        os.write(JOB_FD, json.dumps(verdict).encode())
+        os.write(JOB_FD, json.dumps(verdict._asdict()).encode())
 
 
 def _give_up_after(seconds: int, capture_dir: str) -> None:
     def give_up(*_: object) -> None:
         reason = f"the parser had not ended after {seconds} s"
-        _send({"state": "partial", "error": f"{reason}; {retry_hint(capture_dir)}"}, capture_dir)
+        _send(Verdict(_native.PARTIAL, f"{reason}; {retry_hint(capture_dir)}"), capture_dir)
         os.killpg(0, signal.SIGKILL)  # The job gave it a process group of its own.
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(seconds)
 
 
-def _lack_of_room(capture_dir: str) -> str:
+def _check_room(capture_dir: str) -> None:
     raw_bytes, free_disk, free_memory = _native.room(capture_dir)
     needed = raw_bytes * _ROOM_FACTOR
-    if needed <= min(free_disk, free_memory):
-        return ""
-    lacking = "disk" if free_disk < free_memory else "memory"
-    return f"not parsed: that needs about {needed >> 20} MB of {lacking}, which is not free"
-
-
-def _try_to_parse(capture_dir: str) -> str:
-    """Returns why it failed."""
-    try:
-        parse(capture_dir)
-    except CaptureError as error:
-        return str(error)
-    except Exception as error:
-        traceback.print_exc()
-        return describe(error)
-    return ""
+    if needed > min(free_disk, free_memory):
+        lacking = "disk" if free_disk < free_memory else "memory"
+        raise CaptureError(
+            f"not parsed: that needs about {needed >> 20} MB of {lacking}, which is not free"
+        )
 
 
 def _is_parsed(capture_dir: str) -> bool:
@@ -127,19 +121,22 @@ def _is_parsed(capture_dir: str) -> bool:
     return True
 
 
-def _parse_for_job(capture_dir: str, plan: dict[str, Any]) -> dict[str, str]:
+def _parse_for_job(capture_dir: str, plan: dict[str, Any]) -> Verdict:
     _cores.use(plan.get("cores", ()))
     _step_aside(capture_dir)
     _take_slot(plan["runtime_dir"])
     hint = retry_hint(capture_dir)
-    if reason := _lack_of_room(capture_dir):
-        return {"state": "partial", "error": f"{reason}; {hint}"}
+    try:
+        _check_room(capture_dir)
+    except CaptureError as error:
+        return Verdict(_native.PARTIAL, f"{error}; {hint}")
     raw_bytes = _native.room(capture_dir)[0]
     _give_up_after(_TIME_LIMIT_S + _TIME_LIMIT_S_PER_GB * raw_bytes // 2**30, capture_dir)
-    if reason := _try_to_parse(capture_dir):
-        return {"state": "failed", "error": f"parsing failed: {reason}; {hint}"}
-    size = str(_native.room(capture_dir)[0])
-    return {"state": plan["state"], "error": plan["error"], "size_bytes": size}
+    try:
+        parse(capture_dir)
+    except CaptureError as error:
+        return Verdict(_native.FAILED, f"parsing failed: {error}; {hint}")
+    return Verdict(plan["state"], plan["error"], _native.room(capture_dir)[0])
 
 
 def main() -> int:
@@ -152,11 +149,12 @@ def main() -> int:
         _send(_parse_for_job(arguments.dir, arguments.for_job), arguments.dir)
         return 0
     os.umask(os.umask(0) | 0o027)
-    problem = ""
-    if arguments.force or not _is_parsed(arguments.dir):
-        problem = _lack_of_room(arguments.dir) or _try_to_parse(arguments.dir)
-    if problem:
-        print(f"npushim: {problem}", file=sys.stderr)
+    try:
+        if arguments.force or not _is_parsed(arguments.dir):
+            _check_room(arguments.dir)
+            parse(arguments.dir)
+    except CaptureError as error:
+        print(f"npushim: {error}", file=sys.stderr)
         return 1
     print(os.path.join(arguments.dir, ascend_output.RESULTS))
     return 0

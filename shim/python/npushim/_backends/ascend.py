@@ -27,8 +27,8 @@ def worker_name(request: Request) -> str | None:
 
 
 def aic_metrics(request: Request) -> str:
-    has_metrics = request.text("profiler_level", "Level0") in ("Level1", "Level2")
-    return request.text("aic_metrics", "PipeUtilization" if has_metrics else "AiCoreNone")
+    has_metrics = request.text("profiler_level") in ("Level1", "Level2")
+    return request.text("aic_metrics") or ("PipeUtilization" if has_metrics else "AiCoreNone")
 
 
 def plain_settings(request: Request) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def plain_settings(request: Request) -> dict[str, Any]:
     return {
         **{name: request.switch(name) for name in switches},
         **{name: request.items(name) for name in ("mstx_domain_include", "mstx_domain_exclude")},
-        "data_simplification": request.switch("data_simplification", default=True),
+        "data_simplification": request.switch("data_simplification"),
     }
 
 

@@ -8,15 +8,14 @@ from abc import ABC, abstractmethod
 from types import FrameType
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
-from npushim._fields import Value
+from npushim import _native
 from npushim._request import Request
 from npushim._safety import describe
 
 JOB_PROFILER_IS_ON = "the job is running its own profiler; try again after it"
 
 
-class CaptureError(Exception):
-    """A failure whose text is already written for the user."""
+CaptureError = _native.Problem  # A failure whose text is already written for the user.
 
 
 def explain(error: BaseException, prefix: str) -> str:
@@ -36,7 +35,7 @@ def job_frames() -> Iterator[FrameType]:
 
 class Output(NamedTuple):
     path: str
-    problem: str = ""  # What is wrong with the data, which is kept all the same.
+    problem: str | None = None  # What is wrong with the data, which is kept all the same.
     gil_held_s: float = 0.0  # How long writing held up the job.
     needs_parsing: bool = False
     warning: str | None = None
@@ -101,7 +100,7 @@ class Backend:
     def name(self) -> str:
         return "none"
 
-    def facts(self) -> dict[str, Value]:
+    def facts(self) -> _native.Facts:
         """What the native thread needs to answer a request. Never initialises a device."""
         return {}
 

@@ -11,12 +11,12 @@ import shutil
 import sys
 import tempfile
 import time
-import types
 from typing import Any, Callable, Iterator, Sequence
 
 from npushim import _native
 from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.open_ranges import OpenRanges
+from npushim._private import torch as private
 from npushim._request import Request
 
 SWITCHES = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
@@ -52,7 +52,7 @@ class KinetoProfiler(Profiler):
             began = time.time() - time.thread_time()
             self._profile.profiler = None
             with _own_activities(self._torch):
-                _without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
+                private.without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
             if time.time() - time.thread_time() - began < _KINETO_PATIENCE_S:
                 self._prepared = True
                 return
@@ -82,7 +82,7 @@ class KinetoProfiler(Profiler):
 
     def silence_in_child(self) -> None:
         self._ranges.unwatch()
-        self._torch.autograd._enable_record_function(False)
+        private.enable_record_function(False)
         if self.request.switch("with_stack"):
             sys.setprofile(None)
 
@@ -98,7 +98,7 @@ class KinetoProfiler(Profiler):
             draft = self._fit_storage_limit(draft)
             os.chmod(draft, os.stat(draft).st_mode & 0o640)
             suffix = os.path.basename(draft)[len(name) :]
-            path = os.path.join(request.output_dir, request.text("trace_name", name) + suffix)
+            path = os.path.join(request.output_dir, (request.text("trace_name") or name) + suffix)
             if ".json" not in os.path.basename(path) and os.path.lexists(path):
                 self.warnings.append(f"{path} exists and is no trace, so it is left as it is")
                 path = os.path.join(request.output_dir, name + suffix)
@@ -107,19 +107,19 @@ class KinetoProfiler(Profiler):
 
     def _enable_if_only_prepared(self) -> None:
         # PyTorch has no call that undoes a prepare.
-        if self._prepared and not self._torch.autograd._profiler_enabled():
-            self._profile.profiler._start_trace()
+        if self._prepared and not private.profiler_enabled():
+            private.start_trace(self._profile.profiler)
 
     def _disable(self) -> None:
-        if self._torch.autograd._profiler_enabled():
-            self._torch.autograd.profiler._run_on_profiler_stop()
-            self._torch.autograd._disable_profiler()
+        if private.profiler_enabled():
+            private.on_profiler_stop()
+            private.disable_unobserved()
 
     def _export(self, path: str) -> float:
         """Returns how long it held the GIL."""
         profile, self._profile = self._profile, None
         result = profile.profiler.kineto_results
-        if _has_stock_export(profile) and _native.save_kineto(
+        if private.has_stock_export(profile) and _native.save_kineto(
             result, result.trace_start_ns(), path
         ):
             return 0.0
@@ -131,7 +131,7 @@ class KinetoProfiler(Profiler):
         profile.profiler = result = None
         return time.thread_time() - began
 
-    def _check(self, path: str, step_count: int) -> str:
+    def _check(self, path: str, step_count: int) -> str | None:
         disk_is_full = _native.room(os.path.dirname(path))[1] < _NEARLY_FULL_BYTES
         if not os.path.exists(path):
             raise CaptureError("the profiler wrote no trace" + ": the disk is full" * disk_is_full)
@@ -148,7 +148,7 @@ class KinetoProfiler(Profiler):
             return "the trace holds no kernels: none ran, or CUPTI could not attach"
         if self.request.wants("CPU") and labels < step_count:
             return f"the trace holds only {labels} of the {step_count} steps"
-        return ""
+        return None
 
     def _fit_storage_limit(self, path: str) -> str:
         limit = (self.request.number("storage_limit_mb") or float("inf")) * 2**20
@@ -186,33 +186,6 @@ def _own_activities(torch: Any) -> Iterator[None]:
     finally:
         for name, value in rebound.items():
             setattr(kinds, name, value)
-
-
-def _without_loading_inductor(function: Any) -> Any:
-    """prepare_trace reads a setting of Inductor, which takes seconds to import."""
-    if "torch._inductor.config" in sys.modules or not isinstance(function, types.FunctionType):
-        return function
-    scope = {**function.__globals__, "hasattr": lambda o, n: n != "_inductor" and hasattr(o, n)}
-    return types.FunctionType(
-        function.__code__, scope, None, function.__defaults__, function.__closure__
-    )
-
-
-def _has_stock_export(profile: Any) -> bool:
-    """Whether exporting is no more than ProfilerResult.save, as in an unpatched PyTorch."""
-    result = profile.profiler.kineto_results
-    return (
-        type(result).__name__ == "_ProfilerResult"
-        and type(type(result)).__name__ == "pybind11_type"
-        and hasattr(result, "trace_start_ns")
-        and all(
-            getattr(owner.export_chrome_trace, "__globals__", {}).get("__name__") == module
-            for owner, module in (
-                (profile, "torch.profiler.profiler"),
-                (profile.profiler, "torch.autograd.profiler"),
-            )
-        )
-    )
 
 
 @contextlib.contextmanager

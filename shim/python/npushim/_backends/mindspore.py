@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
+from npushim import _native, _private
 from npushim._backends import ascend, ascend_output
 from npushim._backends.ascend_device import device_key
 from npushim._backends.base import (
@@ -23,7 +24,7 @@ from npushim._backends.base import (
     Profiler,
     job_frames,
 )
-from npushim._fields import Value
+from npushim._private import mindspore as private
 from npushim._request import Request
 
 _SWITCHES = ("record_shapes", "profile_memory", "with_stack")
@@ -44,14 +45,12 @@ _DEVICE_KEYWORDS = {
 STEP_TIMES_FILE = "npushim_steps.json"
 
 
-def _module(name: str) -> Any:
-    return importlib.import_module("mindspore.profiler." + name)
-
-
 class MindSpore(Backend):
     def __init__(self, mindspore: Any) -> None:
         self.mindspore = mindspore
-        config = inspect.signature(mindspore.profiler._ExperimentalConfig).parameters
+        config = inspect.signature(
+            private.experimental_config.find() or _private.nothing
+        ).parameters
         profile = inspect.signature(mindspore.profiler.profile).parameters
         self.keywords = {name: word for name, word in _DEVICE_KEYWORDS.items() if word in config}
         self.switches = [name for name in _SWITCHES if name in profile]
@@ -64,14 +63,14 @@ class MindSpore(Backend):
     def on_ascend(self) -> bool:
         return bool(self.mindspore.get_context("device_target") == "Ascend")
 
-    def facts(self) -> dict[str, Value]:
+    def facts(self) -> _native.Facts:
         return {
             "backend_version": "MindSpore's profiler",
             "accelerator": self.on_ascend,
             "ascend_names": True,
             "refused_in_paths": ascend.REFUSED_IN_PATHS if self.on_ascend else None,
             "device": device_key(self._device_index()) if self.on_ascend else None,
-            "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
+            "warnings": [ascend.ROOT_WARNING] * (os.geteuid() == 0),
         }
 
     def _device_index(self) -> int:
@@ -83,7 +82,7 @@ class MindSpore(Backend):
     def obstacle(self) -> str | None:
         if os.environ.get("MINDSPORE_DUMP_CONFIG"):
             return "MINDSPORE_DUMP_CONFIG is set, and a tensor dump cannot run with the profiler"
-        return ascend.msprof_obstacle(["PROFILING_MODE"])
+        return _private.obstacle(private) or ascend.msprof_obstacle(["PROFILING_MODE"])
 
     def process_group(self) -> tuple[int, int] | None:
         communication: Any = sys.modules.get("mindspore.communication.management")
@@ -98,7 +97,7 @@ class MindSpore(Backend):
         )
 
     def create(self, request: Request, rank: int) -> Profiler:
-        if _module("profiler_interface").ProfilerInterface.is_initialized:
+        if private.interface.get().is_initialized:
             raise CaptureError(JOB_PROFILER_IS_ON)
         return _MindSporeProfiler(self, request, rank)
 
@@ -111,9 +110,9 @@ class _MindSporeProfiler(Profiler):
         self._on_npu = request.wants("NPU") and backend.on_ascend
         if not self._on_npu and not request.wants("CPU"):
             raise CaptureError("the process has no accelerator in use; use --activities CPU")
-        self._interface = _module("profiler_interface").ProfilerInterface
-        self._context = _module("common.profiler_context").ProfilerContext()
-        self._paths = _module("common.profiler_path_manager").ProfilerPathManager()
+        self._interface = private.interface.get()
+        self._context = private.context()
+        self._paths = private.path_manager()
         self._borrowed = ascend.Borrowed(self._context, self._paths)
         self._path = ""
         self._step_times: dict[int, tuple[int, int]] = {}
@@ -133,16 +132,16 @@ class _MindSporeProfiler(Profiler):
                     activities=[kinds.CPU] * request.wants("CPU") + [kinds.NPU] * self._on_npu,
                     start_profile=False,
                     schedule=ascend.schedule(api, request),
-                    experimental_config=api._ExperimentalConfig(
+                    experimental_config=private.experimental_config(
                         **{word: asked[name] for name, word in keywords.items()}
                     ),
                     **{name: asked[name] for name in self._backend.switches},
                 )
         finally:
             self._borrowed.note_our_settings()
-        settings = self._context._profiler_params_mgr
         effective = {
-            name: getattr(settings, keywords.get(name, name), asked[name]) for name in asked
+            name: private.setting(self._context, keywords.get(name, name), asked[name])
+            for name in asked
         }
         if self._on_npu:
             self.warnings += ascend.reset_warnings(asked, effective)
@@ -159,7 +158,7 @@ class _MindSporeProfiler(Profiler):
     @contextlib.contextmanager
     def step_range(self, step: int) -> Iterator[None]:
         began = time.time_ns()
-        with _module("common.record_function").RecordFunction(f"ProfilerStep#{step}"):
+        with private.record_function(f"ProfilerStep#{step}"):
             yield
         self._step_times[step] = (began // 1000, time.time_ns() // 1000)
 
@@ -201,7 +200,7 @@ class _MindSporeProfiler(Profiler):
 
     def _settings(self) -> dict[str, Any]:
         api, request = self._api, self.request
-        level = request.text("profiler_level", "Level0").replace("Level_none", "LevelNone")
+        level = request.text("profiler_level").replace("Level_none", "LevelNone")
         settings: dict[str, Any] = {
             **{name: request.switch(name) for name in _SWITCHES},
             **ascend.plain_settings(request),
@@ -212,7 +211,7 @@ class _MindSporeProfiler(Profiler):
             "host_sys": [
                 getattr(api.HostSystem, kind.upper()) for kind in request.items("host_sys")
             ],
-            "export_type": [getattr(api.ExportType, request.text("export_type", "Text"))],
+            "export_type": [getattr(api.ExportType, request.text("export_type"))],
         }
         return {name: settings[name] for name in (*self._backend.switches, *self._backend.keywords)}
 
@@ -222,7 +221,7 @@ def parse(capture_dir: str) -> None:
     if any(Path(capture_dir).glob("profiler_info_*.json")):
         # Its default is to simplify, whatever was recorded.
         recorded = ascend_output.recorded_setting(Path(capture_dir), "data_simplification")
-        _module("profiler").analyse(
+        importlib.import_module("mindspore.profiler.profiler").analyse(
             capture_dir, max_process_number=1, data_simplification=recorded is not False
         )
         return
@@ -230,10 +229,12 @@ def parse(capture_dir: str) -> None:
     raw = next(Path(capture_dir, "FRAMEWORK").glob("cpu_op_execute_timestamp_*.txt"), None)
     if raw is None:
         raise CaptureError(f"{capture_dir} holds no raw data")
-    context = _module("common.profiler_context").ProfilerContext()
+    context = private.context()
     context.rank_id = raw.stem.rpartition("_")[2]
     context.on_trace_ready_output_path = os.path.dirname(capture_dir)
-    context.set_params(activities=[_module("common.constant").ProfilerActivity.CPU])
+    context.set_params(
+        activities=[importlib.import_module("mindspore.profiler").ProfilerActivity.CPU]
+    )
     context.ascend_ms_dir = capture_dir
-    _module("common.log").ProfilerLogger.init(capture_dir)
-    _module("platform.cpu_profiler").CPUProfilerAnalysis.online_analyse()
+    private.logger.get().init(capture_dir)
+    private.cpu_analysis.get().online_analyse()

@@ -13,11 +13,11 @@ import weakref
 from typing import Any
 
 from npushim import _compiler
+from npushim._private import torch as private
 
 
 class OpenRanges:
     def __init__(self, torch: Any) -> None:
-        self._torch = torch
         self._class = torch.autograd.profiler.record_function
         self._enter = self._class.__enter__
         self._ranges: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -44,7 +44,7 @@ class OpenRanges:
         self.unwatch()
         for _, scope in sorted(self._ranges.items(), reverse=True):
             if getattr(scope, "record", None) is not None and scope.run_callbacks_on_exit:
-                self._torch.ops.profiler._record_function_exit._RecordFunction(scope.record)
+                private.end_range(scope.record)
         self._ranges.clear()
 
     def _note(self, scope: Any) -> None:

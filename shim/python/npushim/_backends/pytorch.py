@@ -7,28 +7,14 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Sequence
 
+from npushim import _native, _private
 from npushim._backends import kineto
 from npushim._backends.base import JOB_PROFILER_IS_ON, Backend, CaptureError, Profiler, job_frames
-from npushim._fields import Value
+from npushim._private import torch as private
 from npushim._request import Request
 
 if TYPE_CHECKING:
     from npushim._backends.torch_npu import TorchNpu
-
-# Modules whose frames mean that a graph is being traced or compiled, or a module imported.
-_UNINTERRUPTIBLE = (
-    "importlib._bootstrap",
-    "_frozen_importlib",
-    "torch._dynamo.convert_frame",
-    "torch._inductor.compile_fx",
-    "torch.jit._trace",
-    "torch.fx.",
-    "torch.cuda",
-    "torch_npu.npu",
-    "torch.autograd.profiler",
-    "torch.profiler",
-    "torch_npu.profiler",
-)
 
 
 class PyTorch(Backend):
@@ -68,7 +54,7 @@ class PyTorch(Backend):
     def name(self) -> str:
         return "torch_npu" if self._ascend else "torch"
 
-    def facts(self) -> dict[str, Value]:
+    def facts(self) -> _native.Facts:
         if self._ascend:
             return self._ascend.facts()
         return {
@@ -83,7 +69,7 @@ class PyTorch(Backend):
         return self._ascend.options if self._ascend else (*kineto.SWITCHES, "trace_name")
 
     def obstacle(self) -> str | None:
-        return self._ascend.obstacle() if self._ascend else None
+        return _private.obstacle(private) or (self._ascend.obstacle() if self._ascend else None)
 
     def process_group(self) -> tuple[int, int] | None:
         distributed = self.torch.distributed
@@ -98,7 +84,7 @@ class PyTorch(Backend):
             return ""
         # A group that was made by hand may have no store, or one that Python cannot look into.
         with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError):
-            store = self.torch.distributed.distributed_c10d._get_default_store()
+            store = private.default_store()
             while hasattr(store, "underlying_store"):
                 store = store.underlying_store
             if not hasattr(store, "path"):
@@ -108,7 +94,7 @@ class PyTorch(Backend):
         return ""
 
     def is_in_backward(self) -> bool:
-        return bool(self.torch._C._current_graph_task_id() != -1)
+        return bool(private.graph_task_id() != -1)
 
     def is_capturing_graph(self) -> bool:
         if self._ascend:
@@ -118,13 +104,13 @@ class PyTorch(Backend):
         return bool(is_on_cuda and cuda.is_current_stream_capturing())
 
     def can_interrupt(self) -> bool:
-        return self.torch._C._len_torch_dispatch_stack() == 0 and not any(
-            str(frame.f_globals.get("__name__")).startswith(_UNINTERRUPTIBLE)
+        return private.dispatch_modes() == 0 and not any(
+            str(frame.f_globals.get("__name__")).startswith(private.UNINTERRUPTIBLE_MODULES)
             for frame in job_frames()
         )
 
     def create(self, request: Request, rank: int) -> Profiler:
-        if self.torch.autograd._profiler_enabled():
+        if private.profiler_enabled():
             raise CaptureError(JOB_PROFILER_IS_ON)
         # A job's own capture may begin just before the job opens its device.
         if self._ascend and (request.is_own or self._ascend.find_device() is not None):

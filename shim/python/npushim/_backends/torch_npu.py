@@ -17,12 +17,14 @@ import time
 import warnings
 from typing import Any, Callable, Iterator, Sequence
 
+from npushim import _native, _private
 from npushim._backends import ascend, ascend_output
 from npushim._backends.ascend_device import device_key
 from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.kineto import SWITCHES
 from npushim._backends.open_ranges import OpenRanges
-from npushim._fields import Value
+from npushim._private import torch as torch_private
+from npushim._private import torch_npu as private
 from npushim._request import Request
 
 # The options that _ExperimentalConfig takes under the same name, and that only the NPU side uses.
@@ -50,11 +52,9 @@ class TorchNpu:
         self.torch = torch
         self.profiler = profiler
         self.npu: Any = sys.modules["torch_npu.npu"]
-        self.interface: Any = sys.modules["torch_npu.profiler.profiler_interface"]
-        self._native = sys.modules["torch_npu._C"]
         self._device: int | None = None
         self.half_stopped: Any = None  # The interface of a profile whose stop has failed.
-        taken = inspect.signature(profiler._ExperimentalConfig).parameters
+        taken = inspect.signature(private.experimental_config.find() or _private.nothing).parameters
         # The keyword for each option that this version has.
         self.keywords = {name: name for name in _DEVICE_OPTIONS + _OTHER_OPTIONS if name in taken}
         if "mstx" in taken:
@@ -75,10 +75,8 @@ class TorchNpu:
         """The index of this thread's device, or -1."""
         if not self.is_initialized():
             return -1
-        # current_device() would open a device for a thread without one, in older versions.
-        read = getattr(self._native, "_npu_getDeviceWithoutSet", self.npu.current_device)
         with contextlib.suppress(RuntimeError):  # The device is in a fault.
-            return int(read())
+            return int(private.thread_device())
         return -1
 
     def find_device(self) -> int | None:
@@ -92,7 +90,7 @@ class TorchNpu:
                 self._device = 0 if self.npu.memory_reserved(0) else None
         return self._device
 
-    def facts(self) -> dict[str, Value]:
+    def facts(self) -> _native.Facts:
         device = self.find_device()
         return {
             "backend_version": "this version of torch_npu",
@@ -100,11 +98,12 @@ class TorchNpu:
             "ascend_names": self._rejects_odd_paths,
             "refused_in_paths": ascend.REFUSED_IN_PATHS,
             "device": None if device is None else device_key(device),
-            "warning": ascend.ROOT_WARNING if os.geteuid() == 0 else None,
+            "warnings": [ascend.ROOT_WARNING] * (os.geteuid() == 0),
         }
 
     def obstacle(self) -> str | None:
-        return ascend.msprof_obstacle(("PROFILING_MODE", "PROFILER_SAMPLECONFIG"))
+        variables = ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")
+        return _private.obstacle(private) or ascend.msprof_obstacle(variables)
 
     def finish_failed_stop(self) -> None:
         """Up to 2.10, a stop whose device sync fails leaves CANN started, and cannot be repeated.
@@ -112,15 +111,15 @@ class TorchNpu:
         The next profile would record nothing. So, before it, one is started and stopped in vain.
         """
         failed = self.half_stopped
-        if failed is None or self.torch.autograd._profiler_enabled():
+        if failed is None or torch_private.profiler_enabled():
             return
         try:
-            self.interface._init_profiler(failed.prof_path, failed.activities)
+            private.init_profiler(failed.prof_path, failed.activities)
             failed.start_trace()
             failed.stop_trace()
             self.half_stopped = None
         finally:
-            self.interface._finalize_profiler()
+            private.finalize_profiler()
             shutil.rmtree(failed.prof_path, ignore_errors=True)
 
     def create(self, request: Request, rank: int) -> Profiler:
@@ -138,9 +137,9 @@ class _NpuProfiler(Profiler):
         super().__init__(request, rank)
         self._vendor = vendor
         self._ranges = OpenRanges(vendor.torch)
-        self._paths = vendor.interface.ProfPathCreator()
+        self._paths = private.path_creator()
         self._borrowed = ascend.Borrowed(self._paths)
-        self._profile: Any = None
+        self._interface: Any = None
         self._is_only_warm = False
         self._recorded = False
         self._has_markers = False
@@ -151,7 +150,7 @@ class _NpuProfiler(Profiler):
         config = self._experimental_config()
         self._paths.init(worker_name=ascend.worker_name(request), dir_name=request.output_dir)
         self._borrowed.note_our_settings()
-        self._profile = api.profile(
+        profile = api.profile(
             activities=[
                 getattr(api.ProfilerActivity, a) for a in ("CPU", "NPU") if request.wants(a)
             ],
@@ -159,22 +158,22 @@ class _NpuProfiler(Profiler):
             experimental_config=config,
             **{name: request.switch(name) for name in SWITCHES},
         )
-        self._profile.stopped = True  # Or its finalizer would stop whichever profiler is on then.
+        self._interface = private.take_interface(profile)
         try:
-            self._profile.prof_if.init_trace()
+            self._interface.init_trace()
         finally:
             self._borrowed.note_our_settings()
-        self.growing_path = self._profile.prof_if.prof_path
+        self.growing_path = self._interface.prof_path
         if not self.growing_path:
             raise CaptureError(
                 "torch_npu's profiler is off, because msprof was in charge at its import"
             )
-        if request.warmup and hasattr(self._profile.prof_if, "warmup_trace"):
+        if request.warmup and hasattr(self._interface, "warmup_trace"):
             self._is_only_warm = True
-            self._profile.prof_if.warmup_trace()
+            self._interface.warmup_trace()
 
     def start(self) -> None:
-        self._profile.prof_if.start_trace()
+        self._interface.start_trace()
         self._is_only_warm, self._recorded = False, True
         self._ranges.watch()
 
@@ -189,64 +188,63 @@ class _NpuProfiler(Profiler):
 
     def stop(self) -> None:
         self._ranges.end_all()
-        self._stop_with(self._profile.prof_if.stop_trace)
-        self._profile.prof_if.finalize_trace()
+        self._stop_with(self._interface.stop_trace)
+        self._interface.finalize_trace()
         self._borrowed.give_back()
 
     def cleanups(self) -> Sequence[Callable[[], object]]:
         # After a failed device sync, torch_npu itself leaves the native profiler on.
-        native = self._vendor.interface
-        started = self._profile is not None and self._profile.prof_if.prof_path
+        started = self._interface is not None and self._interface.prof_path
         return (
             self._ranges.end_all,
             self._start_if_only_warm,
-            lambda: self.request.switch("with_flops") and native.FlopsHookManager.uninstall(),
-            lambda: self._stop_with(native._stop_profiler) if started else None,
-            lambda: started and native._finalize_profiler(),
-            lambda: self._profile.prof_if.stop_gc_detect(),
-            lambda: native._disable_event_record(),
+            lambda: self.request.switch("with_flops") and private.uninstall_flops(),
+            lambda: self._stop_with(private.stop_profiler) if started else None,
+            lambda: started and private.finalize_profiler(),
+            lambda: self._interface.stop_gc_detect(),
+            private.disable_event_record,
             self._remove_unused_folder,
             self._borrowed.give_back,
         )
 
     def silence_in_child(self) -> None:
         self._ranges.unwatch()
-        self._vendor.torch.autograd._enable_record_function(False)
+        torch_private.enable_record_function(False)
 
     def write(self, steps: Sequence[int]) -> Output:
-        path, request = self._profile.prof_if.prof_path, self.request
+        path, request = self._interface.prof_path, self.request
         ascend_output.tighten_modes(path)
         return ascend_output.check_raw(path, request, on_npu=request.wants("NPU"), has_info=True)
 
     def _stop_with(self, stop: Callable[[], None]) -> None:
-        was_on = self._vendor.torch.autograd._profiler_enabled()
+        was_on = torch_private.profiler_enabled()
         try:
             stop()
         except RuntimeError:
-            if was_on and not self._vendor.torch.autograd._profiler_enabled():
-                self._vendor.half_stopped = self._profile.prof_if
+            if was_on and not torch_private.profiler_enabled():
+                self._vendor.half_stopped = self._interface
             raise
 
     def _start_if_only_warm(self) -> None:
         # Only a start clears CANN's warm-up flag, and torch_npu ignores a stop that follows none.
         if self._is_only_warm:
             self._is_only_warm = False
-            self._profile.prof_if.start_trace()
+            self._interface.start_trace()
 
     def _remove_unused_folder(self) -> None:
-        if not self._recorded and self._profile.prof_if.prof_path:
-            shutil.rmtree(self._profile.prof_if.prof_path, ignore_errors=True)
+        if not self._recorded and self._interface.prof_path:
+            shutil.rmtree(self._interface.prof_path, ignore_errors=True)
 
     def _check_markers(self, config: Any) -> None:
         """Without CANN's library for them, each marker fails, the job's own too."""
-        switches = [name for name in ("_mstx", "_msprof_tx") if getattr(config, name, False)]
+        switches = [name for name in ("mstx", "msprof_tx") if private.setting(config, name, False)]
         if not switches or not self.request.wants("NPU"):
             return
         try:
             ctypes.CDLL(_MARKER_LIBRARY)
         except OSError:
             for name in switches:
-                setattr(config, name, False)
+                private.turn_off(config, name)
             self.warnings.append(
                 f"--msprof-tx is ignored: the job cannot load {_MARKER_LIBRARY}; install the whole "
                 "CANN toolkit, and source its set_env.sh before the job starts"
@@ -257,7 +255,7 @@ class _NpuProfiler(Profiler):
     def _experimental_config(self) -> Any:
         api, request, keywords = self._vendor.profiler, self.request, self._vendor.keywords
         enums = {
-            "profiler_level": (api.ProfilerLevel, request.text("profiler_level", "Level0")),
+            "profiler_level": (api.ProfilerLevel, request.text("profiler_level")),
             "aic_metrics": (api.AiCMetrics, ascend.aic_metrics(request)),
         }
         asked: dict[str, Any] = {
@@ -268,13 +266,13 @@ class _NpuProfiler(Profiler):
                 for kind in request.items("host_sys")
                 if "host_sys" in keywords
             ],
-            "export_type": getattr(api.ExportType, request.text("export_type", "Text")),
+            "export_type": getattr(api.ExportType, request.text("export_type")),
             "gc_detect_threshold": request.number("gc_detect_threshold"),
         }
         asked = {name: value for name, value in asked.items() if name in keywords}
-        config = api._ExperimentalConfig(**{keywords[name]: asked[name] for name in asked})
+        config = private.experimental_config(**{keywords[name]: asked[name] for name in asked})
 
-        effective = {name: getattr(config, "_" + keywords[name], asked[name]) for name in asked}
+        effective = {name: private.setting(config, keywords[name], asked[name]) for name in asked}
         for values in (asked, effective):
             for name, (enumeration, _) in enums.items():
                 names = [key for key, value in vars(enumeration).items() if value == values[name]]
@@ -289,7 +287,7 @@ class _NpuProfiler(Profiler):
 
 def parse(capture_dir: str) -> None:
     """Only in a process of its own: this forks, and changes multiprocessing's start method."""
-    with contextlib.suppress(ImportError, AttributeError):
+    with contextlib.suppress(_native.Problem, AttributeError):
         _make_export_wait_for_its_watcher()
     importlib.import_module("torch_npu.profiler.profiler").analyse(
         capture_dir, max_process_number=1
@@ -300,8 +298,8 @@ def _make_export_wait_for_its_watcher() -> None:
     """The parser gives up on the timeline if msprof ends before another task has seen its files."""
     import multiprocessing
 
-    tasks = importlib.import_module("torch_npu.profiler.analysis.prof_view.cann_parse._cann_export")
-    export, watch = tasks.CANNExportParser.run, tasks.CANNTimelineParser.run
+    exporter, watcher = private.export_task.get(), private.timeline_task.get()
+    export, watch = exporter.run, watcher.run
     seen = multiprocessing.get_context("fork").Event()
 
     def watch_and_tell(*arguments: Any) -> Any:
@@ -315,15 +313,14 @@ def _make_export_wait_for_its_watcher() -> None:
             time.sleep(0.2)  # The watcher reports after it has returned.
         return result
 
-    tasks.CANNExportParser.run, tasks.CANNTimelineParser.run = export_and_wait, watch_and_tell
+    exporter.run, watcher.run = export_and_wait, watch_and_tell
 
 
 def _rejects_odd_paths() -> bool:
-    creator: Any = sys.modules["torch_npu.profiler._profiler_path_creator"]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            creator.PathManager.check_input_directory_path("/a=b")
+            private.check_path("/a=b")
         except RuntimeError:
             return True
     return False

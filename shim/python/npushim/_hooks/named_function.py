@@ -10,23 +10,24 @@ from types import FrameType
 from typing import Any, Callable, NamedTuple
 
 from _npushim_boot import when_imported
-from npushim import _launch, _steps
+from npushim import _launch
 from npushim._hooks import patch
 from npushim._hooks.step_source import StepSource
-from npushim._safety import contained, say
+from npushim._safety import Guard, say
+from npushim._steps import Priority, Steps
 
 
 class _Wanted(NamedTuple):
     label: str  # As the user wrote it, for messages.
     path: list[str]
     wrap: Callable[[Any, str], None]
+    guard: Guard
 
 
-def install_step_boundary(setting: str) -> None:
-    source = StepSource(_steps.Priority.NAMED_FUNCTION, _tidy(setting))
+def install_step_boundary(steps: Steps, setting: str) -> None:
+    source = StepSource(steps, Priority.NAMED_FUNCTION, _tidy(setting))
 
     def wrap(owner: Any, name: str) -> None:
-        @contained
         def repair() -> None:
             # A coroutine's hook would count twice inside itself.
             if not inspect.iscoroutinefunction(getattr(owner, name, None)):
@@ -35,17 +36,17 @@ def install_step_boundary(setting: str) -> None:
         patch.ensure(owner, name, source.counting)
         # A module's function is not hooked again, since its patcher would then not know its own.
         if inspect.isclass(owner):
-            patch.repairs.append(repair)
+            steps.repairs.append(repair)
         source.announce()
 
-    install("NPUD_STEP_FN=", setting, wrap)
+    install("NPUD_STEP_FN=", setting, wrap, steps.guard)
 
 
 def _tidy(setting: str) -> str:
     return "".join(setting.split()).strip("'\"")
 
 
-def install(prefix: str, setting: str, wrap: Callable[[Any, str], None]) -> None:
+def install(prefix: str, setting: str, wrap: Callable[[Any, str], None], guard: Guard) -> None:
     """Calls `wrap` with the function's owner and name. `prefix` says where `setting` came from."""
     setting = _tidy(setting)
     if not setting:
@@ -56,7 +57,9 @@ def install(prefix: str, setting: str, wrap: Callable[[Any, str], None]) -> None
     if not module or not all(part.isidentifier() for part in path.split(".")):
         say(f"{prefix}{setting} is ignored: write it as module:function or module:Class.method")
         return
-    attach = functools.partial(_attach, _Wanted(prefix + setting, path.split("."), wrap))
+    attach = functools.partial(
+        guard(_attach), _Wanted(prefix + setting, path.split("."), wrap, guard)
+    )
     when_imported("__main__" if module in _script_names() else module, attach)
 
 
@@ -66,7 +69,6 @@ def _script_names() -> set[str]:
     return {"__main__", stem, getattr(getattr(main, "__spec__", None), "name", "")}
 
 
-@contained
 def _attach(wanted: _Wanted, module: Any) -> None:
     path = wanted.path
     frame = _running_frame(module)
@@ -118,7 +120,7 @@ def _attach_once_defined(wanted: _Wanted, module: Any, frame: FrameType, name: s
             sys.settrace(None)
         frame.f_trace = None
         if hasattr(module, name):
-            _attach(wanted, module)
+            wanted.guard.run(_attach, wanted, module)
         return None
 
     frame.f_trace = on_line

@@ -15,13 +15,15 @@ import weakref
 from types import FrameType
 from typing import Any, Callable, Hashable
 
-from npushim import _compiler, _native, _process, _steps
+from npushim import _compiler, _native
 from npushim._backends.pytorch import PyTorch
 from npushim._hooks import patch
+from npushim._private import torch as private
 from npushim._rounds import Rounds
-from npushim._safety import contained
+from npushim._safety import Guard, contained
+from npushim._steps import Priority, Steps
 
-_PRIORITY = _steps.Priority.OPTIMIZER
+_PRIORITY = Priority.OPTIMIZER
 # How many of an optimizer's first steps are checked for who called them.
 _EXAMINED_STEPS = 64
 # Functions that step an optimizer only to make it allocate its state.
@@ -40,7 +42,7 @@ class _Known:
         self.key: Hashable = object()  # An optimizer that replaces another takes over its key.
         self.steps = 0
         self.built_at_step = _native.current_step()
-        self.forward_work = _forward_work()
+        self.forward_work = private.sequence_number()  # It grows with each recorded operator.
         self.parameters: set[int] = set()
 
 
@@ -48,16 +50,19 @@ class _InBackward:
     """Optimizers that gradient hooks step. Together they stand for one, which steps as backward
     returns: a profiler cannot start or stop inside it."""
 
-    def __init__(self) -> None:
+    def __init__(self, backend: PyTorch, guard: Guard, count: Callable[[Hashable], None]) -> None:
+        self.guard = guard
+        self._backend = backend
+        self._count = count
         self._is_watching = False
         self._has_stepped = False
 
-    def note_step(self, backend: PyTorch) -> None:
+    def note_step(self) -> None:
         self._has_stepped = True
         if not self._is_watching:
             self._is_watching = True
-            patch.replace(backend.torch.autograd, "backward", self._watching)
-            _count_round(self)  # This call of backward began unwatched.
+            patch.replace(self._backend.torch.autograd, "backward", self._watching)
+            self._count(self)  # This call of backward began unwatched.
 
     def _watching(self, backward: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(backward)
@@ -72,199 +77,194 @@ class _InBackward:
 
     @contained
     def _after_backward(self) -> None:
-        if self._has_stepped and _backend is not None and not _backend.is_in_backward():
+        if self._has_stepped and not self._backend.is_in_backward():
             self._has_stepped = False
-            _count_round(self)
+            self._count(self)
 
 
-_backend: PyTorch | None = None
-_in_backward = _InBackward()
-_thread = _ThreadState()
-_rounds = Rounds()
-_known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
-_holder_of_key: dict[Hashable, _Known] = {}
-_last_forward_work = -1
-_first_name = ""  # Of the first optimizer. It stands for steps whose optimizer is not known.
-
-
-def install(backend: PyTorch) -> None:
-    global _backend
-    _backend = backend
-    base = backend.torch.optim.Optimizer
-    patch_step_function = base._patch_step_function
-
-    # PyTorch calls this for every optimizer that is built, copied or unpickled.
-    @functools.wraps(patch_step_function)
-    def patch_and_adopt(optimizer: Any) -> None:
-        patch_step_function(optimizer)
-        _compiler.call_outside(_adopt, optimizer)
-
-    base._patch_step_function = patch_and_adopt
-    _hook_scalers(getattr(backend.torch.amp, "GradScaler", backend.torch.cuda.amp.GradScaler))
-
-
-def _hook_scalers(base: Any) -> None:
-    """torch_npu's scalers, among others, override step() and call nothing of their base."""
+class Optimizers:
+    def __init__(self, steps: Steps, backend: PyTorch) -> None:
+        self.guard = steps.guard
+        self._steps = steps
+        self._backend = backend
+        self._in_backward = _InBackward(backend, self.guard, self._count_round)
+        self._thread = _ThreadState()
+        self._rounds = Rounds()
+        self._known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
+        self._holder_of_key: dict[Hashable, _Known] = {}
+        self._last_forward_work = -1
+        # Of the first optimizer. It stands for steps whose optimizer is not known.
+        self._first_name = ""
 
     @contained
-    def repair() -> None:
-        for scaler in patch.family(base):
-            if "step" in vars(scaler):
-                patch.ensure(scaler, "step", _counting_scaler)
+    def install(self) -> None:
+        torch = self._backend.torch
+        # PyTorch calls this for every optimizer that is built, copied or unpickled.
+        base, name = private.patch_step_function.place()
+        if base is None:
+            base, name = torch.optim.Optimizer, "__init__"
+        original, adopt = getattr(base, name), self._adopt
 
-    def on_subclass(scaler: Any, /, **keywords: Any) -> None:
-        super(base, scaler).__init_subclass__(**keywords)
+        @functools.wraps(original)
+        def call_and_adopt(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            original(optimizer, *args, **kwargs)
+            _compiler.call_outside(adopt, optimizer)
+
+        setattr(base, name, call_and_adopt)
+        self._hook_scalers(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
+
+    def _hook_scalers(self, base: Any) -> None:
+        """torch_npu's scalers, among others, override step() and call nothing of their base."""
+
+        @self.guard
+        def repair() -> None:
+            for scaler in patch.family(base):
+                if "step" in vars(scaler):
+                    patch.ensure(scaler, "step", self._counting_scaler)
+
+        def on_subclass(scaler: Any, /, **keywords: Any) -> None:
+            super(base, scaler).__init_subclass__(**keywords)
+            repair()
+
+        base.__init_subclass__ = classmethod(on_subclass)
+        self._steps.repairs.append(repair)
         repair()
 
-    base.__init_subclass__ = classmethod(on_subclass)
-    patch.repairs.append(repair)
-    repair()
+    @contained
+    def adopt_existing(self) -> None:
+        """For a shim that is switched on after the job has built its optimizers."""
+        if not private.may_have_optimizers():
+            return
+        base = self._backend.torch.optim.Optimizer
+        for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)]:
+            self._adopt(optimizer)
+            # A scheduler has put a wrapper of the old method on the instance.
+            if "step" in vars(optimizer):
+                optimizer.step = self._counting(optimizer.step, weakref.ref(optimizer))
 
+    @contained
+    def _adopt(self, optimizer: Any) -> None:
+        patch.ensure(type(optimizer), "step", self._counting)
+        self._steps.repair_hooks()
+        name = self._remember(optimizer).name
+        self._first_name = self._first_name or name
+        self._steps.announce(_PRIORITY, name)
+        self._steps.connection.qualify(self._backend)
 
-def adopt_existing() -> None:
-    """For a shim that is switched on after the job has built its optimizers."""
-    if _backend is None or "torch._dynamo" not in sys.modules:  # Building one imports it.
-        return
-    base = _backend.torch.optim.Optimizer
-    for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)]:
-        _adopt(optimizer)
-        # A scheduler has put a wrapper of the old method on the instance.
-        if "step" in vars(optimizer):
-            optimizer.step = _counting(optimizer.step, weakref.ref(optimizer))
+    def _remember(self, optimizer: Any) -> _Known:
+        known = self._known[id(optimizer)] = _Known(optimizer)
+        weakref.finalize(optimizer, self._forget, id(optimizer)).atexit = False
+        return known
 
+    def _forget(self, address: int) -> None:
+        self._known.pop(address, None)
+        _native.set_steady(None)  # Another object may get that address.
 
-@contained
-def _adopt(optimizer: Any) -> None:
-    global _first_name
-    patch.ensure(type(optimizer), "step", _counting)
-    patch.repair_all()
-    name = _remember(optimizer).name
-    _first_name = _first_name or name
-    _steps.announce(_PRIORITY, name)
-    _process.qualify(_backend)
+    def _counting_scaler(self, inner: Callable[..., Any]) -> Callable[..., Any]:
+        return self._counting(inner, is_scaler=True)
 
+    def _counting(
+        self,
+        inner: Callable[..., Any],
+        bound: Callable[[], Any] | None = None,
+        is_scaler: bool = False,
+    ) -> Callable[..., Any]:
+        trigger = _compiler.Trigger(lambda: self._on_compiled_step(inner))
 
-def _remember(optimizer: Any) -> _Known:
-    known = _known[id(optimizer)] = _Known(optimizer)
-    weakref.finalize(optimizer, _forget, id(optimizer)).atexit = False
-    return known
+        @_compiler.run_as_is
+        def after(args: tuple[Any, ...], kwargs: dict[str, Any], depth: int) -> None:
+            if is_scaler:  # An update that the scaler skips is still an iteration.
+                stepped = args[1] if len(args) > 1 else kwargs.get("optimizer")
+            else:
+                stepped = args[0] if bound is None else bound()
+            _compiler.call_outside(self._on_step, stepped, depth)
 
+        call = _native.optimizer_call(inner, after)
 
-def _forget(address: int) -> None:
-    _known.pop(address, None)
-    _native.set_steady(None)  # Another object may get that address.
+        @functools.wraps(inner)
+        @_compiler.run_as_is
+        def step(*args: Any, **kwargs: Any) -> Any:
+            if _compiler.tracing():
+                result = inner(*args, **kwargs)
+                trigger.token = None
+                return result
+            return call(args, kwargs)
 
+        return step
 
-def _counting_scaler(inner: Callable[..., Any]) -> Callable[..., Any]:
-    return _counting(inner, is_scaler=True)
+    @contained
+    def _on_compiled_step(self, function: Callable[..., Any]) -> None:
+        if _native.optimizer_depth() == 0:
+            self._count_round(function)
 
+    def _count_round(self, key: Hashable) -> None:
+        _native.set_steady(None)
+        for _ in range(self._rounds.step(key)):
+            self._steps.count(_PRIORITY, self._first_name)
 
-def _counting(
-    inner: Callable[..., Any], bound: Callable[[], Any] | None = None, is_scaler: bool = False
-) -> Callable[..., Any]:
-    trigger = _compiler.Trigger(lambda: _on_compiled_step(inner))
+    @contained
+    def _on_step(self, stepped: Any, depth: int) -> None:
+        if self._steps.is_enclosed(_PRIORITY):
+            return
+        if self._backend.is_in_backward():
+            self._in_backward.note_step()
+            return
+        is_wrapper = getattr(type(stepped), "_npushim_wraps_optimizer", False)
+        if depth > 0:
+            if not is_wrapper:
+                self._thread.inner = id(stepped)
+            return
+        inner, self._thread.inner = self._thread.inner, None
+        if is_wrapper and inner is None:
+            return  # It is accumulating gradients.
+        known = self._known.get(inner if is_wrapper else id(stepped)) or self._known.get(inner)
+        known = known or self._remember(stepped)
+        if known.steps < _EXAMINED_STEPS and not self._is_iteration(known, stepped):
+            return
+        name = f"{type(stepped).__name__}.step" if is_wrapper else known.name
+        for _ in range(self._rounds.step(known.key)):
+            self._steps.count(_PRIORITY, name)
+        # From here on each of its steps would only count one, which the native part does by itself.
+        is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
+        if is_plain and self._rounds.has_only(known.key) and self._steps.only_counts(_PRIORITY):
+            _native.set_steady(stepped)
 
-    @_compiler.run_as_is
-    def after(args: tuple[Any, ...], kwargs: dict[str, Any], depth: int) -> None:
-        if is_scaler:  # An update that the scaler skips is still an iteration.
-            stepped = args[1] if len(args) > 1 else kwargs.get("optimizer")
-        else:
-            stepped = args[0] if bound is None else bound()
-        _compiler.call_outside(_on_step, stepped, depth)
+    def _is_iteration(self, known: _Known, stepped: Any) -> bool:
+        """Examines one of an optimizer's first steps."""
+        forward_work = private.sequence_number()
+        follows_a_step = forward_work == self._last_forward_work
+        self._last_forward_work = forward_work
+        if known.steps == 0 and forward_work == known.forward_work and _is_setting_up():
+            return False
+        caller = _enclosing_step_frame()
+        if caller is not None and _seen_before(caller) and follows_a_step:
+            # One call of a wrapper's step() has stepped twice, with no forward pass between.
+            self._adopt_wrapper(caller)
+            return False
+        if known.steps == 0:
+            self._take_key(known, stepped)
+            self._steps.connection.qualify(self._backend)
+        known.steps += 1
+        return True
 
-    call = _native.optimizer_call(inner, after)
+    def _take_key(self, known: _Known, optimizer: Any) -> None:
+        """An optimizer that arrives late, for the parameters of one in use, replaces that one."""
+        groups = getattr(optimizer, "param_groups", ())
+        known.parameters = {id(parameter) for group in groups for parameter in group["params"]}
+        if known.built_at_step > 0 or _native.current_step() > 1:
+            alive = set(self._known.values())
+            for key in reversed(self._rounds.in_use()):
+                holder = self._holder_of_key.get(key)
+                if holder and (holder.parameters & known.parameters or holder not in alive):
+                    holder.key, known.key = known.key, holder.key
+                    break
+        self._holder_of_key[known.key] = known
 
-    @functools.wraps(inner)
-    @_compiler.run_as_is
-    def step(*args: Any, **kwargs: Any) -> Any:
-        if _compiler.tracing():
-            result = inner(*args, **kwargs)
-            trigger.token = None
-            return result
-        return call(args, kwargs)
-
-    return step
-
-
-def _on_compiled_step(function: Callable[..., Any]) -> None:
-    if _native.optimizer_depth() == 0:
-        _count_round(function)
-
-
-def _count_round(key: Hashable) -> None:
-    _native.set_steady(None)
-    for _ in range(_rounds.step(key)):
-        _steps.count(_PRIORITY, _first_name)
-
-
-@contained
-def _on_step(stepped: Any, depth: int) -> None:
-    if _steps.is_enclosed(_PRIORITY):
-        return
-    if _backend is not None and _backend.is_in_backward():
-        _in_backward.note_step(_backend)
-        return
-    is_wrapper = getattr(type(stepped), "_npushim_wraps_optimizer", False)
-    if depth > 0:
-        if not is_wrapper:
-            _thread.inner = id(stepped)
-        return
-    inner, _thread.inner = _thread.inner, None
-    if is_wrapper and inner is None:
-        return  # It is accumulating gradients.
-    known = _known.get(inner if is_wrapper else id(stepped)) or _known.get(inner)
-    known = known or _remember(stepped)
-    if known.steps < _EXAMINED_STEPS and not _is_iteration(known, stepped):
-        return
-    name = f"{type(stepped).__name__}.step" if is_wrapper else known.name
-    for _ in range(_rounds.step(known.key)):
-        _steps.count(_PRIORITY, name)
-    # From here on each of its steps would only count one, which the native part does by itself.
-    is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
-    if is_plain and _rounds.has_only(known.key) and _steps.only_counts(_PRIORITY):
-        _native.set_steady(stepped)
-
-
-def _is_iteration(known: _Known, stepped: Any) -> bool:
-    """Examines one of an optimizer's first steps."""
-    global _last_forward_work
-    assert _backend is not None
-    forward_work = _forward_work()
-    follows_a_step = forward_work == _last_forward_work
-    _last_forward_work = forward_work
-    if known.steps == 0 and forward_work == known.forward_work and _is_setting_up():
-        return False
-    caller = _enclosing_step_frame()
-    if caller is not None and _seen_before(caller) and follows_a_step:
-        # One call of a wrapper's step() has stepped twice, with no forward pass between.
-        _adopt_wrapper(caller)
-        return False
-    if known.steps == 0:
-        _take_key(known, stepped)
-        _process.qualify(_backend)
-    known.steps += 1
-    return True
-
-
-def _take_key(known: _Known, optimizer: Any) -> None:
-    """An optimizer that arrives late, for the parameters of one in use, replaces that one."""
-    groups = getattr(optimizer, "param_groups", ())
-    known.parameters = {id(parameter) for group in groups for parameter in group["params"]}
-    if known.built_at_step > 0 or _native.current_step() > 1:
-        alive = set(_known.values())
-        for key in reversed(_rounds.in_use()):
-            holder = _holder_of_key.get(key)
-            if holder and (holder.parameters & known.parameters or holder not in alive):
-                holder.key, known.key = known.key, holder.key
-                break
-    _holder_of_key[known.key] = known
-
-
-def _forward_work() -> int:
-    """Grows with each operator that autograd records on this thread."""
-    assert _backend is not None
-    read = getattr(_backend.torch._C._autograd, "_get_sequence_nr", None)
-    return int(read()) if read is not None else 0
+    def _adopt_wrapper(self, frame: FrameType) -> None:
+        owner = type(frame.f_locals["self"])
+        if inspect.isfunction(inspect.getattr_static(owner, "step", None)):
+            owner._npushim_wraps_optimizer = True
+            patch.ensure(owner, "step", self._counting)
 
 
 def _callers() -> list[FrameType]:
@@ -299,10 +299,3 @@ def _seen_before(frame: FrameType) -> bool:
     if not seen:
         frame.f_trace = _frame_mark
     return seen
-
-
-def _adopt_wrapper(frame: FrameType) -> None:
-    owner = type(frame.f_locals["self"])
-    if inspect.isfunction(inspect.getattr_static(owner, "step", None)):
-        owner._npushim_wraps_optimizer = True
-        patch.ensure(owner, "step", _counting)

@@ -11,8 +11,6 @@ from npushim._safety import Function
 
 Decorator = Callable[[Any], Any]
 
-# Each puts back hooks that other code has replaced.
-repairs: list[Callable[[], None]] = []
 _decorators: weakref.WeakKeyDictionary[Any, Decorator] = weakref.WeakKeyDictionary()  # By wrapper.
 
 
@@ -108,12 +106,6 @@ def family(base: Any) -> list[type]:
     for each in classes:
         classes += [child for child in type.__subclasses__(each) if child not in classes]
     return classes
-
-
-def repair_all() -> None:
-    """For moments at which a job has usually finished patching, such as its optimizer being built."""
-    for repair in repairs:
-        repair()
 
 
 def replace(owner: Any, name: str, decorate: Decorator) -> None:

@@ -3,65 +3,54 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
-from npushim import _compiler, _job_profiler, _process, _steps
+from npushim import _compiler
 from npushim._backends.pytorch import PyTorch
-from npushim._hooks import optimizers, patch, trainers
+from npushim._captures import Captures
+from npushim._hooks import patch, trainers
+from npushim._hooks.optimizers import Optimizers
+from npushim._job_profiler import JobProfiler
+from npushim._private import torch as private
 from npushim._safety import contained
-
-_backend: PyTorch | None = None
-
-
-def backend() -> PyTorch:
-    assert _backend is not None
-    return _backend
+from npushim._steps import Steps
 
 
-@contained
-def install(torch: Any) -> None:
-    global _backend
-    if _backend is not None:
-        return
-    _backend = PyTorch(torch)
-    _compiler.attach(torch)
-    optimizers.install(_backend)
-    trainers.install_for_pytorch()
+class PyTorchHooks:
+    def __init__(self, steps: Steps, captures: Captures) -> None:
+        torch: Any = sys.modules["torch"]
+        self.steps, self.captures = steps, captures
+        self.connection = steps.connection
+        self.guard = self.connection.guard
+        self.backend = PyTorch(torch)
+        self.optimizers = Optimizers(steps, self.backend)
+        self.job_profiler = job = JobProfiler(captures)
 
-    profiler = torch.autograd.profiler
-    for name in ("_prepare_profiler", "_enable_profiler"):
-        patch.around(profiler, name, before=_job_profiler.before_start)
-    patch.around(
-        profiler,
-        "_disable_profiler",
-        _job_profiler.before_stop,
-        _job_profiler.after_stop,
-    )
+        steps.guard.run(_compiler.attach)
+        self.optimizers.install()
+        steps.guard.run(trainers.install_for_pytorch, steps)
 
-    if not _process.is_target or _process.backend.name == "none":
-        _process.backend = _backend
-    if torch.distributed.is_available():
-        patch.around(torch.distributed.distributed_c10d, "_update_default_pg", after=_on_group)
-        _on_group()
-    when_device_initialised("cuda", torch.cuda)
-    _process.publish()
+        patch.around(*private.prepare_profiler.place(), before=job.before_start)
+        patch.around(*private.enable_profiler.place(), before=job.before_start)
+        patch.around(*private.disable_profiler.place(), job.before_stop, job.after_stop)
 
+        self.connection.offer(self.backend)
+        if torch.distributed.is_available():
+            patch.around(*private.update_default_group.place(), after=self._on_group)
+            self._on_group()
+        private.when_cuda_initialised(lambda: self.on_device("cuda"))
+        self.connection.publish()
 
-def when_device_initialised(kind: str, device_module: Any) -> None:
-    if hasattr(device_module, "_lazy_call"):
-        device_module._lazy_call(lambda: _on_device(kind))
+    @contained
+    def on_device(self, kind: str) -> None:
+        self.backend.announced_devices.add((kind, os.getpid()))
+        self.steps.repair_hooks()
+        self.connection.qualify(self.backend)
+        self.steps.publish_at_next_step()  # It has not chosen which device yet.
 
-
-@contained
-def _on_device(kind: str) -> None:
-    backend().announced_devices.add((kind, os.getpid()))
-    patch.repair_all()
-    _process.qualify(_backend)
-    _steps.publish_at_next_step()  # It has not chosen which device yet.
-
-
-@contained
-def _on_group() -> None:
-    if backend().process_group() is not None:
-        patch.repair_all()
-        _process.qualify(_backend)
+    @contained
+    def _on_group(self) -> None:
+        if self.backend.process_group() is not None:
+            self.steps.repair_hooks()
+            self.connection.qualify(self.backend)

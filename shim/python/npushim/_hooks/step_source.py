@@ -7,7 +7,8 @@ import inspect
 import threading
 from typing import Any, Callable
 
-from npushim import _compiler, _steps
+from npushim import _compiler
+from npushim._steps import Priority, Steps
 
 
 class _ThreadState(threading.local):
@@ -17,11 +18,13 @@ class _ThreadState(threading.local):
 class StepSource:
     """A step ends as the outermost call returns. Inside a call, lower sources are silent."""
 
-    def __init__(self, priority: _steps.Priority, name: str) -> None:
+    def __init__(self, steps: Steps, priority: Priority, name: str) -> None:
+        self.steps = steps
+        self.guard = steps.guard
         self.priority = priority
         self.name = name
         self._thread = _ThreadState()
-        self._trigger = _compiler.Trigger(self.count)
+        self._trigger = _compiler.Trigger(self.guard(self.count))
 
     @property
     def is_stepping(self) -> bool:
@@ -29,15 +32,15 @@ class StepSource:
         return self._thread.is_stepping
 
     def announce(self) -> None:
-        _steps.announce(self.priority, self.name)
+        self.steps.announce(self.priority, self.name)
 
     def count(self, *_arguments: Any) -> None:
         """Gets the call's positional arguments; under torch.compile, none."""
-        _steps.count(self.priority, self.name)
+        self.steps.count(self.priority, self.name)
 
     def counting(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Decorates the function."""
-        own, shared, trigger = self._thread, _steps.thread, self._trigger
+        own, shared, trigger = self._thread, self.steps.thread, self._trigger
         priority, count = int(self.priority), self.count
 
         @_compiler.run_as_is

@@ -13,10 +13,11 @@ import sys
 from typing import Any, Callable, NamedTuple
 
 from _npushim_boot import when_imported
-from npushim import _compiler, _steps
+from npushim import _compiler
 from npushim._hooks import patch
 from npushim._hooks.step_source import StepSource
 from npushim._safety import contained
+from npushim._steps import Priority, Steps
 
 
 class Trainer(NamedTuple):
@@ -47,14 +48,14 @@ _DEEPSPEED = Trainer(
 )
 
 
-def install_for_pytorch() -> None:
-    install(_MEGATRON, StepSource(_steps.Priority.FRAMEWORK, "MegatronOptimizer.step"))
-    install(_DEEPSPEED, StepSource(_steps.Priority.ENGINE, "DeepSpeedEngine.step"))
+def install_for_pytorch(steps: Steps) -> None:
+    install(_MEGATRON, StepSource(steps, Priority.FRAMEWORK, "MegatronOptimizer.step"))
+    install(_DEEPSPEED, StepSource(steps, Priority.ENGINE, "DeepSpeedEngine.step"))
 
 
 def install(trainer: Trainer, source: StepSource) -> None:
     hooks = _Hooks(trainer, source)
-    patch.repairs.append(hooks.repair)
+    source.steps.repairs.append(hooks.repair)
     when_imported(trainer.module, lambda _: hooks.repair())
 
 
@@ -62,6 +63,7 @@ class _Hooks:
     def __init__(self, trainer: Trainer, source: StepSource) -> None:
         self._trainer = trainer
         self._source = source
+        self.guard = source.guard
         self._decorators: dict[str, patch.Decorator] = {
             trainer.step: source.counting,
             **dict.fromkeys(trainer.preludes, functools.partial(self._checking, self._on_prelude)),
@@ -97,7 +99,7 @@ class _Hooks:
             self._source.count()  # This step began unhooked, so its end will not be seen.
 
     def _checking(self, check: Callable[[Any], None], method: Callable[..., Any]) -> Any:
-        thread, priority = _steps.thread, int(self._source.priority)
+        thread, priority = self._source.steps.thread, int(self._source.priority)
 
         @functools.wraps(method)
         @_compiler.run_as_is

@@ -6,9 +6,10 @@ import os
 import threading
 from typing import Any
 
-from npushim import _control, _native, _runtime
+from npushim import _native
 from npushim._hooks import patch
-from npushim._own.windows import Result, Windows, current_result, read_options
+from npushim._own.windows import Requester, Result, Windows, current_result, read_options
+from npushim._runtime import shim
 from npushim._safety import Function, contained, say
 
 
@@ -52,12 +53,13 @@ class profile:
 
 
 class _Entry:
-    def __init__(self, request: dict[str, list[str]], origin: int) -> None:
+    def __init__(self, request: _native.OwnRequest, origin: int) -> None:
+        self.guard = shim.captures.guard
         self._pid = os.getpid()
-        self._waits_for_parser = "option.async_mode" not in request
+        self._waits_for_parser = "async_mode" not in request.options
         self._results: dict[str, Result] = {}
         self._changed = threading.Condition()
-        self._windows = Windows(request, self._on_result, origin)
+        self._windows = Windows(Requester(shim.captures, request, self._on_result), origin)
         self._windows.on_boundary()
 
     def _on_result(self, result: Result) -> None:
@@ -70,8 +72,8 @@ class _Entry:
         return result.is_over or is_forgotten or (result.parsing and not self._waits_for_parser)
 
     def _await_results(self) -> None:
-        while not _control.is_off():
-            _control.tell_listeners()  # Of captures that the native thread has ended.
+        while not shim.captures.is_off:
+            shim.captures.tell_listeners()  # Of captures that the native thread has ended.
             with self._changed:
                 if all(map(self._has_settled, self._results.values())):
                     return
@@ -83,7 +85,7 @@ class _Entry:
             return []  # A forked child has none of its parent's captures.
         windows = self._windows
         windows.close()
-        are_off = [_control.end_own(id_, "the block ended") for id_ in windows.ids]
+        are_off = [shim.captures.end_own(id_, "the block ended") for id_ in windows.ids]
         if all(are_off):
             self._await_results()
         results = [self._results[id_] for id_ in windows.ids if id_ in self._results]
@@ -92,13 +94,13 @@ class _Entry:
         ):
             results.append(missed)
         for result in results:
-            if result.state != "done" and not result.parsing:
+            if result.state != _native.DONE and not result.parsing:
                 say(str(result))
         return results
 
 
-@contained
+@shim.captures.guard
 def _enter(owner: profile) -> _Entry | None:
-    if not _runtime.start_explicitly():
+    if not shim.start_explicitly():
         return None
     return _Entry(owner._request, _native.current_step() if owner._counts_from_entry else 0)

@@ -13,8 +13,8 @@ import re
 import time
 from typing import Any, Iterator
 
-from npushim import _control, _native, _process
-from npushim._fields import unflatten
+from npushim import _native
+from npushim._captures import Captures
 from npushim._own import windows
 from npushim._safety import contained, say
 
@@ -22,17 +22,17 @@ _PERIOD_S = 0.5
 _MAX_BYTES = 1 << 20
 _SWITCHES = dict.fromkeys(["analyse", "record_shapes", "profile_memory", "with_stack"], False)
 _DEVICE = {
-    "profiler_level": "Level0",
+    "profiler_level": _native.default_of("profiler_level"),
     "aic_metrics": "AiCoreNone",
-    "export_type": ["text"],
-    "data_simplification": True,
+    "export_type": [_native.default_of("export_type").lower()],
+    "data_simplification": _native.default_of("data_simplification") == "true",
     "mstx": False,
 }
-_COMMON = {"activities": ["CPU", "NPU"], **_SWITCHES}
+_COMMON = {"activities": _native.default_of("activities").split(","), **_SWITCHES}
 _MINDSPORE_DEFAULTS = {
     "start_step": -1,
     "stop_step": -1,
-    "prof_path": "profiling_result",
+    "prof_path": _native.default_of("log_file"),
     **_COMMON,
     **_DEVICE,
 }
@@ -40,7 +40,7 @@ _TORCH_DEFAULTS = {
     "start_step": 0,
     "active": 1,
     "warmup": 0,
-    "prof_dir": "profiling_result",
+    "prof_dir": _native.default_of("log_file"),
     "is_rank": False,
     "rank_list": [],
     **_COMMON,
@@ -48,22 +48,24 @@ _TORCH_DEFAULTS = {
 }
 
 
-def install(folder: str) -> None:
+def install(captures: Captures, folder: str) -> None:
     if folder.strip():
-        _process.on_publish.append(_Watch(folder).start_once_qualified)
+        captures.connection.on_publish.append(_Watch(captures, folder).start_once_qualified)
 
 
 class _Watch:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, captures: Captures, folder: str) -> None:
+        self._captures, self._connection, self.guard = captures, captures.connection, captures.guard
         folder = os.path.abspath(os.path.expanduser(folder.strip()))
         is_file = os.path.basename(folder) == "profiler_config.json"
         self._path = folder if is_file else os.path.join(folder, "profiler_config.json")
         self._watching_pid = 0
         self._seen: object = None
-        self._unsaid_problem = ""
+        self._unsaid_problem: str | None = None
 
+    @contained
     def start_once_qualified(self) -> None:
-        if not _process.is_target or self._watching_pid == os.getpid():
+        if not self._connection.is_target or self._watching_pid == os.getpid():
             return
         self._watching_pid = os.getpid()
         self._write_defaults()
@@ -72,13 +74,15 @@ class _Watch:
 
     @contained
     def _watch(self) -> None:
-        while not _control.is_off():
+        while not self._captures.is_off:
             time.sleep(_PERIOD_S)
-            _control.tell_listeners()  # Of captures that the native thread has ended.
+            self._captures.tell_listeners()  # Of captures that the native thread has ended.
             self._look(at_launch=False)
 
     def _write_defaults(self) -> None:
-        defaults = _MINDSPORE_DEFAULTS if _process.backend.name == "mindspore" else _TORCH_DEFAULTS
+        defaults = (
+            _MINDSPORE_DEFAULTS if self._connection.backend.name == "mindspore" else _TORCH_DEFAULTS
+        )
         try:
             os.makedirs(os.path.dirname(self._path), 0o750, exist_ok=True)
             with open(
@@ -101,38 +105,32 @@ class _Watch:
             saved, version = None, error.strerror
         if version == self._seen:
             # It has stayed as it is, so it is not just being written.
-            problem, self._unsaid_problem = self._unsaid_problem, ""
+            problem, self._unsaid_problem = self._unsaid_problem, None
             if problem:
                 self._complain(f"{problem}; training goes on")
             return
         self._seen = version
-        self._unsaid_problem = f"cannot read it ({version})" if saved is None else ""
-        if saved is not None:
-            self._unsaid_problem = self._apply(saved, at_launch)
-
-    def _apply(self, saved: bytes, at_launch: bool) -> str:
-        """Returns what is wrong with the file."""
-        if len(saved) > _MAX_BYTES:
-            return "it is over the limit of 1024 KB"
-        text = _native.tidy_config(saved)
+        self._unsaid_problem = f"cannot read it ({version})" if saved is None else None
         try:
-            content = json.loads(text)
-            entries = list(_flattened(content, "")) if isinstance(content, dict) else None
-        except json.JSONDecodeError as error:
-            key = re.findall(r'"([^"\n]*)"\s*:', text[: error.pos + 1])[-1:]
-            near = f', at or after "{key[0]}"' if key else ""
-            return f"line {error.lineno}{near}: it is not valid JSON, or is cut short"
-        except (ValueError, RecursionError):
-            entries = None
-        if entries is None:
-            return "it is not a JSON object of options"
-        request = unflatten(_native.read_config(entries, _process.backend.name == "mindspore"))
-        if "error" in request:
-            return request["error"][0]
-        applies = "off" not in request and ("at_launch" in request or not at_launch)
-        if applies and windows.is_for_this_rank(request):
-            windows.start(request, _announce, begin_here=False)
-        return ""
+            if saved is not None:
+                self._apply(saved, at_launch)
+        except _native.Problem as error:
+            self._unsaid_problem = str(error)
+
+    def _apply(self, saved: bytes, at_launch: bool) -> None:
+        request = _native.read_config(_entries(saved), self._connection.backend.name == "mindspore")
+        requester = windows.Requester(self._captures, request, self._announce)
+        applies = not request.is_off and (request.at_launch or not at_launch)
+        if applies and requester.is_for_this_rank():
+            requester.start(begin_here=False)
+
+    def _announce(self, result: windows.Result) -> None:
+        prefix = f"rank {self._connection.rank}: "
+        if result.is_over:
+            for warning in result.warnings:
+                say(f"{prefix}warning: {warning}")
+        if result.is_over or result.state == _native.ARMED:
+            say(prefix + str(result))
 
     def _complain(self, text: str) -> None:
         if os.environ.get("LOCAL_RANK", "0") == "0":
@@ -143,19 +141,28 @@ def _open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def _flattened(content: dict[str, Any], prefix: str) -> Iterator[str]:
+def _entries(saved: bytes) -> dict[str, list[str]]:
+    """Raises Problem, with what is wrong with the file."""
+    if len(saved) > _MAX_BYTES:
+        raise _native.Problem("it is over the limit of 1024 KB")
+    text = _native.tidy_config(saved)
+    try:
+        content = json.loads(text)
+        if isinstance(content, dict):
+            return {key: [value] for key, value in _flattened(content, "")}
+    except json.JSONDecodeError as error:
+        key = re.findall(r'"([^"\n]*)"\s*:', text[: error.pos + 1])[-1:]
+        near = f', at or after "{key[0]}"' if key else ""
+        reason = f"line {error.lineno}{near}: it is not valid JSON, or is cut short"
+        raise _native.Problem(reason) from None
+    except (ValueError, RecursionError):
+        pass
+    raise _native.Problem("it is not a JSON object of options")
+
+
+def _flattened(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in content.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
         elif value is not None:
-            for text in (prefix + key, windows.as_text(value)):
-                yield text.encode(errors="replace").decode()
-
-
-def _announce(result: windows.Result) -> None:
-    prefix = f"rank {_process.placement()[0] or 0}: "
-    if result.is_over:
-        for warning in result.warnings:
-            say(f"{prefix}warning: {warning}")
-    if result.is_over or result.state == "armed":
-        say(prefix + str(result))
+            yield prefix + key, windows.as_text(value)

@@ -15,40 +15,49 @@ import threading
 from typing import Any
 
 from _npushim_boot import when_imported
-from npushim import _control, _launch, _native, _process
+from npushim import _launch, _native
+from npushim._captures import Captures
 from npushim._hooks import named_function, patch
 from npushim._own import windows
 from npushim._safety import contained
+from npushim._steps import Steps
 
 
-def install(setting: str) -> None:
+def install(steps: Steps, captures: Captures, setting: str) -> None:
     if setting:
-        run = _Run(json.loads(setting))
-        os.register_at_fork(after_in_child=run.after_fork_in_child)
+        run = _Run(steps, captures, json.loads(setting))
+        os.register_at_fork(after_in_child=run.reset)
 
 
 class _Run:
-    def __init__(self, plan: dict[str, Any]) -> None:
+    def __init__(self, steps: Steps, captures: Captures, plan: dict[str, Any]) -> None:
+        self._steps, self._captures, self._connection = steps, captures, captures.connection
+        self.guard = captures.guard
         self._folder = plan["results"]
         self._mode = plan["mode"]
-        self._request = windows.read_options(plan["options"])
-        if "option.async_mode" not in self._request:
-            self._request["await_parser"] = ["1"]
-        if "id" in plan:
-            self._request["capture"] = [plan["id"]]
+        request = windows.read_options(plan["options"])
+        self._options = request.options
+        awaits_parser = "async_mode" not in self._options
+        self._requester = windows.Requester(
+            captures, request, self._on_result, plan.get("id"), awaits_parser
+        )
         self._calls = 0
         self._has_passed_over_calls = False
-        self._reset()
-        _control.before_exit.append(self._before_exit)
-        _process.on_publish.append(self._on_publish)
+        self.reset()
+        self._captures.before_exit.append(self._before_exit)
+        self._connection.on_publish.append(self._on_publish)
         if self._mode == "function":
-            named_function.install("--function ", plan["function"], self._wrap_function)
+            # Calls stand for steps, so these two are not the capture's.
+            self._length, self._warmup = (
+                int(self._options.pop(name, ["0"])[0]) for name in ("iterations", "warmup")
+            )
+            named_function.install("--function ", plan["function"], self._wrap_function, self.guard)
         elif self._mode == "whole" and not _is_helper_process():
             when_imported("torch", self._on_torch)
             when_imported("mindspore", self._on_mindspore)
         self._save()
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._lock = threading.RLock()
         self._results: dict[str, windows.Result] = {}
         self._windows: windows.Windows | None = None
@@ -57,27 +66,26 @@ class _Run:
         self._depth = 0
         self._open_id = ""
 
-    def after_fork_in_child(self) -> None:
-        self._reset()
-
+    @contained
     def _on_publish(self) -> None:
-        if self._mode == "loop" and _process.is_target:
+        if self._mode == "loop" and self._connection.is_target:
             if self._windows is None:
-                self._windows = windows.Windows(self._request, self._on_result, 0)
+                self._windows = windows.Windows(self._requester, 0)
                 self._save()
             # Step 0 has no boundary before it, so it begins once there is something to count.
-            if _process.step_source and _native.current_step() == 0 and not _process.is_stepping:
+            is_at_start = _native.current_step() == 0 and not self._connection.is_stepping
+            if self._steps.source_name and is_at_start:
                 self._windows.on_boundary()
         elif self._mode == "whole" and self._awaits_device:
             # Not from inside the device's initialisation, so at the next safe point.
-            if _process.backend.facts().get("accelerator"):
+            if self._connection.backend.facts().get("accelerator"):
                 self._begin_whole(here=False)
-        elif self._mode == "whole" and _process.is_target:
+        elif self._mode == "whole" and self._connection.is_target:
             self._begin_whole(here=not _expects_device())
 
     @contained
     def _on_torch(self, _torch: Any) -> None:
-        wants_device = self._request.get("option.activities") != ["CPU"]
+        wants_device = self._options.get("activities") != ["CPU"]
         self._awaits_device = wants_device and _expects_device()
         if not self._awaits_device:
             self._begin_whole(here=True)
@@ -89,10 +97,10 @@ class _Run:
 
     @contained
     def _begin_whole(self, here: bool) -> None:
-        if not self._has_begun and windows.is_for_this_rank(self._request):
+        if not self._has_begun and self._requester.is_for_this_rank():
             self._has_begun = True
-            here &= "option.profile_start_time" not in self._request
-            windows.start(self._request, self._on_result, here)
+            here &= "profile_start_time" not in self._options
+            self._requester.start(here)
 
     def _wrap_function(self, owner: Any, name: str) -> None:
         patch.replace(
@@ -100,7 +108,7 @@ class _Run:
         )
 
     def _enter(self) -> bool:
-        """Calls stand for steps, and a capture spans its window's calls."""
+        """A capture spans its window's calls."""
         is_last = self._depth == 0 and bool(self._before_call())
         self._depth += 1
         return is_last
@@ -108,26 +116,22 @@ class _Run:
     def _leave(self, is_last: bool) -> None:
         self._depth -= 1
         if is_last:
-            _control.end_own(self._open_id, "")
+            self._captures.end_own(self._open_id, "")
 
     @contained
     def _before_call(self) -> bool:
         """Returns whether this call is the last of a window."""
-        request = dict(self._request)
-        length, warmup = (
-            int(request.pop(f"option.{k}", ["0"])[0]) for k in ("iterations", "warmup")
-        )
-        backend = _process.backend
+        request, length = self._requester.request, self._length
+        backend = self._connection.backend
         if backend.is_capturing_graph() or (length > 1 and backend.is_in_backward()):
             self._has_passed_over_calls = True
             return False
-        first, period, count = (int(request[key][0]) for key in ("first", "period", "count"))
-        window, position = divmod(self._calls - first - warmup, period)
+        window, position = divmod(self._calls - request.first - self._warmup, request.period)
         self._calls += 1
-        if window < 0 or 0 < count <= window or not windows.is_for_this_rank(request):
+        if window < 0 or 0 < request.count <= window or not self._requester.is_for_this_rank():
             return False
         if position == 0:
-            self._open_id = windows.start(request, self._on_result, True, window)
+            self._open_id = self._requester.start(True, window)
         return position == length - 1
 
     def _before_exit(self) -> None:
@@ -137,14 +141,14 @@ class _Run:
             self._results = {k: v for k, v in self._results.items() if k in schedule.ids}
             remedy = "run it for longer, or lower --skip-first or --repeat"
             missed = schedule.missed_window("the job", remedy)
-            if missed and _native.current_step() > 0 and windows.is_for_this_rank(self._request):
+            if missed and _native.current_step() > 0 and self._requester.is_for_this_rank():
                 self._on_result(missed)
         if self._has_passed_over_calls and not self._calls:
             reason = (
                 "the function was called only while a graph was captured, or inside backward, "
                 "where a capture cannot span calls; name another, or use --iterations 1"
             )
-            self._on_result(windows.result_of("none", {"state": ["failed"], "error": [reason]}))
+            self._on_result(windows.without_data("none", _native.FAILED, reason))
         if schedule is not None or self._calls:
             self._save()
 
@@ -154,14 +158,14 @@ class _Run:
             self._save()
 
     def _save(self) -> None:
-        rank, world_size = _process.placement()
+        rank, world_size = self._connection.placement()
         path = os.path.join(self._folder, f"{os.getpid()}.json")
         with self._lock, contextlib.suppress(OSError):
             state = {
                 "pid": os.getpid(),
                 "rank": rank or 0,
                 "world_size": world_size,
-                "backend": _process.backend.name,
+                "backend": self._connection.backend.name,
                 "steps": self._calls or _native.current_step(),
                 "captures": [result._asdict() for result in self._results.values()],
             }

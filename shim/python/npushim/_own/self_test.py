@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 import npushim
-from npushim import _control, _native
+from npushim import _native
 from npushim._backends.ascend_output import IDLE_WARNING
 from npushim._parser_process import log_path
+from npushim._runtime import shim
 
 _STEPS = 2
 _MOST_FILES = 40
@@ -89,17 +90,17 @@ def _try(job: _Job, trial: _Trial, folder: Path) -> dict[str, Any]:
     with npushim.profile(iterations=_STEPS, log_file=folder, **trial.options) as block:
         for step in range(trial.options.get("warmup", 0) + _STEPS):
             job.work()
-            capture = _control.active_capture()
+            capture = shim.captures.active
             if step + 1 == trial.cancel_after and capture is not None:
-                _native.request_stop(capture.request.id, "cancelled", "cancelled")
+                _native.request_stop(capture.id, _native.CANCELLED, "cancelled")
             npushim.step()
     result = block.result
     if result is None:
         return {"passed": False, "detail": "the shim is off"}
     if trial.cancel_after is not None:
-        passed = result.state == "cancelled"
+        passed = result.state == _native.CANCELLED
     else:
-        is_whole = (result.state, result.steps_captured) == ("done", _STEPS)
+        is_whole = (result.state, result.steps_captured) == (_native.DONE, _STEPS)
         passed = is_whole and IDLE_WARNING not in result.warnings
     said = [result.state, result.error, IDLE_WARNING * (IDLE_WARNING in result.warnings)]
     is_parsed = trial.options.get("analyse") or (job.is_pytorch and trial.name == "capture")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
-from npushim import _capture, _control, _native, _process
-from npushim._fields import flatten, unflatten
-
-Fields = Mapping[str, "list[str]"]
+from npushim import _native
+from npushim._captures import Captures
 
 
 class Result(NamedTuple):
@@ -28,37 +27,33 @@ class Result(NamedTuple):
 
     @property
     def is_over(self) -> bool:
-        return self.state not in ("armed", "running", "finishing")
+        return _native.is_final(self.state)
 
     def __str__(self) -> str:
         head = "no capture" if self.id == "none" else f"capture {self.id} is {self.state}"
         return ": ".join(filter(None, [head, self.error, self.path]))
 
 
-def result_of(capture_id: str, report: Fields) -> Result:
-    def text(key: str) -> str | None:
-        return report[key][0] if key in report else None
-
-    def number(key: str) -> int | None:
-        return int(report[key][0]) if key in report else None
-
-    return Result(
-        capture_id,
-        text("state") or "refused",
-        number("start_step"),
-        number("steps_captured") or 0,
-        text("path"),
-        number("size_bytes"),
-        (number("pause_us") or 0) / 1000,
-        "parsing" in report,
-        report.get("warning", []),
-        text("error"),
-    )
+def without_data(capture_id: str, state: _native.State, error: str) -> Result:
+    return Result(capture_id, state, None, 0, None, None, 0.0, False, [], error)
 
 
 def current_result(capture_id: str) -> Result | None:
-    report = unflatten(_native.report(capture_id))
-    return result_of(capture_id, report) if report else None
+    report = _native.report(capture_id)
+    if report is None:
+        return None
+    return Result(
+        capture_id,
+        report.state,
+        report.start_step,
+        report.steps_captured or 0,
+        report.path or None,
+        report.size_bytes,
+        (report.pause_us or 0) / 1000,
+        report.parsing,
+        report.warnings,
+        report.error or None,
+    )
 
 
 def as_text(value: Any) -> str:
@@ -67,65 +62,80 @@ def as_text(value: Any) -> str:
     return str(getattr(value, "name", value) if not isinstance(value, os.PathLike) else value)
 
 
-def read_options(options: Mapping[str, Any]) -> dict[str, list[str]]:
+def read_options(options: Mapping[str, Any]) -> _native.OwnRequest:
     """Raises ValueError, with the cause and the right values."""
-    typed = {name: as_text(value) for name, value in options.items() if value is not None}
-    request = unflatten(_native.read_options(flatten(typed)))
-    if "error" in request:
-        raise ValueError(request["error"][0])
-    return request
+    typed = {name: [as_text(value)] for name, value in options.items() if value is not None}
+    try:
+        return _native.read_options(typed)
+    except _native.Problem as problem:
+        raise ValueError(str(problem)) from None
 
 
-def is_for_this_rank(request: Fields) -> bool:
-    return "rank" not in request or str(_process.placement()[0] or 0) in request["rank"]
+class Requester(NamedTuple):
+    """Starts captures from one request. `on_result` hears of each change of state, on any thread."""
 
+    captures: Captures
+    request: _native.OwnRequest
+    on_result: Callable[[Result], None]
+    id: str | None = None  # Of the first window. Without it, each gets a random one.
+    awaits_parser: bool = False
 
-def start(
-    request: Fields, on_result: Callable[[Result], None], begin_here: bool, window: int = 0
-) -> str:
-    """Returns the id. `on_result` hears of each change of state, on any thread."""
-    capture_id = request["capture"][0] if "capture" in request else os.urandom(5).hex()
-    if window and "capture" in request:
-        capture_id += f"-{window + 1}"
+    def is_for_this_rank(self) -> bool:
+        return not self.request.ranks or str(self.captures.connection.rank) in self.request.ranks
 
-    last_heard: Result | None = None
-    lock = threading.RLock()
+    def start(self, begin_here: bool, window: int = 0, warnings: Sequence[str] = ()) -> str:
+        """Returns the id."""
+        capture_id = self.id or os.urandom(5).hex()
+        if window and self.id:
+            capture_id += f"-{window + 1}"
+        arm = functools.partial(
+            _native.arm,
+            begin_here,
+            capture=capture_id,
+            options=self.request.options,
+            warnings=[*self.request.warnings, *warnings],
+            await_parser=self.awaits_parser,
+        )
+        listener = self.captures.listeners[capture_id] = self._listener(capture_id)
+        try:
+            self.captures.begin_own(arm) if begin_here else arm()
+        except _native.Problem as refusal:
+            del self.captures.listeners[capture_id]
+            self.on_result(without_data(capture_id, _native.REFUSED, str(refusal)))
+        else:
+            listener()
+        return capture_id
 
-    def on_change() -> None:
-        nonlocal last_heard
-        with lock:
-            result = current_result(capture_id)
-            if result is None or result.state == "refused" or result == last_heard:
-                return
-            last_heard = result
-            on_result(result)
-            if result.is_over:
-                _capture.listeners.pop(capture_id, None)
+    def _listener(self, capture_id: str) -> Callable[[], None]:
+        last_heard: Result | None = None
+        lock = threading.RLock()
 
-    _capture.listeners[capture_id] = on_change
-    fields = flatten({**{k: v for k, v in request.items() if k != "rank"}, "capture": capture_id})
-    refusal = _control.arm_own(fields, begin_here)
-    if refusal:
-        del _capture.listeners[capture_id]
-        on_result(result_of(capture_id, {"error": [refusal]}))
-    elif not begin_here:
-        on_change()
-    return capture_id
+        def on_change() -> None:
+            nonlocal last_heard
+            with lock:
+                result = current_result(capture_id)
+                if result is None or result.state == _native.REFUSED or result == last_heard:
+                    return
+                last_heard = result
+                self.on_result(result)
+                if result.is_over:
+                    self.captures.listeners.pop(capture_id, None)
+
+        return on_change
 
 
 class Windows:
     """Begins each window at its step boundary, on the thread that steps."""
 
-    def __init__(self, request: Fields, on_result: Callable[[Result], None], origin: int) -> None:
-        self._request = request
-        self._on_result = on_result
-        self._period = int(request["period"][0])
-        self._count = int(request["count"][0])
-        self.next_step: int | None = origin + int(request["first"][0])
+    def __init__(self, requester: Requester, origin: int) -> None:
+        self._requester = requester
+        self._captures = requester.captures
+        self._count = requester.request.count
+        self.next_step: int | None = origin + requester.request.first
         self.ids: list[str] = []
         self._lock = threading.Lock()
-        _control.schedules.append(self)
-        _control.set_alarm()
+        self._captures.schedules.append(self)
+        self._captures.set_alarm()
 
     def on_boundary(self) -> None:
         step = _native.current_step()
@@ -138,10 +148,10 @@ class Windows:
 
     def close(self) -> None:
         """A schedule without end has no use for the window that it had only just opened."""
-        if self in _control.schedules:
-            _control.schedules.remove(self)
-            _control.set_alarm()
-        if self._count == 0 and len(self.ids) > 1 and _control.drop_if_empty(self.ids[-1]):
+        if self in self._captures.schedules:
+            self._captures.schedules.remove(self)
+            self._captures.set_alarm()
+        if self._count == 0 and len(self.ids) > 1 and self._captures.drop_if_empty(self.ids[-1]):
             self.ids.pop()
 
     def missed_window(self, ended: str, remedy: str) -> Result | None:
@@ -152,16 +162,15 @@ class Windows:
             f"{ended} ended at step {_native.current_step()}, before the window at step "
             f"{self.next_step}; {remedy}"
         )
-        return result_of("none", {"state": ["failed"], "error": [reason]})
+        return without_data("none", _native.FAILED, reason)
 
     def _begin(self, step: int) -> None:
-        request = dict(self._request)
-        if step != self.next_step:
-            late = f"it began at step {step}, the first that was seen, and not {self.next_step}"
-            request["warning"] = [*request.get("warning", []), late]
+        request, is_wanted = self._requester.request, self._requester.is_for_this_rank()
+        late = f"it began at step {step}, the first that was seen, and not {self.next_step}"
+        warnings = [late] * (step != self.next_step)
         is_last = len(self.ids) + 1 == self._count
-        self.next_step = None if is_last or not is_for_this_rank(request) else step + self._period
-        _control.set_alarm()
-        if is_for_this_rank(request):
-            by_clock = "option.profile_start_time" in request
-            self.ids.append(start(request, self._on_result, not by_clock, len(self.ids)))
+        self.next_step = None if is_last or not is_wanted else step + request.period
+        self._captures.set_alarm()
+        if is_wanted:
+            by_clock = "profile_start_time" in request.options
+            self.ids.append(self._requester.start(not by_clock, len(self.ids), warnings))

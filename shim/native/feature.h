@@ -1,0 +1,33 @@
+// One part of the shim, as the shim's own thread sees it. A new part implements this, names a
+// capability in ipc/protocol.h, and joins the list in agent.h.
+#pragma once
+
+#include <mutex>
+
+#include "ipc/codec.h"
+#include "shim/native/step_counter.h"
+
+namespace npud::shim {
+
+using Lock = std::unique_lock<std::mutex>;
+
+// Each call holds the connection's lock, and never the GIL. A method that is given the lock lets go
+// of it around anything that can block. An exception turns off this feature, and no other.
+class Feature {
+ public:
+  virtual ~Feature() = default;
+
+  virtual ipc::Capability capability() const = 0;
+  // Every message from the daemon reaches every feature.
+  virtual void OnMessage(const ipc::Message& message, Lock& lock) = 0;
+  // Runs whenever the thread wakes. Returns when it has to run again.
+  virtual Time OnWake(Lock&) { return Time::max(); }
+  // Sends what the daemon is owed. Returns false if some of it has to wait.
+  virtual bool Flush() { return true; }
+  // The daemon is a new one, and knows nothing.
+  virtual void OnConnected() {}
+  // The thread will not call this feature again.
+  virtual void OnAbandoned() {}
+};
+
+}  // namespace npud::shim
