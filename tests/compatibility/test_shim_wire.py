@@ -10,6 +10,7 @@ pytestmark = pytest.mark.full
 IGNORED_KEYS = {
     # Added since the release, which skips keys that it does not know.
     "hello": {"capability"},
+    "facts": {"capability"},
     "welcome": {"capability"},
     # The released shim's own notes, which no daemon reads.
     "report": {"phase", "growing_path"},
