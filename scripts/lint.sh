@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks format, lint and types. --fix rewrites what the formatters can. Needs setup.sh --dev.
+# Checks format, lint and types, and that each source compiles on its own. Needs setup.sh --dev.
+# --fix rewrites what the formatters can. --full also runs clang-tidy on the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,4 +17,5 @@ clang-format --dry-run --Werror "${sources[@]}"
 .venv/bin/ruff format --check "${python_paths[@]}"
 .venv/bin/ruff check "${python_paths[@]}"
 .venv/bin/mypy
-.venv/bin/python scripts/tidy.py
+.venv/bin/python scripts/compile_alone.py
+.venv/bin/python scripts/tidy.py "$@"

@@ -23,7 +23,9 @@ install_system_packages() {
   )
   mapfile -t -O "${#packages[@]}" packages <packaging/libraries.txt
   if $dev; then
-    packages+=(clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps time)
+    packages+=(
+      clang clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps time
+    )
   fi
   if ! command -v dpkg-query >/dev/null; then
     say "this is not Debian or Ubuntu; the build needs the likes of: ${packages[*]}"

@@ -1,4 +1,7 @@
-"""Runs clang-tidy on every source file, but for those that have passed with the same inputs."""
+"""Runs clang-tidy on the product, and with --full on the tests too.
+
+What has passed with the same inputs is skipped.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,11 @@ def inputs_of_sources() -> dict[Path, list[Path]]:
         paths = [Path(os.path.normpath(BUILD / line.strip())) for line in block.splitlines()[1:]]
         inputs[paths[0]] = [path for path in paths if ROOT in path.parents]
     return inputs
+
+
+def is_test(source: Path) -> bool:
+    """By the unity file's place: build/<folder>/CMakeFiles/<target>.dir/Unity/."""
+    return BUILD / "tests" in source.parents or source.parents[1].name.endswith("_test.dir")
 
 
 def check(source: Path, command: str, inputs: list[Path]) -> bool:
@@ -51,6 +59,8 @@ def main() -> int:
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     sources = [source for source in commands if BUILD / "generated" not in source.parents]
+    if "--full" not in sys.argv:
+        sources = [source for source in sources if not is_test(source)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda s: check(s, commands[s], inputs[s]), sources))
     print(f"clang-tidy: {sum(results)} of {len(results)} translation units are clean")
