@@ -69,17 +69,17 @@ void AddStackLines(const StackGroup& group, Row& lines) {
   for (const RankStack& rank : group) {
     ranks.push_back(rank.process().rank());
     pids.push_back(rank.process().pid());
-    steps.push_back(rank.process().step());
+    if (rank.process().has_step()) steps.push_back(rank.process().step());
     hosts.push_back(rank.process().host());
   }
   const v1::Process& first = group[0].process();
   const std::string where = TruncateList(FoldHosts(hosts));
+  const std::string at_step = steps.empty() ? "" : ", at step " + TruncateList(FormatRanges(steps));
   lines.push_back(!first.has_rank()
                       ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
                       : absl::StrCat(group.size() == 1 ? "Rank " : "Ranks ",
                                      TruncateList(FormatRanges(ranks)), " of ", first.job(),
-                                     ", at step ", TruncateList(FormatRanges(steps)), ", on ",
-                                     where,
+                                     at_step, ", on ", where,
                                      group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
   if (group[0].has_error()) lines.push_back("  No stack: " + group[0].error());
   for (const auto& thread : group[0].threads()) {

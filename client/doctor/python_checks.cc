@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "client/base/program.h"
 #include "client/doctor/checks.h"
 #include "client/shell/output.h"
-#include "client/base/program.h"
 
 namespace npud {
 namespace {

@@ -126,7 +126,8 @@ class Parser {
       for (const Flag& each : flags_) {
         if (IsFlag(each.name)) names.push_back(each.name);
       }
-      Refuse(NotExpected(name, names, Advice()));
+      Refuse(NotExpected(name, names,
+                         HasCommand() ? Advice() : "a command's own flags go after its name"));
     } else {
       const size_t equals = word.find('=');
       const auto text =

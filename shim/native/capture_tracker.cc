@@ -319,7 +319,7 @@ void CaptureTracker::Forget() {
 // Only the main thread can be interrupted, which is of use only if the model runs there.
 bool CaptureTracker::StartsBetweenSteps() const {
   const Plan& plan = active_->plan;
-  if (steps_.has_stepped() && !steps_.SteppedLastOn(main_thread_)) return false;
+  if (StepsOnAnotherThread()) return false;
   return !plan.needs_steps() || (plan.start_step == plan.warmup && steps_.step() == 0);
 }
 

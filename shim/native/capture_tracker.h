@@ -97,6 +97,9 @@ class CaptureTracker {
 
   // The capture that holds the process, if there is one.
   const Plan* plan() const { return active_ ? &active_->plan : nullptr; }
+  bool StepsOnAnotherThread() const {
+    return steps_.has_stepped() && !steps_.SteppedLastOn(main_thread_);
+  }
   bool is_recording() const { return active_ && active_->phase == Phase::kRecording; }
   std::optional<ipc::Report> report(const std::string& id);
 

@@ -8,6 +8,7 @@ namespace {
 constexpr std::chrono::milliseconds kGuardPeriod{100};
 constexpr std::chrono::milliseconds kInterruptRest{2};
 constexpr size_t kMaxIdBytes = 64;
+constexpr char kNoStepsCounted[] = "the shim has stopped counting steps (the job's log says why)";
 
 int64_t NowUnixMs() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -124,6 +125,10 @@ Expected<void> Captures::Arm(Plan plan, Lock& lock) {
   Expected<void> ready = tracker_.CheckFree();
   if (ready.ok()) ready = CheckAgainstFacts(facts, plan);
   if (ready.ok()) ready = tracker_.CheckInTime(plan);
+  if (!Offers(facts.capabilities, ipc::Capability::kSteps) && tracker_.StepsOnAnotherThread()) {
+    ready =
+        Problem{kNoStepsCounted + std::string(", and has no other way into the model's thread")};
+  }
   const PathRules rules{facts.ascend_names.value_or(false), facts.refused_in_paths};
   lock.unlock();
   if (ready.ok()) ready = PrepareOutput(plan, rules);

@@ -99,7 +99,8 @@ Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan) {
     }
   }
   if (plan.needs_steps() && !Offers(facts.capabilities, ipc::Capability::kSteps)) {
-    return Problem{kNoStepsCounted};
+    return Problem{
+        "the shim has stopped counting steps (the job's log says why); use --duration-ms"};
   }
   if (plan.needs_steps() && !plan.begins_here && facts.step_source.value_or("").empty()) {
     if (plan.start_step < 0 || !facts.target.value_or(false)) {

@@ -34,7 +34,7 @@ def test_when_steps_fail_the_job_keeps_its_stacks_and_captures_by_the_clock(site
 
     (process,) = site.processes(1)
     assert not process.get("step") and not process.get("seconds_since_step")
-    assert has_stacks(site)
+    assert has_stacks(site) and "at step" not in site.ctl("stacks").stdout
     (rank,) = site.json("nputrace", "--iterations", 1, code=None)["ranks"]
     assert rank["state"] == "refused" and "use --duration-ms" in rank["error"]
     site.ctl("nputrace", "--duration-ms", 50)
@@ -120,6 +120,72 @@ def test_without_a_name_that_captures_need_only_they_are_refused(site):
     assert private_names(site, code=1) == [
         ("failed", "torch.autograd._profiler_enabled is missing, so no capture can run")
     ]
+
+
+RAISING = """
+    def raising(*_):
+        raise RuntimeError("changed")
+"""
+
+
+def test_names_that_raise_fall_back_and_the_capture_goes_on(site):
+    source = """
+    import os
+    torch.cuda._lazy_call = torch._C._autograd._get_sequence_nr = raising
+    set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+    torch._C._dynamo.eval_frame.set_eval_frame = raising
+    os.environ["NPUD_ENABLE"] = "1"
+    import npushim
+    npushim.init()
+    torch._C._dynamo.eval_frame.set_eval_frame = set_eval_frame
+    """
+    job = site.start_job(RAISING + source + TRAINING_LOOP, env={"NPUD_ENABLE": "0"})
+    site.ctl("nputrace", "--start-step", 2, "--iterations", 3)
+    job.run(3)
+    job.evaluate("setattr(torch._C, '_current_graph_task_id', raising)")
+    job.run(3)
+    traces.assert_iterations(site.json("wait")["ranks"][0]["path"], [2, 3, 4])
+    job.send("quit")
+    assert job.wait() == 0 and job.output.count("failed (RuntimeError: changed), so") == 4
+
+
+def test_with_steps_off_on_another_thread_no_capture_is_promised(site):
+    source = """
+    import threading
+    model, optimizer = make_model()
+
+    def train():
+        for i in iterations():
+            backward(model, i)
+            optimizer.step()
+
+    threading.Thread(target=train).start()
+    """
+    job = site.start_job(source)
+    job.run(2)
+    job.evaluate(BREAK_STEPS)
+    job.run(1)
+    (rank,) = site.json("nputrace", "--duration-ms", 50, code=1)["ranks"]
+    assert rank["state"] == "refused" and "model's thread" in rank["error"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(BREAK_STEPS, "counting steps failed"), (BREAK_CAPTURES, "capturing failed")],
+)
+def test_a_block_of_the_job_says_which_feature_failed(site, fault, cause):
+    source = f"""
+    import npushim
+    model, optimizer = make_model()
+    with npushim.profile(skip_first=2, iterations=1) as block:
+        {fault}
+        for i in range(5):
+            backward(model, i)
+            optimizer.step()
+    may_run(0)
+    """
+    state, error = site.start_job(source).evaluate("[block.result.state, block.result.error]")
+    assert state == "failed" and cause in error
 
 
 def test_this_pytorch_has_every_private_name(site):

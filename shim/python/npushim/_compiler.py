@@ -23,6 +23,9 @@ _hidden_code: set[CodeType] = set()
 def attach() -> None:
     """Call once torch is imported. It does not import Dynamo."""
     global _set_callback, tracing
+    # One call of each shows that it works. Later calls have no guard around them.
+    private.set_eval_frame(private.set_eval_frame(None))
+    private.is_compiling()
     _set_callback, tracing = private.set_eval_frame.get(), private.is_compiling.get()
     for code in _hidden_code:
         private.skip_code(code)

@@ -86,6 +86,10 @@ class Connection:
     def rank(self) -> int:
         return self.placement()[0] or 0
 
+    def failures(self) -> list[str]:
+        """Why each feature that is off is so."""
+        return list(dict.fromkeys(filter(None, (each.guard.failure for each in self.features))))
+
     def on_failure(self) -> None:
         if self.guard.failure is not None:
             for feature in self.features:

@@ -55,12 +55,14 @@ class PyTorch(Backend):
         return "torch_npu" if self._ascend else "torch"
 
     def facts(self) -> _native.Facts:
-        if self._ascend:
-            return self._ascend.facts()
-        return {
-            "backend_version": "torch.profiler",
-            "accelerator": self._uses_cuda(),
-        }
+        facts: _native.Facts = (
+            self._ascend.facts()
+            if self._ascend
+            else {"backend_version": "torch.profiler", "accelerator": self._uses_cuda()}
+        )
+        if private.dispatch_modes.find() is None:
+            facts.setdefault("warnings", []).append(private.dispatch_modes.problem())
+        return facts
 
     def _uses_cuda(self) -> bool:
         return self._has_cuda and self._uses("cuda", self.torch.cuda)
@@ -84,7 +86,7 @@ class PyTorch(Backend):
             return ""
         # A group that was made by hand may have no store, or one that Python cannot look into.
         with contextlib.suppress(AttributeError, KeyError, RuntimeError, TypeError):
-            store = private.default_store()
+            store = private.default_store.get()()
             while hasattr(store, "underlying_store"):
                 store = store.underlying_store
             if not hasattr(store, "path"):

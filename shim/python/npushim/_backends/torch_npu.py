@@ -320,7 +320,7 @@ def _rejects_odd_paths() -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            private.check_path("/a=b")
+            private.check_path.get()("/a=b")
         except RuntimeError:
             return True
     return False

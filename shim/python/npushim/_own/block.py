@@ -8,7 +8,14 @@ from typing import Any
 
 from npushim import _native
 from npushim._hooks import patch
-from npushim._own.windows import Requester, Result, Windows, current_result, read_options
+from npushim._own.windows import (
+    Requester,
+    Result,
+    Windows,
+    current_result,
+    read_options,
+    without_data,
+)
 from npushim._runtime import shim
 from npushim._safety import Function, contained, say
 
@@ -50,6 +57,8 @@ class profile:
     def _leave(self, entry: _Entry | None) -> None:
         if entry is not None:
             self.results += entry.leave() or []
+        if failure := shim.captures.guard.failure:
+            self.results.append(without_data("none", _native.FAILED, failure))
 
 
 class _Entry:

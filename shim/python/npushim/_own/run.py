@@ -141,7 +141,8 @@ class _Run:
             self._results = {k: v for k, v in self._results.items() if k in schedule.ids}
             remedy = "run it for longer, or lower --skip-first or --repeat"
             missed = schedule.missed_window("the job", remedy)
-            if missed and _native.current_step() > 0 and self._requester.is_for_this_rank():
+            may_train = _native.current_step() > 0 or not self._steps.guard.is_on
+            if missed and may_train and self._requester.is_for_this_rank():
                 self._on_result(missed)
         if self._has_passed_over_calls and not self._calls:
             reason = (

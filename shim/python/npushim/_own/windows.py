@@ -160,7 +160,7 @@ class Windows:
             return None
         reason = (
             f"{ended} ended at step {_native.current_step()}, before the window at step "
-            f"{self.next_step}; {remedy}"
+            f"{self.next_step}; {'; '.join(self._captures.connection.failures()) or remedy}"
         )
         return without_data("none", _native.FAILED, reason)
 

@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 from npushim import _native
+from npushim._safety import belongs_to_job, describe, say
 
 NO_CAPTURE = "no capture can run"
 
@@ -36,7 +37,16 @@ class Name:
         return ".".join(self._places[0])
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return self.get()(*args, **keywords)
+        """If it raises and has a fallback, it counts as missing from then on."""
+        try:
+            return self.get()(*args, **keywords)
+        except Exception as error:
+            if self._fallback is None or not self._getters or belongs_to_job(error):
+                raise
+            self._getters = []
+            if self.without:
+                say(f"{self} failed ({describe(error)}), so {self.without}; upgrade npushim")
+            return self._fallback(*args, **keywords)
 
     def find(self) -> Any:
         """None if it is missing. It is looked up each time, since other code may replace it."""
