@@ -1,7 +1,6 @@
 #include "certs/trust.h"
 
 #include <openssl/err.h>
-#include <unistd.h>
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #include <zlib.h>
 
 #include <cstring>
-#include <set>
+#include <unordered_map>
 
 #include "analysis/analyses/clocks.h"
 #include "analysis/analyses/steps.h"

@@ -1,9 +1,6 @@
-#include <cmath>
-
 #include "analysis/model/database.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/readers.h"
-#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {

@@ -5,7 +5,6 @@
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/readers.h"
-#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
