@@ -145,9 +145,9 @@ absl::StatusOr<Owned<X509>> Authority::Issue(const Request& request, const std::
   AddFiles(out + (request.hosts.empty() ? "/client" : "/server"), *leaf, files);
   for (const std::string name : {"/ca.crt", "/ca.crl"}) {
     if (IsAbsent(dir_ + name)) continue;
-    const auto ours = ReadTextFile(dir_ + name, SIZE_MAX / 2);
+    const auto ours = ReadUncheckedText(dir_ + name, SIZE_MAX / 2);
     if (!ours.ok()) return Unusable(ours.error());
-    const auto theirs = ReadTextFile(out + name, SIZE_MAX / 2);
+    const auto theirs = ReadUncheckedText(out + name, SIZE_MAX / 2);
     if (!theirs.ok() || *theirs != *ours) files.push_back({out + name, *ours});
   }
   files.push_back(IssuedCopy(dir_, request, *leaf));

@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "common/base/text.h"
 #include "common/base/text_file.h"
 #include "common/base/unique_fd.h"
 
@@ -22,9 +23,9 @@ absl::StatusOr<std::string> ReadPemText(const std::string& path) {
         "cannot read " + path + ": " + std::strerror(errno) +
         (denied ? "; let this user read it" : "; give a folder such as 'npuctl certs init' makes"));
   }
-  auto text = ReadTextFile(path, kMaxPemBytes);
+  auto text = ReadUncheckedText(path, kMaxPemBytes);
   if (!text.ok()) return Unusable(text.error());
-  return std::move(*text);
+  return PlainSpaces(*text);
 }
 
 Owned<BIO> MemoryBio(const std::string& text) {
@@ -54,7 +55,7 @@ absl::StatusOr<std::vector<Owned<T>>> ReadAll(const std::string& path, const cha
 
 absl::StatusOr<std::string> KeyPassword::For(const std::string& key_path) {
   if (!file_.empty()) {
-    const auto text = ReadTextFile(file_, PEM_BUFSIZE);
+    const auto text = ReadUncheckedText(file_, PEM_BUFSIZE);
     if (!text.ok()) return Unusable("--key-password-file: " + text.error());
     return text->substr(0, text->find('\n'));
   }

@@ -1,5 +1,8 @@
 # These two link no library, because the shim uses them too.
 npud_sources(sources base)
+if(NPUD_SHIM_ONLY)
+  list(FILTER sources EXCLUDE REGEX "/text_file.cc$")  # It needs RapidJSON's headers.
+endif()
 add_library(npud_base STATIC ${sources})
 
 npud_sources(sources request)

@@ -136,7 +136,7 @@ absl::StatusOr<std::vector<Endpoint>> ReadHostFile(const std::string& path, int 
   if (!text.ok()) return Invalid(text.error());
   std::vector<Endpoint> endpoints;
   std::set<Endpoint> seen;
-  for (const auto& [number, line] : MeaningfulLines(*text)) {
+  for (const auto& [number, line] : MeaningfulLines(PlainSpaces(*text))) {
     const Names words = SplitOutsideBrackets(line.substr(0, line.find('#')));
     for (size_t i = 0; i < words.size(); ++i) {
       const bool is_attribute = words[i].find('=') != std::string::npos ||

@@ -26,7 +26,7 @@ std::string LowerWithout(std::string_view text, std::string_view unwanted) {
 // Adds up terms such as "1h" and "30m". A lone number has the unit 1.
 Expected<double> ParseQuantity(std::string_view text, const std::map<std::string, double>& units,
                                const char* expected) {
-  const std::string word = LowerWithout(text, kSpace);
+  const std::string word = LowerWithout(PlainSpaces(text), kSpace);
   if (Expected<double> plain = ParseNumber(word); plain.ok()) return plain;
   double total = 0;
   size_t at = 0;
@@ -78,10 +78,19 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(from)) != text.npos; text.remove_prefix(at + from.size())) {
+    result.append(text.substr(0, at)).append(to);
+  }
+  return result.append(text);
+}
+
 std::string Trim(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return "";
-  return std::string(text.substr(first, text.find_last_not_of(kSpace) - first + 1));
+  const std::string blanked = ReplaceAll(text, "\u00A0", "  ");  // Of the same length.
+  const size_t first = blanked.find_first_not_of(kSpace);
+  if (first == std::string::npos) return "";
+  return std::string(text.substr(first, blanked.find_last_not_of(kSpace) - first + 1));
 }
 
 std::string Lower(std::string_view text) {

@@ -12,6 +12,10 @@ namespace npud {
 
 inline constexpr size_t kMaxListItems = 1 << 20;
 
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
+// With a space for each no-break space, as pasted from a web page. For syntax, never for a path.
+inline std::string PlainSpaces(std::string_view text) { return ReplaceAll(text, "\u00A0", " "); }
+// Of white space and no-break spaces.
 std::string Trim(std::string_view text);
 std::string Lower(std::string_view text);
 // "Level_none", "LevelNone" and " level-none" all give "levelnone".

@@ -1,6 +1,8 @@
 #include "common/base/text_file.h"
 
 #include <fcntl.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <cstring>
 
@@ -8,52 +10,28 @@
 #include "common/base/unique_fd.h"
 
 namespace npud {
-namespace {
 
-void AppendUtf8(std::string& out, uint32_t code) {
-  const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(extra == 0 ? code : (0xFF80 >> extra) | (code >> (6 * extra)));
-  for (int i = extra - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-}
-
-std::string FromUtf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string out;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+Expected<std::string> DecodeText(std::string_view bytes) {
+  using Transcoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
+  std::string text(bytes);
+  text.resize(std::max<size_t>(text.size(), 4));  // The library tells the encoding by four bytes.
+  rapidjson::MemoryStream source(text.data(), text.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(source);
+  if (input.GetType() == rapidjson::kUTF8) {
+    text = bytes.substr(input.HasBOM() ? 3 : 0);
+  } else {
+    rapidjson::StringBuffer output;
+    bool is_whole = text.size() % 2 == 0;
+    while (is_whole && input.Peek() != 0) is_whole = Transcoder::Transcode(input, output);
+    if (!is_whole || source.Tell() < text.size()) {
+      return Problem{"it is damaged UTF-16, or is not text; save it as UTF-8"};
     }
-    AppendUtf8(out, code);
+    text = output.GetString();
   }
-  return out;
+  return ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
 }
 
-}  // namespace
-
-std::string DecodeText(std::string_view bytes) {
-  const std::string_view mark = bytes.substr(0, 2);
-  const bool wide = mark == "\xFF\xFE" || mark == "\xFE\xFF";
-  const std::string narrow = wide ? FromUtf16(bytes, mark[0] == '\xFE') : std::string(bytes);
-  std::string text;
-  for (size_t at = narrow.rfind("\uFEFF", 0) == 0 ? 3 : 0; at < narrow.size(); ++at) {
-    if (narrow.compare(at, 2, "\u00A0") == 0) {  // As pasted from a web page.
-      text += ' ';
-      ++at;
-    } else if (narrow[at] != '\r') {
-      text += narrow[at];
-    } else if (narrow[at + 1] != '\n') {
-      text += '\n';
-    }
-  }
-  return text;
-}
-
-Expected<std::string> ReadTextFile(const std::string& path, size_t max_bytes) {
+Expected<std::string> ReadUncheckedText(const std::string& path, size_t max_bytes) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string bytes;
   char chunk[16384];
@@ -68,7 +46,20 @@ Expected<std::string> ReadTextFile(const std::string& path, size_t max_bytes) {
     return Problem{path + " is over the limit of " + std::to_string(max_bytes >> 10) +
                    " KB; is it the right file?"};
   }
-  return DecodeText(bytes);
+  Expected<std::string> text = DecodeText(bytes);
+  return text.ok() ? text : Problem{path + ": " + text.error()};
+}
+
+Expected<std::string> ReadTextFile(const std::string& path, size_t max_bytes) {
+  Expected<std::string> text = ReadUncheckedText(path, max_bytes);
+  if (!text.ok()) return text;
+  for (const auto& [number, line] : MeaningfulLines(*text)) {
+    if (const std::string used = line.substr(0, line.find('#')); ValidUtf8(used) != used) {
+      return Problem{path + ", line " + std::to_string(number) +
+                     ": it is neither UTF-8 nor UTF-16; save the file as UTF-8"};
+    }
+  }
+  return text;
 }
 
 std::vector<Line> MeaningfulLines(std::string_view text) {

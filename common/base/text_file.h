@@ -1,4 +1,5 @@
-// Files that people write by hand, in whatever way their editor saved them.
+// Files that people write by hand, in whatever way their editor saved them. Not for the shim,
+// which has Python to decode them.
 #pragma once
 
 #include <string_view>
@@ -8,11 +9,15 @@
 
 namespace npud {
 
-// UTF-8 with "\n" line ends, from UTF-8 or UTF-16 with any byte order mark and line ends.
-std::string DecodeText(std::string_view bytes);
+// Converts UTF-16 and UTF-32 to UTF-8, drops a byte order mark and ends lines with "\n". The bytes
+// of any other text stay as they are.
+Expected<std::string> DecodeText(std::string_view bytes);
 
-// An error names the file. A file over `max_bytes` is refused without being read to its end.
+// A decoded file, in which only comments may be other than UTF-8. An error names the file. A file
+// over `max_bytes` is refused without being read to its end.
 Expected<std::string> ReadTextFile(const std::string& path, size_t max_bytes);
+// The same for PEM and passwords, which may be in any 8-bit encoding.
+Expected<std::string> ReadUncheckedText(const std::string& path, size_t max_bytes);
 
 struct Line {
   size_t number = 0;  // From 1.

@@ -65,7 +65,7 @@ Expected<Words> ReadFlagFile(const std::string& path) {
       return Problem{path + ", line " + std::to_string(number) + ": " +
                      IsNot(line, "a flag; write --name=value").text};
     }
-    const size_t end = std::min(line.find_first_of("= \t"), line.size());
+    const size_t end = std::min({line.find_first_of("= \t"), line.find("\u00A0"), line.size()});
     std::string value = Trim(line.substr(end));
     if (value.starts_with('=')) value = Trim(value.substr(1));
     words.push_back(end == line.size() ? line : line.substr(0, end) + "=" + Unquoted(value));

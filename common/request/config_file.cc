@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/base/text_file.h"
-
 namespace npud::request {
 namespace {
 
@@ -173,15 +171,13 @@ class Reader {
 
 }  // namespace
 
-std::string TidyConfigText(std::string_view saved) {
-  const std::string text = ValidUtf8(DecodeText(saved));
+std::string TidyConfigText(const std::string& text) {
   std::string tidy;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
     end = std::min(text.find('"', at), text.size());
-    std::string bare = Lower(text.substr(at, end - at));
+    std::string bare = ReplaceAll(Lower(PlainSpaces(text.substr(at, end - at))), "none", "null");
     for (size_t i = 0; i < bare.size(); ++i) {
-      if (bare.compare(i, 4, "none") == 0) bare.replace(i, 4, "null");
-      const size_t next = bare[i] == ',' ? bare.find_first_not_of(" \t\n", i + 1) : bare.size();
+      const size_t next = bare[i] == ',' ? bare.find_first_not_of(" \t\r\n", i + 1) : bare.size();
       if (next < bare.size() && (bare[next] == '}' || bare[next] == ']')) bare[i] = ' ';
     }
     const size_t quote = end;

@@ -7,8 +7,9 @@ namespace npud::request {
 
 inline constexpr size_t kMaxConfigBytes = 1 << 20;
 
-// The file's text as JSON: decoded, with TRUE or None read as meant and last commas dropped.
-std::string TidyConfigText(std::string_view saved);
+// Decoded text as JSON, with TRUE or None read as meant and last commas dropped. Strings stay as
+// they are.
+std::string TidyConfigText(const std::string& text);
 
 // A JSON object, flattened by whoever parsed it: a nested key is "outer.inner", a list is its
 // items joined with commas, and null is left out.

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <random>
 
 #include "common/base/text_file.h"
@@ -107,8 +108,34 @@ TEST(Text, IsTheSameHoweverItWasSaved) {
   for (const std::string& bytes :
        {"\uFEFFa\u00A0训\r\n😀"s, "a 训\r😀"s, "\xFF\xFE"s + "a\0 \0\xAD\x8B\r\0\n\0\x3D\xD8\0\xDE"s,
         "\xFE\xFF\0a\0 \x8B\xAD\0\n\xD8\x3D\xDE\0"s}) {
-    EXPECT_EQ(DecodeText(bytes), "a 训\n😀");
+    EXPECT_EQ(PlainSpaces(*DecodeText(bytes)), "a 训\n😀");
   }
+}
+
+TEST(Text, IsNeverAltered) {
+  for (const char* bytes : {"", "a", "ab", "/a\u00A0b", "/\xD1\xB5\xC1\xB7"}) {
+    EXPECT_EQ(*DecodeText(bytes), bytes);
+  }
+  for (const char* mark : {"\uFEFF", "\xFF\xFE", "\xFE\xFF"}) EXPECT_EQ(*DecodeText(mark), "");
+  EXPECT_EQ(TidyConfigText("{\"a\":\u00A0\"/b\u00A0c\"}"), "{\"a\": \"/b\u00A0c\"}");
+  EXPECT_EQ(Trim("\u00A0 a\u00A0à\u00A0"), "a\u00A0à");
+}
+
+TEST(Text, DamagedUtf16IsRefused) {
+  using namespace std::string_literals;
+  for (const std::string& rest : {"b"s, "\x3D\xD8"s, "\0\xDEz\0"s, "\0\0z\0"s}) {
+    EXPECT_THAT(DecodeText("\xFF\xFEx\0"s + rest).error(), HasSubstr("damaged UTF-16"));
+  }
+}
+
+TEST(TextFile, AnotherEncodingIsRefusedByNameUnlessItIsInAComment) {
+  const std::string path = testing::TempDir() + "gbk-" + std::to_string(getpid());
+  std::ofstream(path) << "# \xD1\xB5\xC1\xB7\nnode1 # \xD1\xB5\xC1\xB7\n";
+  EXPECT_EQ(ReadTextFile(path, 100).error(), "");
+  std::ofstream(path, std::ios::app) << "--state-dir=/\xD1\xB5\xC1\xB7\n";
+  EXPECT_THAT(ReadTextFile(path, 100).error(), HasSubstr(path + ", line 3: it is neither UTF-8"));
+  EXPECT_THAT(*ReadUncheckedText(path, 100), testing::EndsWith("=/\xD1\xB5\xC1\xB7\n"));
+  std::remove(path.c_str());
 }
 
 TEST(NormalizeTrace, KeepsOnlyWhatAsksForSomething) {
@@ -171,7 +198,7 @@ TEST(Config, ReadsCodesNestedKeysAndRanks) {
 }
 
 TEST(Config, TidiesWhatIsOutsideStrings) {
-  EXPECT_EQ(TidyConfigText("\uFEFF{\"A\\\"None,]\": TRUE,\r\n\"b\": [None, ], }"),
+  EXPECT_EQ(TidyConfigText(*DecodeText("\uFEFF{\"A\\\"None,]\": TRUE,\r\n\"b\": [None, ], }")),
             "{\"A\\\"None,]\": true,\n\"b\": [null  ]  }");
   EXPECT_EQ(TidyConfigText("{\"cut\\"), "{\"cut\\");
 }

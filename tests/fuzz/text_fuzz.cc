@@ -22,8 +22,8 @@ void npud::fuzz::Text(std::string_view bytes) {
   const std::string printable = Printable(bytes);
   Require(ValidUtf8(printable) == printable &&
           printable.find_first_of("\n\r\x1b") == std::string::npos);
-  MeaningfulLines(DecodeText(bytes));
-  request::TidyConfigText(bytes);
+  if (const auto text = DecodeText(bytes); text.ok()) MeaningfulLines(*text);
+  request::TidyConfigText(std::string(bytes));
   if (request::CheckInsideRoots(std::string(bytes), {"/a"}).ok()) {
     Require(std::filesystem::path(bytes).lexically_normal().string().starts_with("/a"));
   }
