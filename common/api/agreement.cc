@@ -55,7 +55,7 @@ std::optional<int64_t> CommonStart(const v1::Capture& capture, const JobRanks& r
                                    double round_trip_s) {
   const int round = capture.release_round();
   const bool too_late = std::any_of(ranks.begin(), ranks.end(), [](const v1::RankResult* rank) {
-    return rank->state() >= v1::FINISHING;
+    return IsPastRecording(rank->state());
   });
   // A later round is for ranks that were found to be in lockstep, and one of them may be paused
   // by its profiler's start.
@@ -81,7 +81,7 @@ bool NeedsAgreement(const v1::TraceOptions& options) {
 std::optional<v1::ReleaseRequest> NextRelease(const v1::Capture& capture, double round_trip_s) {
   std::map<std::string, JobRanks> ranks_of_job;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (rank.state() <= v1::PARTIAL) ranks_of_job[rank.job()].push_back(&rank);
+    if (!EndedWithoutData(rank.state())) ranks_of_job[rank.job()].push_back(&rank);
   }
   v1::ReleaseRequest release;
   release.set_id(capture.id());

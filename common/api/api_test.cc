@@ -142,6 +142,25 @@ TEST(Normalize, ReportsWhatANewerClientSent) {
   EXPECT_THAT(Refusal(request), HasSubstr("the value given for --profiler-level"));
 }
 
+TEST(OverallState, IsTheLeastAdvancedAndThenWhatTheRanksAddUpTo) {
+  const auto overall = [](v1::State first, v1::State second) {
+    v1::Capture capture;
+    for (const v1::State state : {first, second}) capture.add_ranks()->set_state(state);
+    return OverallState(capture);
+  };
+  for (const auto& [a, b, expected] : {std::tuple(v1::PENDING, v1::ARMED, v1::PENDING),
+                                       {v1::ARMED, v1::RUNNING, v1::ARMED},
+                                       {v1::RUNNING, v1::FINISHING, v1::RUNNING},
+                                       {v1::FINISHING, v1::FAILED, v1::FINISHING},
+                                       {v1::DONE, v1::PARTIAL, v1::PARTIAL},
+                                       {v1::DONE, v1::REFUSED, v1::PARTIAL},
+                                       {v1::REFUSED, v1::CANCELLED, v1::FAILED},
+                                       {v1::CANCELLED, v1::CANCELLED, v1::CANCELLED}}) {
+    EXPECT_EQ(overall(a, b), expected);
+    EXPECT_EQ(overall(b, a), expected);
+  }
+}
+
 TEST(OverallState, IsDoneOnlyIfEveryRankIs) {
   std::mt19937 random(3);
   for (int round = 0; round < 2000; ++round) {

@@ -7,6 +7,35 @@
 namespace npud {
 namespace {
 
+struct Traits {
+  int progress = 0;  // The greater, the further along.
+  bool is_waiting = false;
+  bool is_final = false;
+  bool has_data = false;
+};
+
+// Each state is placed here and nowhere else, so the compiler asks about a new one.
+Traits TraitsOf(v1::State state) {
+  switch (state) {
+    case v1::PENDING:
+      return {.progress = 0, .is_waiting = true};
+    case v1::ARMED:
+      return {.progress = 1, .is_waiting = true};
+    case v1::RUNNING:
+      return {.progress = 2};
+    case v1::FINISHING:
+      return {.progress = 3};
+    case v1::DONE:
+    case v1::PARTIAL:
+      return {.progress = 4, .is_final = true, .has_data = true};
+    case v1::FAILED:
+    case v1::REFUSED:
+    case v1::CANCELLED:
+      break;
+  }
+  return {.progress = 5, .is_final = true};
+}
+
 template <typename Predicate>
 bool AllRanks(const v1::Capture& capture, Predicate predicate) {
   return std::all_of(capture.ranks().begin(), capture.ranks().end(), predicate);
@@ -22,23 +51,28 @@ std::optional<v1::State> ParseState(const std::string& name) {
   return state;
 }
 
-bool IsFinal(v1::State state) { return state >= v1::DONE; }
+bool IsFinal(v1::State state) { return TraitsOf(state).is_final; }
+bool IsWaiting(v1::State state) { return TraitsOf(state).is_waiting; }
+bool IsPastRecording(v1::State state) { return !IsWaiting(state) && state != v1::RUNNING; }
+bool EndedWithoutData(v1::State state) { return IsFinal(state) && !TraitsOf(state).has_data; }
 
 bool IsOver(const v1::RankResult& rank) { return IsFinal(rank.state()) || rank.unconfirmed(); }
 
 v1::State OverallState(const v1::Capture& capture) {
   if (capture.ranks().empty()) return v1::REFUSED;
-  const auto [least, most] =
-      std::minmax_element(capture.ranks().begin(), capture.ranks().end(),
-                          [](const auto& a, const auto& b) { return a.state() < b.state(); });
-  if (!IsFinal(least->state())) return least->state();
-  if (least->state() == most->state() && capture.unreported_ranks() == 0) return least->state();
-  return least->state() <= v1::PARTIAL ? v1::PARTIAL : v1::FAILED;
+  const auto is_behind = [](const auto& a, const auto& b) {
+    return TraitsOf(a.state()).progress < TraitsOf(b.state()).progress;
+  };
+  const v1::State least =
+      std::min_element(capture.ranks().begin(), capture.ranks().end(), is_behind)->state();
+  const bool is_shared = AllRanks(capture, [&](const auto& rank) { return rank.state() == least; });
+  if (!IsFinal(least) || (is_shared && capture.unreported_ranks() == 0)) return least;
+  return EndedWithoutData(least) ? v1::FAILED : v1::PARTIAL;
 }
 
 bool HasStopped(const v1::Capture& capture) {
   return AllRanks(capture, [](const auto& rank) {
-    return rank.state() >= v1::FINISHING || rank.stuck() || IsOver(rank);
+    return IsPastRecording(rank.state()) || rank.stuck() || IsOver(rank);
   });
 }
 

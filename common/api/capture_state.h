@@ -13,6 +13,12 @@ std::string StateName(v1::State state);
 std::optional<v1::State> ParseState(const std::string& name);
 
 bool IsFinal(v1::State state);
+// Pending or armed.
+bool IsWaiting(v1::State state);
+// Finishing or final.
+bool IsPastRecording(v1::State state);
+// Failed, refused or cancelled.
+bool EndedWithoutData(v1::State state);
 // Final, or never to be heard of again.
 bool IsOver(const v1::RankResult& rank);
 

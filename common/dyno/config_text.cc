@@ -274,7 +274,7 @@ absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Se
     const std::string_view name = option;
     std::string text = name == "start_step" ? absl::StrCat(start) : writer.Value(option, "None");
     if (name == "aic_metrics" && !options.has_aic_metrics()) {
-      text = options.profiler_level() > v1::TraceOptions::Level0 ? "PipeUtilization" : "AiCoreNone";
+      text = request::CountsAiCore(*set) ? "PipeUtilization" : "AiCoreNone";
     }
     writer.Line(key, text, option);
   }

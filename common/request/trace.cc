@@ -10,8 +10,7 @@ void EraseDefaults(OptionSet& options) {
       options.Erase(option.name);
     }
   }
-  const std::string level = options.Text("profiler_level");
-  if (level != "Level1" && level != "Level2" && options.Text("aic_metrics") == "AiCoreNone") {
+  if (!CountsAiCore(options) && options.Text("aic_metrics") == "AiCoreNone") {
     options.Erase("aic_metrics");
   }
 }
@@ -70,6 +69,10 @@ std::vector<std::pair<std::string, std::string>> ForJob(const OptionSet& options
     }
   }
   return fields;
+}
+
+bool CountsAiCore(const OptionSet& options) {
+  return options.Text("profiler_level") == "Level1" || options.Text("profiler_level") == "Level2";
 }
 
 Expected<void> CheckMonitor(const OptionSet& options) {

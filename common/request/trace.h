@@ -16,6 +16,9 @@ Expected<Warnings> NormalizeTrace(OptionSet& options, Length length = Length::kR
 // What a shim is told: the options that are set, and the defaults that it does not hold itself.
 std::vector<std::pair<std::string, std::string>> ForJob(const OptionSet& options);
 
+// Whether the profiler's level brings AI Core counters with it.
+bool CountsAiCore(const OptionSet& options);
+
 Expected<void> CheckMonitor(const OptionSet& options);
 
 // The flag of a trace option; for a name that is none, what it would be.

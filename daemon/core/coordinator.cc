@@ -214,7 +214,7 @@ bool Coordinator::IsAnswered(const std::string& id) const {
 }
 
 bool Coordinator::Rank::OwesAnswer() const {
-  if (IsOver(result) || result.state() > v1::RUNNING) return false;
+  if (IsOver(result) || IsPastRecording(result.state())) return false;
   return (awaited_round && process != 0) || (result.state() == v1::PENDING && !result.indirect());
 }
 
@@ -412,7 +412,7 @@ std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture
     if (!caller.Sees(rank.uid)) continue;
     v1::RankResult& result = *view.add_ranks() = rank.result;
     const Process* process = processes_.Find(rank.process);
-    if (process == nullptr || result.state() > v1::RUNNING) continue;
+    if (process == nullptr || IsPastRecording(result.state())) continue;
     if (rank.OwesAnswer()) {
       result.set_state(v1::PENDING);
       result.clear_indirect();

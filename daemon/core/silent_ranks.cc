@@ -45,7 +45,7 @@ void Coordinator::EndWithoutReport(Rank& rank) {
   rank.presumed_dead = true;
   if (result.parsing()) {
     End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
-  } else if (result.state() <= v1::ARMED) {
+  } else if (IsWaiting(result.state())) {
     End(result, v1::FAILED, "the process died before the capture began");
   } else {
     End(result, v1::FAILED, "the process died during the capture, before its trace was written");
@@ -66,11 +66,11 @@ void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited 
   if (awaited == Awaited::kAnswer) {
     if (!rank.awaited_round || host_.Now() < rank.answer_due) return;
     rank.awaited_round.reset();
-    if (rank.result.state() > v1::ARMED) return on_change_(capture_id);
+    if (!IsWaiting(rank.result.state())) return on_change_(capture_id);
     End(rank.result, v1::FAILED,
         absl::StrCat("the process did not answer within ", kAnswerTimeout.count(),
                      " s; is it stopped?"));
-  } else if (rank.result.state() < v1::FINISHING) {
+  } else if (!IsPastRecording(rank.result.state())) {
     rank.result.set_error(rank.result.state() == v1::RUNNING
                               ? "the process does not answer, and its profiler is still on"
                               : "the process does not answer; is it stopped?");

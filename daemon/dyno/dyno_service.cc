@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "common/api/capture_state.h"
 #include "common/dyno/config_text.h"
 
 namespace npud {
@@ -46,7 +47,7 @@ DynoJson Summarize(const v1::Capture& capture, const std::vector<std::string>& k
   warnings.insert(capture.warnings().begin(), capture.warnings().end());
   int busy = 0;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (rank.state() <= v1::PARTIAL) {
+    if (!EndedWithoutData(rank.state())) {
       triggered.push_back(rank.pid());
       warnings.insert(rank.warnings().begin(), rank.warnings().end());
     } else {
@@ -73,7 +74,7 @@ DynoJson AnswerTrace(CoreClient& core, const Caller& caller, const dyno::Call& c
 // The format has one state for a host: that of the process which is furthest into a capture.
 DynoJson AnswerStatus(const v1::HostStatus& status) {
   const auto activity = [](const v1::Process& process) {
-    return !process.has_capture_state() ? 0 : process.capture_state() <= v1::ARMED ? 1 : 2;
+    return !process.has_capture_state() ? 0 : IsWaiting(process.capture_state()) ? 1 : 2;
   };
   const v1::Process* busiest = nullptr;
   for (const v1::Process& process : status.processes()) {

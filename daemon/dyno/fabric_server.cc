@@ -103,8 +103,9 @@ ShimlessJob* FabricServer::PluginOf(const ucred& sender) {
   };
   std::vector<ShimlessJob*> plugins;
   for (auto entry = jobs_.lower_bound({LinkKind::kPlugin, sender.uid, 0, INT64_MIN});
-       entry != jobs_.end() && entry->second->identity().uid == sender.uid; ++entry) {
+       entry != jobs_.end(); ++entry) {
     const ProcessIdentity& plugin = entry->second->identity();
+    if (plugin.kind != LinkKind::kPlugin || plugin.uid != sender.uid) break;
     if (plugin.pid == sender.pid) return entry->second.get();
     plugins.push_back(entry->second.get());
   }
