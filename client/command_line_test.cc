@@ -146,7 +146,7 @@ TEST(RequestFlags, OptionsAreSentAsTypedWithTheDaemonsWarnings) {
   EXPECT_FALSE(request->options().has_log_file());
   EXPECT_THAT(request->selector().rank_list(), ElementsAre(0, 1, 3));
   v1::StartCaptureRequest in_daemon = *request;
-  EXPECT_EQ(Normalize(in_daemon).value(), warnings);
+  EXPECT_EQ(Normalize(in_daemon).value().warnings, warnings);
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("--duration-ms is ignored")));
 }
 

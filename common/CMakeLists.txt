@@ -5,9 +5,25 @@ if(NPUD_SHIM_ONLY)
 endif()
 add_library(npud_base STATIC ${sources})
 
+# The shim cannot link Protobuf, so the option tables get the schema's defaults as text.
+set(schema ${PROJECT_SOURCE_DIR}/proto/npud/v1/npud.proto)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
+file(STRINGS ${schema} lines REGEX "^message |\\[default = ")
+set(defaults "#pragma once\n")
+foreach(line IN LISTS lines)
+  if(line MATCHES "^message ([A-Za-z]+)")
+    set(scope npud::defaults::${CMAKE_MATCH_1})
+  elseif(line MATCHES "([a-z0-9_]+) = [0-9]+ \\[default = \"?([^]\"]*)")
+    string(APPEND defaults
+           "namespace ${scope} { inline constexpr char ${CMAKE_MATCH_1}[] = \"${CMAKE_MATCH_2}\"; }\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/npud/v1/defaults.h CONTENT "${defaults}" @ONLY)
+
 npud_sources(sources request)
 add_library(npud_request STATIC ${sources})
 target_link_libraries(npud_request PUBLIC npud_base)
+target_include_directories(npud_request SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 npud_test(request_test FOLDERS base request LIBRARIES npud_request)
 
 if(NPUD_SHIM_ONLY)

@@ -117,5 +117,5 @@ export CCACHE_BASEDIR=$PWD
 install_system_packages
 make_environment
 build_programs
-when_changed npushim "CMakeLists.txt VERSION pyproject.toml common/base common/request ipc shim" install_shim
+when_changed npushim "CMakeLists.txt VERSION pyproject.toml common/base common/request ipc proto shim" install_shim
 if $dev; then when_changed tests tests/requirements.txt install_test_packages; fi

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/api/option_text.h"
 #include "common/api/validate.h"
 #include "common/dyno/config_text.h"
 
@@ -72,7 +73,8 @@ class DynologConnection : public DaemonConnection {
 
   absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& typed) override {
     v1::StartCaptureRequest request = typed;
-    if (const auto warnings = Normalize(request); !warnings.ok()) return warnings.status();
+    const auto checked = Normalize(request);
+    if (!checked.ok()) return checked.status();
     const auto status = Ask({"getStatus"});
     if (!status.ok()) return status.status();
     const v1::Selector& selector = request.selector();
@@ -84,7 +86,7 @@ class DynologConnection : public DaemonConnection {
       return absl::FailedPreconditionError("npu-monitor is running on this host; stop it first");
     }
     const auto config = is_msmonitor
-                            ? dyno::ForTorchNpu(request.options(), selector, status->current_step)
+                            ? dyno::ForTorchNpu(checked->options, selector, status->current_step)
                             : ForMeta(request);
     started_ = Send(config, selector);
     if (started_.ok()) {
@@ -100,7 +102,9 @@ class DynologConnection : public DaemonConnection {
     if (status->trace_state == "Running") {
       return absl::FailedPreconditionError("a capture is running on this host; wait for it");
     }
-    return status->trace_state ? Send(dyno::ForMonitor(options), {})
+    const auto set = ToOptionSet(options, request::MonitorTable());
+    if (!set.ok()) return set.status();
+    return status->trace_state ? Send(dyno::ForMonitor(*set), {})
                                : DynologCannot("relay npu-monitor in Meta's version");
   }
 
@@ -135,7 +139,7 @@ class DynologConnection : public DaemonConnection {
     if (!options.has_trace_name()) options.set_trace_name(request.id() + ".pt.trace.json");
     // Neither dynolog nor PyTorch makes a folder, so the usual default would lose the trace.
     if (!options.has_log_file()) options.set_log_file("/tmp");
-    auto config = dyno::ForKineto(options);
+    auto config = dyno::ForKineto(*ToOptionSet(options, request::TraceTable()));
     if (config.ok()) {
       config->warnings.push_back(
           "look on that host for " + options.log_file() + "/" + options.trace_name() +

@@ -36,13 +36,20 @@ std::string ValueAsText(const Message& message, const FieldDescriptor& field, in
 
 absl::StatusOr<request::OptionSet> ToOptionSet(const Message& message,
                                                const request::Table& table) {
-  std::map<std::string, std::vector<std::string>> items;
-  for (auto& [name, text] : FieldsAsText(message)) items[name].push_back(std::move(text));
+  const auto* reflection = message.GetReflection();
   request::OptionSet options(table);
   for (const request::Option& option : table) {
-    if (!items.contains(option.name)) continue;
-    const auto set = options.Set(option.name, Join(items[option.name], ","));
-    if (!set.ok()) return Invalid(set.error(), option.flag());
+    const FieldDescriptor& field = *message.GetDescriptor()->FindFieldByName(option.name);
+    std::vector<std::string> items;
+    if (field.is_repeated()) {
+      for (int i = 0; i < reflection->FieldSize(message, &field); ++i) {
+        items.push_back(ValueAsText(message, field, i));
+      }
+    } else if (reflection->HasField(message, &field)) {
+      items.push_back(ValueAsText(message, field, -1));
+    }
+    if (items.empty()) continue;
+    if (auto set = SetOption(options, option.name, Join(items, ",")); !set.ok()) return set;
   }
   return options;
 }
@@ -63,20 +70,9 @@ void Store(const request::OptionSet& options, Message& message) {
   }
 }
 
-std::vector<std::pair<std::string, std::string>> FieldsAsText(const Message& message) {
-  std::vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  std::vector<std::pair<std::string, std::string>> pairs;
-  for (const FieldDescriptor* field : fields) {
-    if (!field->is_repeated()) {
-      pairs.emplace_back(field->name(), ValueAsText(message, *field, -1));
-      continue;
-    }
-    for (int i = 0; i < message.GetReflection()->FieldSize(message, field); ++i) {
-      pairs.emplace_back(field->name(), ValueAsText(message, *field, i));
-    }
-  }
-  return pairs;
+absl::Status SetOption(request::OptionSet& options, const std::string& name,
+                       const std::string& text) {
+  return ToStatus(options.Set(name, text), request::Find(options.table(), name)->flag());
 }
 
 }  // namespace npud

@@ -16,8 +16,8 @@ absl::StatusOr<request::OptionSet> ToOptionSet(const google::protobuf::Message& 
 // Makes the fields that the set's table lists equal to the set.
 void Store(const request::OptionSet& options, google::protobuf::Message& message);
 
-// The name and text of each field that is set. A repeated field gives one pair an item.
-std::vector<std::pair<std::string, std::string>> FieldsAsText(
-    const google::protobuf::Message& message);
+// As OptionSet::Set. An error names the flag.
+absl::Status SetOption(request::OptionSet& options, const std::string& name,
+                       const std::string& text);
 
 }  // namespace npud

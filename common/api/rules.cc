@@ -57,7 +57,7 @@ absl::Status Normalize(v1::Rule& rule) {
   }
   rule.mutable_request()->clear_id();
   v1::StartCaptureRequest checked = rule.request();
-  if (const auto warnings = Normalize(checked); !warnings.ok()) return warnings.status();
+  if (const auto trace = Normalize(checked); !trace.ok()) return trace.status();
   *rule.mutable_request()->mutable_selector() = checked.selector();
   return ToStatus(CheckRule(rule));
 }

@@ -33,7 +33,7 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& request) {
+absl::StatusOr<CheckedTrace> Normalize(v1::StartCaptureRequest& request) {
   for (const absl::Status& status : {CheckKnown(request), CheckKnown(request.options()),
                                      Normalize(*request.mutable_selector())}) {
     if (!status.ok()) return status;
@@ -45,9 +45,8 @@ absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& requ
   if (!options.ok()) return options.status();
   const auto warnings = request::NormalizeTrace(*options);
   if (!warnings.ok()) return Invalid(warnings.error());
-
   Store(*options, *request.mutable_options());
-  return *warnings;
+  return CheckedTrace{*std::move(options), *warnings};
 }
 
 absl::Status Normalize(v1::Selector& selector) {
@@ -59,12 +58,13 @@ absl::Status Normalize(v1::Selector& selector) {
   return absl::OkStatus();
 }
 
-absl::Status Normalize(v1::MonitorOptions& options) {
+absl::StatusOr<request::OptionSet> Normalize(v1::MonitorOptions& options) {
   if (absl::Status status = CheckKnown(options); !status.ok()) return status;
-  const auto set = ToOptionSet(options, request::MonitorTable());
-  if (!set.ok()) return set.status();
+  auto set = ToOptionSet(options, request::MonitorTable());
+  if (!set.ok()) return set;
   Store(*set, options);
-  return ToStatus(request::CheckMonitor(*set));
+  const Expected<void> valid = request::CheckMonitor(*set);
+  return valid.ok() ? set : Invalid(valid.error());
 }
 
 bool IsValidCaptureId(std::string_view id) {

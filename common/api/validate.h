@@ -2,15 +2,22 @@
 #pragma once
 
 #include "common/api/status.h"
+#include "common/request/trace.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
 
-// Checks `request` and puts it in normal form, in which only the options that ask for something
-// are set. Returns warnings, or INVALID_ARGUMENT with the cause and the remedy.
-absl::StatusOr<std::vector<std::string>> Normalize(v1::StartCaptureRequest& request);
+struct CheckedTrace {
+  request::OptionSet options;
+  request::Warnings warnings;
+};
+
+// Checks a message and puts it in normal form, in which only the options that ask for something
+// are set. It is read once, here: later code takes the options that are returned. An error is
+// INVALID_ARGUMENT with the cause and the remedy.
+absl::StatusOr<CheckedTrace> Normalize(v1::StartCaptureRequest& request);
+absl::StatusOr<request::OptionSet> Normalize(v1::MonitorOptions& options);
 absl::Status Normalize(v1::Selector& selector);
-absl::Status Normalize(v1::MonitorOptions& options);
 
 // Ids end up in file names.
 bool IsValidCaptureId(std::string_view id);

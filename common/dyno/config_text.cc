@@ -142,8 +142,6 @@ class Writer {
   Writer(OptionSet options, const char* reader, const char* unwanted)
       : options_(std::move(options)), reader_(reader), unwanted_(std::string("\n\r=") + unwanted) {}
 
-  const OptionSet& options() const { return options_; }
-
   void Line(const char* key, const std::string& text, const char* option = "") {
     used_.insert(option);
     const size_t odd = text.find_first_of(unwanted_);
@@ -225,56 +223,53 @@ absl::StatusOr<Meaning> ReadCall(const Call& call) {
   return meaning;
 }
 
-absl::StatusOr<Config> ForKineto(const v1::TraceOptions& options) {
-  const auto set = ToOptionSet(options, request::TraceTable());
-  if (!set.ok()) return set.status();
-  if (options.has_iterations() ? options.has_profile_start_time() : options.has_start_step()) {
+absl::StatusOr<Config> ForKineto(const OptionSet& options) {
+  if (options.Has("iterations") ? options.Has("profile_start_time") : options.Has("start_step")) {
     return absl::FailedPreconditionError(
         "PyTorch without npushim starts and stops either by steps or by the clock; give "
         "--start-step with --iterations, or --profile-start-time with --duration-ms");
   }
   // It copies the path into the trace without escaping it.
-  Writer writer(*set, "PyTorch without npushim", "#\"\\");
-  writer.Line(kLogFile, options.log_file() + "/" + options.trace_name(), "log_file");
+  Writer writer(options, "PyTorch without npushim", "#\"\\");
+  writer.Line(kLogFile, options.Text("log_file") + "/" + options.Text("trace_name"), "log_file");
   writer.Skip({"trace_name", "timeout_s", "max_duration_s"});
   for (const auto& [key, option] : std::span(kKinetoKeys).subspan(1)) {
-    if (set->Has(option)) writer.Line(key, set->Text(option), option);
+    if (options.Has(option)) writer.Line(key, options.Text(option), option);
   }
-  if (options.has_iterations() && !options.has_start_step()) {
+  if (options.Has("iterations") && !options.Has("start_step")) {
     writer.Line("PROFILE_START_ITERATION", "0");
-    if (!options.has_start_roundup()) writer.Line("PROFILE_START_ITERATION_ROUNDUP", "1");
+    if (!options.Has("start_roundup")) writer.Line("PROFILE_START_ITERATION_ROUNDUP", "1");
   }
-  if (options.memory_snapshot() && options.has_duration_ms()) {
-    writer.Line("PROFILE_MEMORY_DURATION_MSECS", set->Text("duration_ms"));
+  if (options.IsOn("memory_snapshot") && options.Has("duration_ms")) {
+    writer.Line("PROFILE_MEMORY_DURATION_MSECS", options.Text("duration_ms"));
   }
-  if (set->Text("activities") == "CPU") {
+  if (options.Text("activities") == "CPU") {
     writer.Line("ACTIVITY_TYPES", "cpu_op,user_annotation,cpu_instant_event,python_function",
                 "activities");
   }
   return writer.Finish();
 }
 
-absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector,
+absl::StatusOr<Config> ForTorchNpu(const OptionSet& options, const v1::Selector& selector,
                                    int64_t known_step) {
-  const auto set = ToOptionSet(options, request::TraceTable());
-  if (!set.ok()) return set.status();
-  if (!options.has_iterations() || options.has_profile_start_time()) {
+  if (!options.Has("iterations") || options.Has("profile_start_time")) {
     return absl::FailedPreconditionError(
         "msMonitor's plugin cannot capture by the clock; use --iterations, or give the job "
         "npushim");
   }
-  const int64_t start = options.has_start_step() ? options.start_step() - options.warmup() : -1;
+  const int64_t start =
+      options.Has("start_step") ? options.Integer("start_step") - options.Integer("warmup") : -1;
   if (start >= 0 && start < known_step) {
     return absl::FailedPreconditionError(
         absl::StrCat("step ", start, " has passed (the job was last at step ", known_step,
                      "); use --start-step -1 for the next step"));
   }
-  Writer writer(*set, "msMonitor's plugin", "");
+  Writer writer(options, "msMonitor's plugin", "");
   for (const auto& [key, option] : kTorchNpuKeys) {
     const std::string_view name = option;
     std::string text = name == "start_step" ? absl::StrCat(start) : writer.Value(option, "None");
-    if (name == "aic_metrics" && !options.has_aic_metrics()) {
-      text = request::CountsAiCore(*set) ? "PipeUtilization" : "AiCoreNone";
+    if (name == "aic_metrics" && !options.Has("aic_metrics")) {
+      text = request::CountsAiCore(options) ? "PipeUtilization" : "AiCoreNone";
     }
     writer.Line(key, text, option);
   }
@@ -283,17 +278,15 @@ absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Se
   writer.Line("PROFILE_RANK_LIST", ranks.empty() ? "None" : absl::StrJoin(ranks, ","));
   writer.Skip({"timeout_s", "max_duration_s"});
   auto config = writer.Finish();
-  if (config.ok() && !ranks.empty() && options.analyse() && !options.async_mode()) {
+  if (config.ok() && !ranks.empty() && options.IsOn("analyse") && !options.IsOn("async_mode")) {
     config->warnings.emplace_back(
         "--analyse is ignored: with --rank-list, msMonitor's plugin needs --async-mode for it");
   }
   return config;
 }
 
-absl::StatusOr<Config> ForMonitor(const v1::MonitorOptions& options) {
-  const auto set = ToOptionSet(options, request::MonitorTable());
-  if (!set.ok()) return set.status();
-  Writer writer(*set, "msMonitor's plugin", "");
+absl::StatusOr<Config> ForMonitor(const OptionSet& options) {
+  Writer writer(options, "msMonitor's plugin", "");
   for (const auto& [key, option] : kMonitorKeys) writer.Line(key, writer.Value(option, ""), option);
   return writer.Finish();
 }

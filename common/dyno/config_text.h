@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/dyno/frame.h"
+#include "common/request/option_set.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud::dyno {
@@ -22,10 +23,10 @@ struct Config {
 
 // These take normalized options. They fail for what the reader cannot do, and for a value that the
 // text cannot carry.
-absl::StatusOr<Config> ForKineto(const v1::TraceOptions& options);
+absl::StatusOr<Config> ForKineto(const request::OptionSet& options);
 // `known_step` is the last step that the job has reported, or -1.
-absl::StatusOr<Config> ForTorchNpu(const v1::TraceOptions& options, const v1::Selector& selector,
+absl::StatusOr<Config> ForTorchNpu(const request::OptionSet& options, const v1::Selector& selector,
                                    int64_t known_step = -1);
-absl::StatusOr<Config> ForMonitor(const v1::MonitorOptions& options);
+absl::StatusOr<Config> ForMonitor(const request::OptionSet& options);
 
 }  // namespace npud::dyno

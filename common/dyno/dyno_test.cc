@@ -40,15 +40,14 @@ TEST(DynoConfig, OnlyGputraceKeepsDynosDefaultLimit) {
 }
 
 TEST(DynoConfig, AValueThatTheTextCannotCarryIsRefused) {
-  v1::TraceOptions options;
-  options.set_iterations(1);
-  options.set_trace_name("t.json");
+  request::OptionSet options(request::TraceTable());
+  ASSERT_TRUE(options.Set("iterations", "1").ok() && options.Set("trace_name", "t.json").ok());
   for (const char* path : {"a=b", "a\nPROFILE_WITH_STACK", "a\rb", " a"}) {
-    options.set_log_file(path);
+    ASSERT_TRUE(options.Set("log_file", path).ok());
     EXPECT_THAT(ErrorText(ForKineto(options).status()), HasSubstr("--log-file"));
     EXPECT_THAT(ErrorText(ForTorchNpu(options, {}).status()), HasSubstr("--log-file"));
   }
-  options.set_log_file("a#b");
+  ASSERT_TRUE(options.Set("log_file", "a#b").ok());
   EXPECT_FALSE(ForKineto(options).ok());
   EXPECT_TRUE(ForTorchNpu(options, {}).ok());
 }
@@ -64,9 +63,7 @@ TEST(DynoConfig, EachOptionIsCarriedOrWarnedOf) {
       if (random() % 6 == 0) std::ignore = set.Set(option.name, choices[random() % choices.size()]);
     }
     if (!request::NormalizeTrace(set).ok()) continue;
-    v1::TraceOptions options;
-    Store(set, options);
-    for (const auto& config : {ForKineto(options), ForTorchNpu(options, {})}) {
+    for (const auto& config : {ForKineto(set), ForTorchNpu(set, {})}) {
       if (!config.ok()) continue;
       ++checked;
       const auto back = ToOptionSet(Meant(config->text).options(), request::TraceTable()).value();

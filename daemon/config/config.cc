@@ -50,7 +50,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.add_option("--key-password-file", config.key_password_file,
                  "The password of an encrypted server.key (else it is asked for)");
   app.add_option("--bind", config.bind, "Address to listen on (all; loopback with NO_CERTS)");
-  app.add_option("--port", config.port, "TCP port (1778); 0 picks a free one")
+  app.add_option("--port", config.port,
+                 "TCP port (" + std::to_string(config.port) + "); 0 picks a free one")
       ->check(CLI::Range(0, 65535));
   app.add_flag("--allow-anonymous", config.allow_anonymous,
                "Let callers on a plain port reach every user's jobs");
@@ -64,7 +65,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
                  "Folder in which rules and capture records outlive a restart");
   app.add_option("--metrics-port", config.metrics_port, "Serve Prometheus metrics on this port")
       ->check(CLI::Range(0, 65535));
-  app.add_option("--metrics-bind", config.metrics_bind, "Address for them (127.0.0.1)");
+  app.add_option("--metrics-bind", config.metrics_bind,
+                 "Address for them (" + config.metrics_bind + ")");
   app.add_option("--output-root", config.policy.output_roots,
                  "Have jobs write only under this folder; may be repeated")
       ->take_all();

@@ -6,7 +6,6 @@
 
 #include "common/api/agreement.h"
 #include "common/api/capture_state.h"
-#include "common/api/option_text.h"
 #include "common/api/status.h"
 #include "common/api/validate.h"
 #include "common/request/output_roots.h"
@@ -130,8 +129,8 @@ absl::StatusOr<Selection> Coordinator::Choose(const Caller& caller,
 
 absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
                                                v1::StartCaptureRequest request) {
-  const auto warnings = Normalize(request);
-  if (!warnings.ok()) return warnings.status();
+  const auto checked = Normalize(request);
+  if (!checked.ok()) return checked.status();
   const std::string id = request.has_id() ? request.id() : NewCaptureId();
   const v1::TraceOptions& options = request.options();
   if (const auto known = captures_.find(id); known != captures_.end()) {
@@ -158,13 +157,13 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   if (request.has_reason()) {
     capture.header.set_reason(ValidUtf8(request.reason().substr(0, kMaxReasonBytes)));
   }
-  for (const auto* list : {&*warnings, &selection->warnings}) {
+  for (const auto* list : {&checked->warnings, &selection->warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
   if (const std::string warning = processes_.LimitWarning(caller); !warning.empty()) {
     capture.header.add_warnings(warning);
   }
-  ArmRanks(capture, chosen, request);
+  ArmRanks(capture, chosen, request, checked->options);
   for (const auto& [pid, reason] : selection->unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
     rank.result.set_host(host_.Name());
@@ -265,7 +264,8 @@ std::vector<uid_t> Coordinator::Owners(const Caller& caller, const std::string& 
 
 absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
                                                     v1::MonitorOptions options) {
-  if (absl::Status status = Normalize(options); !status.ok()) return status;
+  const auto checked = Normalize(options);
+  if (!checked.ok()) return checked.status();
   if (!options.log_file().empty()) {
     const auto inside = request::CheckInsideRoots(options.log_file(), policy_.output_roots);
     if (!inside.ok()) return absl::PermissionDeniedError(inside.error());
@@ -274,7 +274,7 @@ absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
   for (const Process* plugin : processes_.Plugins(caller)) {
     v1::RankResult& result = *relayed.add_ranks();
     Identify(*plugin, result);
-    const absl::Status status = RelayToMonitor(*plugin, options, processes_);
+    const absl::Status status = RelayToMonitor(*plugin, *checked, processes_);
     End(result, status.ok() ? v1::PENDING : v1::REFUSED, ErrorText(status));
     result.set_indirect(true);
     result.set_unconfirmed(status.ok());
@@ -345,7 +345,8 @@ Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankRepo
 }
 
 void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& processes,
-                           const v1::StartCaptureRequest& request) {
+                           const v1::StartCaptureRequest& request,
+                           const request::OptionSet& options) {
   const std::string& id = capture.header.id();
   const bool hold = request.hold() || (processes.size() > 1 && NeedsAgreement(request.options()));
   const std::vector<const Process*> monitors = RunningMonitors(processes_);
@@ -363,12 +364,10 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   ArmOrder order{.capture_id = id,
                  .origin = {std::ssize(processes), capture.header.created_unix_ms()},
                  .hold = hold,
-                 .options = &request.options(),
+                 .options = &options,
                  .selector = &request.selector(),
+                 .options_for_shim = request::ForJob(options),
                  .output_roots = policy_.output_roots};
-  if (const auto options = ToOptionSet(request.options(), request::TraceTable()); options.ok()) {
-    order.options_for_shim = request::ForJob(*options);
-  }
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
     if (!inside.ok() && !process->facts.confines_output) {

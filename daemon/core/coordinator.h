@@ -118,7 +118,7 @@ class Coordinator {
   Rank* FindRank(const ProcessIdentity& owner, const std::string& capture_id);
   Rank* AdoptRank(const Process& process, const RankReport& report);
   void ArmRanks(Capture& capture, const std::vector<const Process*>& processes,
-                const v1::StartCaptureRequest& request);
+                const v1::StartCaptureRequest& request, const request::OptionSet& options);
   void AwaitAnswer(Rank& rank, int round);
   void Identify(const Process& process, v1::RankResult& result) const;
   std::optional<v1::Capture> View(const Caller& caller, const Capture& capture) const;

@@ -28,10 +28,11 @@ bool IsMonitored(const Process& process, const std::vector<const Process*>& moni
                      [&](const Process* plugin) { return Serves(*plugin, process); });
 }
 
-absl::Status RelayToMonitor(const Process& plugin, const v1::MonitorOptions& options,
+absl::Status RelayToMonitor(const Process& plugin, const request::OptionSet& options,
                             const ProcessRegistry& processes) {
   for (const Process* process : processes.VisibleTo({.uid = plugin.identity.uid})) {
-    if (!options.npu_monitor_stop() && !process->capture_id.empty() && Serves(plugin, *process)) {
+    if (!options.IsOn("npu_monitor_stop") && !process->capture_id.empty() &&
+        Serves(plugin, *process)) {
       return absl::FailedPreconditionError("capture " + process->capture_id +
                                            " is in progress in its job; wait for it, or cancel it");
     }

@@ -7,7 +7,7 @@ namespace npud {
 
 std::vector<const Process*> RunningMonitors(const ProcessRegistry& processes);
 bool IsMonitored(const Process& process, const std::vector<const Process*>& monitors);
-absl::Status RelayToMonitor(const Process& plugin, const v1::MonitorOptions& options,
+absl::Status RelayToMonitor(const Process& plugin, const request::OptionSet& options,
                             const ProcessRegistry& processes);
 
 }  // namespace npud

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "common/request/option_set.h"
 #include "npud/v1/npud.pb.h"
 
 namespace npud {
@@ -59,7 +60,7 @@ struct ArmOrder {
   int64_t pid = 0;
   Origin origin;
   bool hold = false;  // It waits for Release.
-  const v1::TraceOptions* options = nullptr;
+  const request::OptionSet* options = nullptr;
   const v1::Selector* selector = nullptr;
   std::vector<std::pair<std::string, std::string>> options_for_shim;  // As in request::ForJob.
   std::vector<std::string> output_roots;
@@ -103,7 +104,7 @@ class MonitorPlugin {
   virtual ~MonitorPlugin() = default;
   virtual void Describe(v1::Process& process) const = 0;
   virtual v1::HostStatus::Monitor MonitorState() const = 0;
-  virtual absl::Status SetMonitor(const v1::MonitorOptions& options) = 0;
+  virtual absl::Status SetMonitor(const request::OptionSet& options) = 0;
 };
 
 // The way to one process. No call on it or its features blocks, or calls back into the core.

@@ -5,9 +5,8 @@
 #include <sys/syscall.h>
 
 #include "common/api/capture_state.h"
+#include "common/api/option_text.h"
 #include "common/api/validate.h"
-#include "common/dyno/config_text.h"
-#include "common/request/trace.h"
 #include "daemon/system/linux_host.h"
 
 namespace npud {
@@ -88,22 +87,20 @@ bool ShimlessJob::Arm(const ArmOrder& order) {
     Report(std::move(report));
     return true;
   }
-  const v1::TraceOptions& options = *order.options;
+  const request::OptionSet& options = *order.options;
   report.result.set_state(v1::PENDING);
   report.result.set_held(order.hold);
   order_ = Order{.report = std::move(report), .deadline = services_.host.Now() + kTraceLimit};
-  if (options.has_timeout_s()) {
-    order_->deadline = services_.host.Now() +
-                       std::chrono::milliseconds(static_cast<int64_t>(options.timeout_s() * 1000));
+  if (options.Has("timeout_s")) {
+    order_->deadline =
+        services_.host.Now() +
+        std::chrono::milliseconds(static_cast<int64_t>(options.Number("timeout_s") * 1000));
   }
   if (identity_.kind == LinkKind::kKineto) {
     PrepareForKineto(options, order.output_roots);
-  } else if (const auto config = dyno::ForTorchNpu(
-                 options, *order.selector, Busiest(false).value_or(dyno::fabric::Status()).step);
-             config.ok()) {
-    Queue(config->text, config->warnings);
   } else {
-    End(v1::REFUSED, ErrorText(config.status()));
+    const int64_t step = Busiest(false).value_or(dyno::fabric::Status()).step;
+    Queue(dyno::ForTorchNpu(options, *order.selector, step));
   }
   return true;
 }
@@ -140,12 +137,12 @@ v1::HostStatus::Monitor ShimlessJob::MonitorState() const {
   return monitor;
 }
 
-absl::Status ShimlessJob::SetMonitor(const v1::MonitorOptions& options) {
-  if (!options.npu_monitor_stop() && IsTracing()) {
+absl::Status ShimlessJob::SetMonitor(const request::OptionSet& options) {
+  if (!options.IsOn("npu_monitor_stop") && IsTracing()) {
     return absl::FailedPreconditionError(
         "msMonitor's plugin says that a capture is in progress; wait for it");
   }
-  if (!options.npu_monitor_stop() && !monitor_config_.empty()) {
+  if (!options.IsOn("npu_monitor_stop") && !monitor_config_.empty()) {
     return absl::FailedPreconditionError(
         "it has not taken the last request yet; try again in a few seconds");
   }
@@ -164,34 +161,33 @@ void ShimlessJob::ForOrder(Work work, Then then) {
   });
 }
 
-void ShimlessJob::PrepareForKineto(v1::TraceOptions options,
+void ShimlessJob::PrepareForKineto(request::OptionSet options,
                                    const std::vector<std::string>& output_roots) {
-  if (!options.has_trace_name()) {
-    options.set_trace_name(
-        absl::StrCat(services_.host.Name(), "_", order_->report.capture_id, ".pt.trace.json"));
-  }
-  if (const auto config = dyno::ForKineto(options); !config.ok()) {
-    return End(v1::REFUSED, ErrorText(config.status()));
-  }
+  const std::string name =
+      options.Has("trace_name")
+          ? options.Text("trace_name")
+          : absl::StrCat(services_.host.Name(), "_", order_->report.capture_id, ".pt.trace.json");
+  absl::Status status = SetOption(options, "trace_name", name);
+  status.Update(dyno::ForKineto(options).status());
+  if (!status.ok()) return Queue(status);
   // PyTorch names the file by the pid that it sees, which in a container is not the kernel's.
-  const std::string file = request::TraceNameFor(options.trace_name(), own_pid_);
-  ForOrder([job = sender_, folder = options.log_file(), file,
+  const std::string file = request::TraceNameFor(name, own_pid_);
+  ForOrder([job = sender_, folder = options.Text("log_file"), file,
             output_roots] { return PrepareTraceLocation(job, folder, file, output_roots); },
            [this, options](const absl::StatusOr<TraceLocation>& location) {
-             if (!location.ok()) return End(v1::REFUSED, ErrorText(location.status()));
-             v1::TraceOptions placed = options;
-             placed.set_log_file(location->folder);
+             if (!location.ok()) return Queue(location.status());
              order_->location = *location;
-             const auto config = dyno::ForKineto(placed);
-             if (!config.ok()) return End(v1::REFUSED, ErrorText(config.status()));
-             Queue(config->text, config->warnings);
+             request::OptionSet placed = options;
+             const absl::Status set = SetOption(placed, "log_file", location->folder);
+             Queue(set.ok() ? dyno::ForKineto(placed) : set);
            });
 }
 
-void ShimlessJob::Queue(const std::string& config, const std::vector<std::string>& warnings) {
-  order_->config = config;
+void ShimlessJob::Queue(const absl::StatusOr<dyno::Config>& config) {
+  if (!config.ok()) return End(v1::REFUSED, ErrorText(config.status()));
+  order_->config = config->text;
   v1::RankResult& result = order_->report.result;
-  for (const std::string& warning : warnings) result.add_warnings(warning);
+  for (const std::string& warning : config->warnings) result.add_warnings(warning);
   result.add_warnings(
       "the process has no npushim: it takes the request when it next polls, and does not say which "
       "steps it captures");

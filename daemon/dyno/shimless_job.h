@@ -4,6 +4,7 @@
 // unconfirmed where npud cannot.
 #pragma once
 
+#include "common/dyno/config_text.h"
 #include "common/dyno/fabric.h"
 #include "daemon/core/coordinator.h"
 #include "daemon/dyno/job_inspection.h"
@@ -47,7 +48,7 @@ class ShimlessJob : public JobLink,
   void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override;
   void Describe(v1::Process& process) const override;
   v1::HostStatus::Monitor MonitorState() const override;
-  absl::Status SetMonitor(const v1::MonitorOptions& options) override;
+  absl::Status SetMonitor(const request::OptionSet& options) override;
 
  private:
   struct Order {
@@ -62,8 +63,9 @@ class ShimlessJob : public JobLink,
   // `work` runs on a worker; `then` on the loop, if that capture is still in progress.
   template <typename Work, typename Then>
   void ForOrder(Work work, Then then);
-  void PrepareForKineto(v1::TraceOptions options, const std::vector<std::string>& output_roots);
-  void Queue(const std::string& config, const std::vector<std::string>& warnings);
+  void PrepareForKineto(request::OptionSet options, const std::vector<std::string>& output_roots);
+  // Keeps `config` for the next poll, or refuses the capture with its error.
+  void Queue(const absl::StatusOr<dyno::Config>& config);
   void OnHandedOver();
   void Look();
   void End(v1::State state, const std::string& error);

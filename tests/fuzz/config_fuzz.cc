@@ -20,9 +20,10 @@ void npud::fuzz::Config(std::string_view bytes) {
   auto meaning = ReadCall({.config = std::string(bytes)});
   if (!meaning.ok()) return;
   if (meaning->monitor) {
-    if (npud::Normalize(*meaning->monitor).ok()) CheckLines(ForMonitor(*meaning->monitor));
-  } else if (npud::Normalize(meaning->trace).ok()) {
-    CheckLines(ForKineto(meaning->trace.options()));
-    CheckLines(ForTorchNpu(meaning->trace.options(), meaning->trace.selector()));
+    if (const auto options = Normalize(*meaning->monitor); options.ok())
+      CheckLines(ForMonitor(*options));
+  } else if (const auto checked = Normalize(meaning->trace); checked.ok()) {
+    CheckLines(ForKineto(checked->options));
+    CheckLines(ForTorchNpu(checked->options, meaning->trace.selector()));
   }
 }
