@@ -78,8 +78,8 @@ int main(int argc, char** argv) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const auto config = npud::ParseConfig({argv + 1, argv + argc});
   absl::Status status = config.status();
-  if (config.ok() && !config->text_to_print.empty()) {
-    std::fputs(config->text_to_print.c_str(), stdout);
+  if (config.ok() && config->text_to_print) {
+    std::fputs(config->text_to_print->c_str(), stdout);
   } else if (config.ok()) {
     status = npud::Run(*config);
     // An orderly exit would wait for stderr, which the log's thread holds.

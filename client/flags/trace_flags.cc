@@ -79,8 +79,8 @@ absl::StatusOr<request::ConfigFile> LoadConfig(const std::string& setting) {
   const std::string name = is_inline ? "--config" : setting;
   auto config = ParseConfigText(*text);
   if (!config.ok()) return Invalid(config.error(), name);
-  if (!config->why_off.empty()) {
-    config->warnings.push_back(config->why_off + ", so only its other options are used");
+  if (config->why_off) {
+    config->warnings.push_back(*config->why_off + ", so only its other options are used");
   }
   for (const std::string& warning : config->warnings) PrintWarning(name + ": " + warning);
   return *std::move(config);

@@ -141,7 +141,7 @@ class Reader {
       }
       if (start != off && stop_step_ == -1)
         config_.why_off = R"("stop_step" is -1, which means off)";
-      if (!config_.why_off.empty()) return {};
+      if (config_.why_off) return {};
       const int64_t stop = stop_step_.value_or(-1);
       if (stop < start || stop - start >= 1'000'000'000) {
         return Problem{
@@ -150,7 +150,7 @@ class Reader {
       auto set = trace.Set("iterations", std::to_string(stop - start + 1));
       return set.ok() ? trace.Set("start_step", std::to_string(start)) : set;
     }
-    if (!config_.why_off.empty()) return {};
+    if (config_.why_off) return {};
     // torch_npu's warm-up begins at start_step.
     if (start > 0) start += trace.Integer("warmup");
     const bool has_length = trace.Has("iterations") || trace.Has("duration_ms");

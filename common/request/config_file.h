@@ -19,8 +19,8 @@ enum class Dialect { kTorchNpu, kMindSpore, kWholeRun };
 
 struct ConfigFile {
   Dialect dialect = Dialect::kTorchNpu;
-  // Why it asks for no capture, or "". Its other options are read all the same.
-  std::string why_off;
+  // Why it asks for no capture, if so. Its other options are read all the same.
+  std::optional<std::string> why_off;
   OptionSet trace{TraceTable()};  // With npud's step numbers; not yet normalized.
   OptionSet selector{SelectorTable()};
   Warnings warnings;

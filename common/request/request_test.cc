@@ -30,7 +30,7 @@ std::string Refusal(OptionSet options) { return NormalizeTrace(options).error();
 std::string Config(const ConfigEntries& entries, Dialect fallback = Dialect::kTorchNpu) {
   Expected<ConfigFile> config = ReadConfig(entries, fallback);
   if (!config.ok()) return config.error();
-  if (!config->why_off.empty()) return "off";
+  if (config->why_off) return "off";
   EXPECT_TRUE(NormalizeTrace(config->trace, Length::kOptional).ok());
   return Trim(Describe(config->trace) + " " + Describe(config->selector));
 }

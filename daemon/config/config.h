@@ -13,7 +13,8 @@
 namespace npud {
 
 struct Config {
-  std::string text_to_print;  // For --help and --version: print it and do nothing else.
+  std::optional<std::string>
+      text_to_print;  // For --help and --version: print it and do nothing else.
 
   bool only_check = false;
 

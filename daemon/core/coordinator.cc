@@ -160,9 +160,7 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
   for (const auto* list : {&checked->warnings, &selection->warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
-  if (const std::string warning = processes_.LimitWarning(caller); !warning.empty()) {
-    capture.header.add_warnings(warning);
-  }
+  if (const auto warning = processes_.LimitWarning(caller)) capture.header.add_warnings(*warning);
   ArmRanks(capture, chosen, request, checked->options);
   for (const auto& [pid, reason] : selection->unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});

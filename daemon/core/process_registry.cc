@@ -21,13 +21,13 @@ bool ProcessRegistry::TurnsAway(uid_t user) const {
   return last != last_turned_away_.end() && host_.Now() < last->second + kRetryTime;
 }
 
-std::string ProcessRegistry::LimitWarning(const Caller& caller) const {
+std::optional<std::string> ProcessRegistry::LimitWarning(const Caller& caller) const {
   for (const auto& [user, time] : last_turned_away_) {
     if (!caller.Sees(user) || !TurnsAway(user)) continue;
     return absl::StrCat("some processes of uid ", user,
                         " are left out, being over npud's limit; raise its --max-processes");
   }
-  return "";
+  return std::nullopt;
 }
 
 ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
@@ -132,7 +132,7 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) co
   for (const Process* plugin : Plugins(caller)) {
     *status.add_monitors() = plugin->link->features().plugin->MonitorState();
   }
-  if (const std::string warning = LimitWarning(caller); !warning.empty()) status.set_note(warning);
+  if (const auto warning = LimitWarning(caller)) status.set_note(*warning);
   return status;
 }
 

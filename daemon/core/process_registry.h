@@ -19,8 +19,8 @@ class ProcessRegistry {
   // To be held for as long as the process is connected. Null if its user has too many.
   Quota::Ticket Admit(uid_t user);
   bool TurnsAway(uid_t user) const;
-  // What the caller has to know of processes that are turned away, or "".
-  std::string LimitWarning(const Caller& caller) const;
+  // What the caller has to know of processes that are turned away, if any are.
+  std::optional<std::string> LimitWarning(const Caller& caller) const;
 
   // `link` must stay valid until Remove.
   ProcessId Add(ProcessIdentity identity, ProcessFacts facts, JobLink* link);

@@ -47,7 +47,7 @@ Expected<OwnRequest> ReadConfigEntries(const ipc::Options& entries, bool is_mind
   if (config->dialect == Dialect::kWholeRun) {
     return Problem{R"("start": that profiles a whole run; give the file to 'npuctl run --config')"};
   }
-  if (!config->why_off.empty()) return OwnRequest{.is_off = true};
+  if (config->why_off) return OwnRequest{.is_off = true};
   Expected<OwnRequest> own = Describe(config->trace, config->selector, request::Length::kRequired);
   if (!own.ok()) return own;
   own->warnings.insert(own->warnings.end(), config->warnings.begin(), config->warnings.end());
