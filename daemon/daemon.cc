@@ -31,9 +31,9 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   if (status.ok()) status = daemon->OpenLocalSockets();
   if (!status.ok()) return status;
   if (daemon->state_) {
-    auto recorder = CaptureStore::Start(daemon->core_, *daemon->state_);
-    if (!recorder.ok()) return recorder.status();
-    daemon->recorder_ = *std::move(recorder);
+    auto storage = CaptureStore::Start(daemon->core_, *daemon->state_);
+    if (!storage.ok()) return storage.status();
+    daemon->storage_ = *std::move(storage);
   }
   daemon->watcher_.emplace(daemon->core_, daemon->rules_, daemon->runner_);
   daemon->loop_thread_ = std::thread(&EventLoop::Run, &daemon->loop_);
@@ -64,7 +64,7 @@ Daemon::~Daemon() {
   watcher_->Stop();
   if (port_) port_->Stop();
   if (metrics_) metrics_->Stop();
-  if (recorder_) recorder_->Stop();
+  if (storage_) storage_->Stop();
   loop_.Stop();
   loop_thread_.join();
 }

@@ -10,7 +10,7 @@
 #include "daemon/dyno/fabric_server.h"
 #include "daemon/metrics/metrics_server.h"
 #include "daemon/rpc/tcp_server.h"
-#include "daemon/rules/watcher.h"
+#include "daemon/rules/rule_watcher.h"
 #include "daemon/shims/shim_server.h"
 #include "daemon/store/capture_store.h"
 #include "daemon/system/linux_host.h"
@@ -60,7 +60,7 @@ class Daemon {
   FabricServer fabric_;
   std::optional<ShimServer> shims_;
   std::optional<Listener> control_;
-  std::unique_ptr<CaptureStore> recorder_;
+  std::unique_ptr<CaptureStore> storage_;
   std::optional<RuleWatcher> watcher_;
   std::thread loop_thread_;
 };

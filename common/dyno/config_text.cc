@@ -188,16 +188,16 @@ class Writer {
 
 }  // namespace
 
-absl::StatusOr<Meaning> ReadCall(const Call& call) {
+absl::StatusOr<Request> ReadCall(const Call& call) {
   auto entries = SplitEntries(call.config);
   if (!entries.ok()) return entries.status();
   entries->erase("REQUEST_TRACE_ID");
-  Meaning meaning;
+  Request parsed;
   absl::Status status;
   if (entries->contains("NPU_MONITOR_START") || entries->contains("NPU_MONITOR_STOP")) {
     OptionSet options(request::MonitorTable());
     status = TakeOptions(*entries, kMonitorKeys, options);
-    Store(options, meaning.monitor.emplace());
+    Store(options, parsed.monitor.emplace());
   } else {
     OptionSet options(request::TraceTable());
     OptionSet selector(request::SelectorTable());
@@ -205,8 +205,8 @@ absl::StatusOr<Meaning> ReadCall(const Call& call) {
         entries->contains("PROFILE_START_STEP") || entries->contains("PROFILE_ACTIVITIES");
     status =
         is_nputrace ? TakeNputrace(*entries, options, selector) : TakeGputrace(*entries, options);
-    Store(options, *meaning.trace.mutable_options());
-    v1::Selector& chosen = *meaning.trace.mutable_selector();
+    Store(options, *parsed.trace.mutable_options());
+    v1::Selector& chosen = *parsed.trace.mutable_selector();
     Store(selector, chosen);
     chosen.mutable_pids()->Add(call.pids.begin(), call.pids.end());
     chosen.set_job_id(call.job_id);
@@ -217,10 +217,10 @@ absl::StatusOr<Meaning> ReadCall(const Call& call) {
   }
   if (!status.ok()) return status;
   for (const auto& [key, text] : *entries) {
-    if (meaning.warnings.size() == kMaxKeyWarnings) break;
-    meaning.warnings.push_back(Printable(key.substr(0, 100)) + " is ignored: npud has no such key");
+    if (parsed.warnings.size() == kMaxKeyWarnings) break;
+    parsed.warnings.push_back(Printable(key.substr(0, 100)) + " is ignored: npud has no such key");
   }
-  return meaning;
+  return parsed;
 }
 
 absl::StatusOr<Config> ForKineto(const OptionSet& options) {

@@ -8,13 +8,13 @@
 namespace npud::dyno {
 
 // What a setKinetOnDemandRequest means. It is not validated yet, beyond each value's form.
-struct Meaning {
+struct Request {
   std::optional<v1::MonitorOptions> monitor;  // Then `trace` is not used.
   v1::StartCaptureRequest trace;
   std::vector<std::string> warnings;
 };
 
-absl::StatusOr<Meaning> ReadCall(const Call& call);
+absl::StatusOr<Request> ReadCall(const Call& call);
 
 struct Config {
   std::string text;

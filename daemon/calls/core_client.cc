@@ -170,13 +170,13 @@ void CoreClient::WakeWaiters() {
 }
 
 void CoreClient::AwaitSaved(v1::Capture& view) {
-  const absl::Status status = recorder_ != nullptr ? recorder_->AwaitSaved() : absl::OkStatus();
+  const absl::Status status = storage_ != nullptr ? storage_->AwaitSaved() : absl::OkStatus();
   if (status.ok()) return;
   view.add_warnings("a restart of npud may lose this record: " + ValidUtf8(ErrorText(status)));
 }
 
 void CoreClient::OnChange(const std::string& id) {
-  if (recorder_ != nullptr) recorder_->OnChange(id);
+  if (storage_ != nullptr) storage_->OnChange(id);
   const std::lock_guard lock(mutex_);
   for (auto [entry, end] = followers_.equal_range(id); entry != end; ++entry) {
     entry->second.changed = true;

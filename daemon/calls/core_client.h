@@ -27,9 +27,9 @@ class CoreClient {
   using Abandoned = std::function<bool()>;
 
   // Keeps captures beyond the daemon's life.
-  class Recorder {
+  class Storage {
    public:
-    virtual ~Recorder() = default;
+    virtual ~Storage() = default;
     // On the loop.
     virtual void OnChange(const std::string& id) = 0;
     // Returns once the changes so far would survive a kill, or with the reason why they would not.
@@ -54,7 +54,7 @@ class CoreClient {
   absl::Status AwaitOnLoop(std::function<bool()> is_ready, Time deadline = Time::max());
   void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
   // While the loop does not run. It may be null.
-  void SetRecorder(Recorder* recorder) { recorder_ = recorder; }
+  void SetStorage(Storage* storage) { storage_ = storage; }
 
   const std::string& host_name() const { return host_name_; }
   v1::HostStatus Status(const Caller& caller, bool step_times = false);
@@ -90,7 +90,7 @@ class CoreClient {
   const HeldFiles& held_files_;
   const std::string host_name_;
   Coordinator core_;
-  Recorder* recorder_ = nullptr;
+  Storage* storage_ = nullptr;
   std::optional<Time> expiry_time_;
   EventLoop::Handle expiry_timer_;
 

@@ -12,18 +12,18 @@ namespace npud {
 
 Quota::Ticket ProcessRegistry::Admit(uid_t user) {
   Quota::Ticket ticket = quota_.Take(user);
-  if (!ticket) last_turned_away_[user] = host_.Now();
+  if (!ticket) last_rejected_[user] = host_.Now();
   return ticket;
 }
 
-bool ProcessRegistry::TurnsAway(uid_t user) const {
-  const auto last = last_turned_away_.find(user);
-  return last != last_turned_away_.end() && host_.Now() < last->second + kRetryTime;
+bool ProcessRegistry::IsRejecting(uid_t user) const {
+  const auto last = last_rejected_.find(user);
+  return last != last_rejected_.end() && host_.Now() < last->second + kRetryTime;
 }
 
 std::optional<std::string> ProcessRegistry::LimitWarning(const Caller& caller) const {
-  for (const auto& [user, time] : last_turned_away_) {
-    if (!caller.Sees(user) || !TurnsAway(user)) continue;
+  for (const auto& [user, time] : last_rejected_) {
+    if (!caller.Sees(user) || !IsRejecting(user)) continue;
     return absl::StrCat("some processes of uid ", user,
                         " are left out, being over npud's limit; raise its --max-processes");
   }

@@ -18,7 +18,7 @@ class ProcessRegistry {
 
   // To be held for as long as the process is connected. Null if its user has too many.
   Quota::Ticket Admit(uid_t user);
-  bool TurnsAway(uid_t user) const;
+  bool IsRejecting(uid_t user) const;
   // What the caller has to know of processes that are turned away, if any are.
   std::optional<std::string> LimitWarning(const Caller& caller) const;
 
@@ -47,7 +47,7 @@ class ProcessRegistry {
   const Host& host_;
   std::map<ProcessId, Process> processes_;
   Quota quota_;
-  std::map<uid_t, Time> last_turned_away_;
+  std::map<uid_t, Time> last_rejected_;
   ProcessId last_id_ = 0;
 };
 

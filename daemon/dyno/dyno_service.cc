@@ -63,12 +63,12 @@ DynoJson Summarize(const v1::Capture& capture, const std::vector<std::string>& k
 }
 
 DynoJson AnswerTrace(CoreClient& core, const Caller& caller, const dyno::Call& call) {
-  const auto meaning = dyno::ReadCall(call);
-  if (!meaning.ok()) return Refusal(meaning.status());
+  const auto parsed = dyno::ReadCall(call);
+  if (!parsed.ok()) return Refusal(parsed.status());
   const v1::HostStatus before = core.Status(caller);
-  const auto capture = meaning->monitor ? core.SetMonitor(caller, *meaning->monitor)
-                                        : core.Start(caller, meaning->trace);
-  return capture.ok() ? Summarize(*capture, meaning->warnings, before) : Refusal(capture.status());
+  const auto capture = parsed->monitor ? core.SetMonitor(caller, *parsed->monitor)
+                                       : core.Start(caller, parsed->trace);
+  return capture.ok() ? Summarize(*capture, parsed->warnings, before) : Refusal(capture.status());
 }
 
 // The format has one state for a host: that of the process which is furthest into a capture.

@@ -16,7 +16,7 @@ using PluginState = dyno::fabric::State;
 
 constexpr size_t kMaxStatuses = 1024;
 
-int Busyness(PluginState state) {
+int Activity(PluginState state) {
   return state == PluginState::kRunning ? 2 : static_cast<int>(state == PluginState::kReady);
 }
 
@@ -205,12 +205,12 @@ void ShimlessJob::OnHandedOver() {
   if (!order_->location)
     return End(v1::PENDING,
                "handed to msMonitor's plugin, which does not say whether it writes a trace");
-  if (order_->location->directory) return Look();
+  if (order_->location->directory) return CheckForTrace();
   End(v1::PENDING,
       "handed to PyTorch; npud cannot look into " + order_->location->folder + " for the trace");
 }
 
-void ShimlessJob::Look() {
+void ShimlessJob::CheckForTrace() {
   ForOrder([location = *order_->location] { return LookForTrace(location); },
            [this, is_last = has_exited_](const std::optional<v1::RankResult>& found) {
              const std::string path = order_->location->folder + "/" + order_->location->file;
@@ -223,8 +223,8 @@ void ShimlessJob::Look() {
                End(v1::PENDING, "PyTorch has the request, but " + path +
                                     " has not appeared; its own log may say why");
              } else {
-               order_->timer =
-                   services_.loop.RunAt(services_.host.Now() + kLookPeriod, [this] { Look(); });
+               order_->timer = services_.loop.RunAt(services_.host.Now() + kCheckPeriod,
+                                                    [this] { CheckForTrace(); });
              }
            });
 }
@@ -271,7 +271,7 @@ void ShimlessJob::OnExit() {
 std::optional<dyno::fabric::Status> ShimlessJob::Busiest(bool of_monitor) const {
   std::optional<dyno::fabric::Status> busiest;
   const auto order = [](const auto& status) {
-    return std::pair(Busyness(status.state), status.step);
+    return std::pair(Activity(status.state), status.step);
   };
   for (const auto& [key, status] : statuses_) {
     if (key.first != of_monitor || (busiest && order(status) <= order(*busiest))) continue;
@@ -282,7 +282,7 @@ std::optional<dyno::fabric::Status> ShimlessJob::Busiest(bool of_monitor) const 
 
 bool ShimlessJob::IsTracing() const {
   const auto status = Busiest(false);
-  return status && Busyness(status->state) > 0;
+  return status && Activity(status->state) > 0;
 }
 
 }  // namespace npud

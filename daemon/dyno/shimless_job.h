@@ -26,7 +26,7 @@ class ShimlessJob : public JobLink,
   // msMonitor's plugin may take 50 s between polls.
   static constexpr std::chrono::minutes kPollLimit{2};
   static constexpr std::chrono::minutes kTraceLimit{10};
-  static constexpr std::chrono::milliseconds kLookPeriod{200};
+  static constexpr std::chrono::milliseconds kCheckPeriod{200};
 
   // `sender.pid` is 0 for a process outside npud's pid namespace. `on_gone` destroys this object.
   ShimlessJob(Services services, const ucred& sender, int64_t claimed_pid, LinkKind kind,
@@ -67,7 +67,7 @@ class ShimlessJob : public JobLink,
   // Keeps `config` for the next poll, or refuses the capture with its error.
   void Queue(const absl::StatusOr<dyno::Config>& config);
   void OnHandedOver();
-  void Look();
+  void CheckForTrace();
   void End(v1::State state, const std::string& error);
   void Report(RankReport report);
   void ExpectPoll();

@@ -16,7 +16,7 @@
 namespace npud {
 namespace {
 
-constexpr std::chrono::seconds kGreetingTimeout{10};
+constexpr std::chrono::seconds kHandshakeTimeout{10};
 constexpr std::chrono::seconds kFinishTimeout{1};
 
 net::Deadline After(std::chrono::seconds time) { return std::chrono::steady_clock::now() + time; }
@@ -58,42 +58,42 @@ void TcpServer::Stop() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
-size_t TcpServer::MostConnections() const {
+size_t TcpServer::MaxConnections() const {
   return kCallersAtTheirLimit * services_.rpc.max_connections_per_caller();
 }
 
 absl::Status TcpServer::PortIsFull() const {
   return absl::ResourceExhaustedError(
-      absl::StrCat("npud's port is at its limit of ", MostConnections(),
+      absl::StrCat("npud's port is at its limit of ", MaxConnections(),
                    " connections; try again later, or raise its --max-connections"));
 }
 
 bool TcpServer::MakeRoom() {
-  const auto has_place = [](const Connection& each) { return each.has_place.load(); };
-  if (connections_.size() < MostConnections() ||
-      std::cmp_less(std::count_if(connections_.begin(), connections_.end(), has_place),
-                    MostConnections())) {
+  const auto has_slot = [](const Connection& each) { return each.has_slot.load(); };
+  if (connections_.size() < MaxConnections() ||
+      std::cmp_less(std::count_if(connections_.begin(), connections_.end(), has_slot),
+                    MaxConnections())) {
     return true;
   }
   // Connections that say nothing must not keep real callers out.
   const auto silent = std::find_if(connections_.begin(), connections_.end(), [](auto& other) {
-    return other.has_place && !other.admitted.exchange(true);
+    return other.has_slot && !other.admitted.exchange(true);
   });
   if (silent == connections_.end()) return false;
-  silent->has_place = false;
+  silent->has_slot = false;
   shutdown(silent->stream.fd(), SHUT_RDWR);
   return true;
 }
 
 void TcpServer::Accept(UniqueFd socket) {
   if (stopped_) return;
-  const bool has_place = MakeRoom();
-  if (!has_place && connections_.size() >= MostConnections() + kMaxConnectionsWithoutPlace) {
+  const bool has_slot = MakeRoom();
+  if (!has_slot && connections_.size() >= MaxConnections() + kMaxConnectionsWithoutSlot) {
     spdlog::warn("refused {}: {}", net::PeerAddress(socket.get()), ErrorText(PortIsFull()));
     return;
   }
   net::TuneConnection(socket.get());
-  const auto connection = connections_.emplace(connections_.end(), std::move(socket), has_place);
+  const auto connection = connections_.emplace(connections_.end(), std::move(socket), has_slot);
   try {
     connection->thread = std::thread([this, connection] {
       Serve(*connection);
@@ -156,7 +156,7 @@ size_t TcpServer::CountFrames(const Caller& caller, int socket) {
 
 void TcpServer::Serve(Connection& connection) {
   net::Stream& stream = connection.stream;
-  const net::Deadline deadline = After(kGreetingTimeout);
+  const net::Deadline deadline = After(kHandshakeTimeout);
   const std::optional<Caller> identified = Identify(stream, deadline);
   if (!identified) return;
   const Caller& caller = *identified;
@@ -175,8 +175,8 @@ void TcpServer::Serve(Connection& connection) {
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) return;
   const UniqueFd local(pair[0]);
-  if (connection.has_place) {
-    connection.has_place = services_.rpc.Serve(caller, UniqueFd(pair[1]));
+  if (connection.has_slot) {
+    connection.has_slot = services_.rpc.Serve(caller, UniqueFd(pair[1]));
   } else {
     services_.rpc.Refuse(caller, PortIsFull(), UniqueFd(pair[1]));
   }
@@ -193,7 +193,7 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
       CountFrames(caller, stream.fd()) <= services_.rpc.max_connections_per_caller();
   const Admission admit = [&](const std::string& request) {
     absl::Status status = services_.rate_limiter.Admit(caller, request);
-    if (!connection.has_place) status.Update(PortIsFull());
+    if (!connection.has_slot) status.Update(PortIsFull());
     if (!has_room) status.Update(services_.rpc.TooManyConnections());
     return status;
   };
@@ -209,7 +209,7 @@ void TcpServer::ServeFrame(Connection& connection, const Caller& caller, net::De
   } else {
     reply = AnswerDyno(services_.core, caller, *body, admit);
   }
-  stream.Write(dyno::Frame(reply), After(kGreetingTimeout)).IgnoreError();
+  stream.Write(dyno::Frame(reply), After(kHandshakeTimeout)).IgnoreError();
 }
 
 }  // namespace npud

@@ -29,7 +29,7 @@ class TcpServer {
   // The port takes this many times the connections that one caller may have.
   static constexpr size_t kCallersAtTheirLimit = 4;
   // So many more are told why they are refused. Further ones are closed at once.
-  static constexpr size_t kMaxConnectionsWithoutPlace = 4 * RpcServers::kMaxRefusedConnections;
+  static constexpr size_t kMaxConnectionsWithoutSlot = 4 * RpcServers::kMaxRefusedConnections;
 
   // Without certificates the port is plain, and every caller is `anonymous`.
   TcpServer(Services services, UniqueFd socket, Caller anonymous);
@@ -43,10 +43,10 @@ class TcpServer {
 
  private:
   struct Connection {
-    Connection(UniqueFd socket, bool has_place) : stream(std::move(socket)), has_place(has_place) {}
+    Connection(UniqueFd socket, bool has_slot) : stream(std::move(socket)), has_slot(has_slot) {}
 
     net::Stream stream;
-    std::atomic<bool> has_place;         // Else it is there only to be told why it is refused.
+    std::atomic<bool> has_slot;          // Else it is there only to be told why it is refused.
     std::atomic<bool> admitted = false;  // It has shown who it is and what it speaks.
     std::thread thread;
   };
@@ -58,9 +58,9 @@ class TcpServer {
     bool has_sent_frame = false;
   };
 
-  size_t MostConnections() const;
+  size_t MaxConnections() const;
   absl::Status PortIsFull() const;
-  // Returns whether there is a place for one more connection.
+  // Returns whether there is a slot for one more connection.
   bool MakeRoom();
   void Accept(UniqueFd socket);
   void Serve(Connection& connection);

@@ -10,13 +10,13 @@ absl::StatusOr<std::unique_ptr<CaptureStore>> CaptureStore::Start(CoreClient& co
                                                                   StateFile& file) {
   const auto records = file.Read<daemon::StoredCapture>(StateFile::Table::kCaptures);
   if (!records.ok()) return records.status();
-  auto recorder = std::make_unique<CaptureStore>(core, file);
-  CaptureStore& self = *recorder;
-  core.SetRecorder(&self);
+  auto storage = std::make_unique<CaptureStore>(core, file);
+  CaptureStore& self = *storage;
+  core.SetStorage(&self);
   for (const daemon::StoredCapture& record : *records) core.core().Restore(record);
   core.Post([] {});  // Has the loop schedule their deadlines.
   self.thread_ = std::jthread([&self](const std::stop_token& stop) { self.Run(stop); });
-  return recorder;
+  return storage;
 }
 
 void CaptureStore::Stop() {

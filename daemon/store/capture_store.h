@@ -9,7 +9,7 @@
 namespace npud {
 
 // Copies each change of a capture to the state file, on a thread of its own.
-class CaptureStore : public CoreClient::Recorder {
+class CaptureStore : public CoreClient::Storage {
  public:
   // A disk that hangs holds a caller up for no longer than this.
   static constexpr std::chrono::milliseconds kSaveTimeout{500};
@@ -20,7 +20,7 @@ class CaptureStore : public CoreClient::Recorder {
 
   CaptureStore(CoreClient& core, StateFile& file) : core_(core), file_(file) {}
 
-  ~CaptureStore() override { core_.SetRecorder(nullptr); }
+  ~CaptureStore() override { core_.SetStorage(nullptr); }
 
   void OnChange(const std::string& id) override;
   absl::Status AwaitSaved() override;

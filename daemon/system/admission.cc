@@ -9,11 +9,11 @@ namespace npud {
 
 Quota::Ticket AdmitProcess(Coordinator& core, uid_t user) {
   // Those that are turned away keep trying, so only the first is logged.
-  const bool was_said = core.processes().TurnsAway(user);
+  const bool was_logged = core.processes().IsRejecting(user);
   Quota::Ticket ticket = core.Admit(user);
   if (ticket) return ticket;
   ++GlobalCounters().refused_over_limit;
-  if (!was_said) spdlog::warn("refused a process of {}: over --max-processes", UserName(user));
+  if (!was_logged) spdlog::warn("refused a process of {}: over --max-processes", UserName(user));
   return nullptr;
 }
 

@@ -17,13 +17,13 @@ void CheckLines(const absl::StatusOr<npud::dyno::Config>& config) {
 
 void npud::fuzz::Config(std::string_view bytes) {
   using namespace npud::dyno;
-  auto meaning = ReadCall({.config = std::string(bytes)});
-  if (!meaning.ok()) return;
-  if (meaning->monitor) {
-    if (const auto options = Normalize(*meaning->monitor); options.ok())
+  auto parsed = ReadCall({.config = std::string(bytes)});
+  if (!parsed.ok()) return;
+  if (parsed->monitor) {
+    if (const auto options = Normalize(*parsed->monitor); options.ok())
       CheckLines(ForMonitor(*options));
-  } else if (const auto checked = Normalize(meaning->trace); checked.ok()) {
+  } else if (const auto checked = Normalize(parsed->trace); checked.ok()) {
     CheckLines(ForKineto(checked->options));
-    CheckLines(ForTorchNpu(checked->options, meaning->trace.selector()));
+    CheckLines(ForTorchNpu(checked->options, parsed->trace.selector()));
   }
 }

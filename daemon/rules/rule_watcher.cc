@@ -1,4 +1,4 @@
-#include "daemon/rules/watcher.h"
+#include "daemon/rules/rule_watcher.h"
 
 #include <absl/strings/str_format.h>
 
@@ -22,32 +22,32 @@ void RuleWatcher::Stop() {
 }
 
 void RuleWatcher::Run(const std::stop_token& stop) {
-  std::map<std::string, Watch> watches;
+  std::map<std::string, RuleState> watches;
   while (!stop.stop_requested()) {
     auto earlier = std::exchange(watches, {});
     for (const daemon::StoredRule& stored : rules_.Active()) {
       const v1::Rule& rule = stored.rule();
-      Watch& watch = watches[rule.id()] = std::move(earlier[rule.id()]);
-      const auto cause = core_.OnLoop([&] { return Look(stored, watch); });
+      RuleState& watch = watches[rule.id()] = std::move(earlier[rule.id()]);
+      const auto cause = core_.OnLoop([&] { return Evaluate(stored, watch); });
       if (!cause || !rules_.IsDue(rule) || stop.stop_requested() ||
-          std::chrono::steady_clock::now() < watch.rests_until) {
+          std::chrono::steady_clock::now() < watch.backs_off_until) {
         continue;
       }
       runner_.Fire(rule, cause->job, cause->reason);
-      watch.rests_until = std::chrono::steady_clock::now() + kRest;
+      watch.backs_off_until = std::chrono::steady_clock::now() + kBackOff;
     }
     std::unique_lock lock(mutex_);
     const auto was_added = [&] { return std::exchange(rule_added_, false); };
     if (watches.empty()) {
       wake_.wait(lock, stop, was_added);
     } else {
-      wake_.wait_for(lock, stop, kLookPeriod, was_added);
+      wake_.wait_for(lock, stop, kPollPeriod, was_added);
     }
   }
 }
 
-std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& stored,
-                                                    Watch& watch) {
+std::optional<RuleWatcher::Cause> RuleWatcher::Evaluate(const daemon::StoredRule& stored,
+                                                        RuleState& watch) {
   const v1::Rule& rule = stored.rule();
   const auto selection = core_.core().Choose(AuthorOf(stored), rule.request().selector());
   if (!selection.ok()) return std::nullopt;
@@ -59,23 +59,24 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Look(const daemon::StoredRule& st
     return Cause{"", "routine, " + DescribeTrigger(rule)};
   }
 
-  auto earlier = std::exchange(watch.subjects, {});
+  auto earlier = std::exchange(watch.processes, {});
   std::optional<Cause> cause;
   for (const Process* process : selection->processes) {
     const StepReader* steps = process->link->features().steps;
     if (steps == nullptr) continue;
-    const Subject fresh{SlowdownDetector(rule.when_slower()), process->latest_capture_id};
+    const ProcessState fresh{SlowdownDetector(rule.when_slower()), process->latest_capture_id};
     const auto known = earlier.find(process->id);
-    Subject& subject = watch.subjects
-                           .emplace(process->id, known != earlier.end() ? std::move(known->second)
-                                                                        : Subject(fresh))
-                           .first->second;
-    const bool has_new_capture = subject.capture_id != process->latest_capture_id;
-    subject.capture_id = process->latest_capture_id;
+    ProcessState& state =
+        watch.processes
+            .emplace(process->id,
+                     known != earlier.end() ? std::move(known->second) : ProcessState(fresh))
+            .first->second;
+    const bool has_new_capture = state.capture_id != process->latest_capture_id;
+    state.capture_id = process->latest_capture_id;
     // A job that the rule has captured learns a new baseline, so one slowdown makes one capture.
-    if (has_new_capture && subject.capture_id.substr(0, subject.capture_id.rfind('-')) == rule.id())
-      subject = fresh;
-    SlowdownDetector& detector = subject.detector;
+    if (has_new_capture && state.capture_id.substr(0, state.capture_id.rfind('-')) == rule.id())
+      state = fresh;
+    SlowdownDetector& detector = state.detector;
     detector.Observe(steps->ReadHistory(), has_new_capture || !process->capture_id.empty());
     if (const auto slowdown = detector.slowdown(); slowdown && !cause) {
       cause = {process->job,

@@ -11,22 +11,22 @@ namespace npud {
 // The thread that reads jobs' step times and fires rules. It sleeps while there is no rule.
 class RuleWatcher {
  public:
-  static constexpr std::chrono::milliseconds kLookPeriod{500};
+  static constexpr std::chrono::milliseconds kPollPeriod{500};
   // After an attempt to fire: time for a host that came first to arm this one.
-  static constexpr std::chrono::seconds kRest{3};
+  static constexpr std::chrono::seconds kBackOff{3};
 
   // The loop has to run for as long as the watcher exists.
   RuleWatcher(CoreClient& core, RuleStore& rules, RuleRunner& runner);
   void Stop();
 
  private:
-  struct Subject {
+  struct ProcessState {
     SlowdownDetector detector;
     std::string capture_id;  // The process's latest, at the last look.
   };
-  struct Watch {
-    Time rests_until;
-    std::map<ProcessId, Subject> subjects;
+  struct RuleState {
+    Time backs_off_until;
+    std::map<ProcessId, ProcessState> processes;
   };
   struct Cause {
     std::string job;
@@ -35,7 +35,7 @@ class RuleWatcher {
 
   void Run(const std::stop_token& stop);
   // On the loop.
-  std::optional<Cause> Look(const daemon::StoredRule& stored, Watch& watch);
+  std::optional<Cause> Evaluate(const daemon::StoredRule& stored, RuleState& watch);
 
   CoreClient& core_;
   RuleStore& rules_;
