@@ -1,12 +1,17 @@
 #include "common/dyno/fabric.h"
 
 #include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "common/base/text.h"
 
 namespace npud::dyno::fabric {
 namespace {
 
 constexpr size_t kTypeOffset = 8;
 constexpr int32_t kActivitiesBit = 2;
+constexpr size_t kMaxKindBytes = 32;
+constexpr size_t kMaxDomainBytes = 256;
 
 template <typename T>
 T At(std::string_view bytes, size_t offset) {
@@ -27,6 +32,23 @@ std::string Encode(std::string_view type, std::string_view payload) {
 }
 
 }  // namespace
+
+Record ParseRecord(std::string_view json) {
+  const auto only_members = [](int depth, auto, auto&) { return depth <= 1; };
+  nlohmann::json fields = nlohmann::json::parse(json, only_members, false);
+  if (!fields.is_object()) return {std::string(json)};
+  const auto text = [&](const char* key, size_t most_bytes) {
+    const nlohmann::json& value = fields[key];
+    return value.is_string() ? ValidUtf8(value.get<std::string>().substr(0, most_bytes)) : "";
+  };
+  Record record{.json = std::string(json), .domain = text("domain", kMaxDomainBytes)};
+  if (fields["deviceId"].is_number_integer()) {
+    record.kind = text("kind", kMaxKindBytes);
+    record.device = fields["deviceId"].get<int64_t>();
+  }
+  if (fields["duration"].is_number_unsigned()) record.duration = fields["duration"].get<double>();
+  return record;
+}
 
 std::optional<Datagram> Decode(std::string_view bytes) {
   if (bytes.size() < kHeaderBytes || bytes.size() > kMaxDatagramBytes ||
@@ -53,7 +75,7 @@ std::optional<Datagram> Decode(std::string_view bytes) {
     return Status{type == "npuMonitorStatus", static_cast<State>(state), At<int32_t>(payload, 4),
                   At<int32_t>(payload, 8),    At<int32_t>(payload, 12),  At<int32_t>(payload, 16)};
   }
-  if (type == "data") return Record{std::string(payload)};
+  if (type == "data") return ParseRecord(payload);
   return std::nullopt;
 }
 

@@ -37,12 +37,19 @@ struct Status {
   int32_t pid = 0;
 };
 
+// What npu-monitor reports for one kind of activity on one device.
 struct Record {
   std::string json;
+  std::string kind;  // Empty unless the record names both its kind and its device.
+  int64_t device = 0;
+  std::string domain;  // Of a marker.
+  std::optional<double> duration;
 };
 
 using Datagram = std::variant<Context, Poll, Status, Record>;
 
+// Fields that are missing or malformed stay empty.
+Record ParseRecord(std::string_view json);
 // Nothing for an unknown type, or lengths that disagree.
 std::optional<Datagram> Decode(std::string_view bytes);
 

@@ -13,6 +13,18 @@ namespace fabric = dyno::fabric;
 
 // Then the loop's other work has a turn.
 constexpr int kDatagramsPerTurn = 64;
+// Any job can send records, so what they add to the metrics is bounded.
+constexpr size_t kMaxRecordSeries = 512;
+
+void CountRecord(const fabric::Record& record) {
+  auto& records = GlobalCounters().records;
+  std::pair series(record.kind, std::to_string(record.device));
+  if (record.kind.empty() || (records.size() >= kMaxRecordSeries && !records.contains(series))) {
+    series = {"other", ""};
+  }
+  ++records[series].count;
+  records[series].duration += record.duration.value_or(0);
+}
 
 }  // namespace
 
@@ -76,11 +88,10 @@ void FabricServer::Handle(FabricSocket& socket, LinkKind kind,
       return plugin->OnStatus(received.sender.pid, *status);
     }
     plugin->OnRecord();
-    const std::string& json = std::get<fabric::Record>(datagram).json;
-    const MonitorRecord record = MonitorRecord::Parse(json);
-    GlobalCounters().AddRecord(record);
+    const auto& record = std::get<fabric::Record>(datagram);
+    CountRecord(record);
     if (metric_log_) metric_log_->Add(record);
-    if (log_records_) spdlog::info("pid {}: {}", received.sender.pid, Printable(json));
+    if (log_records_) spdlog::info("pid {}: {}", received.sender.pid, Printable(record.json));
   }
 }
 

@@ -30,7 +30,7 @@ absl::Status MetricLog::Prepare(const std::string& folder) {
       error ? error.message() : std::strerror(errno), "; choose a folder of npud's user"));
 }
 
-void MetricLog::Add(const MonitorRecord& record) {
+void MetricLog::Add(const dyno::fabric::Record& record) {
   if (record.kind.empty() || !record.duration) return;
   const std::string run = RunOf(record.device);
   const std::string tag = record.kind == "Marker" ? "Marker/" + record.domain : record.kind;

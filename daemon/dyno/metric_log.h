@@ -5,8 +5,8 @@
 #include <memory>
 #include <set>
 
+#include "common/dyno/fabric.h"
 #include "daemon/dyno/event_file.h"
-#include "daemon/system/counters.h"
 #include "daemon/system/worker_pool.h"
 
 namespace npud {
@@ -20,7 +20,7 @@ class MetricLog {
   MetricLog(std::string folder, WorkerPool& workers)
       : folder_(std::move(folder)), workers_(workers) {}
 
-  void Add(const MonitorRecord& record);
+  void Add(const dyno::fabric::Record& record);
 
  private:
   void WriteWaiting();

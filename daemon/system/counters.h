@@ -4,20 +4,9 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 
 namespace npud {
-
-// What npu-monitor reports for one kind of activity on one device.
-struct MonitorRecord {
-  static MonitorRecord Parse(const std::string& json);
-
-  std::string kind;  // Empty unless the record names both its kind and its device.
-  int64_t device = 0;
-  std::string domain;  // Of a marker.
-  std::optional<double> duration;
-};
 
 struct Counters {
   std::atomic<int64_t> refused_requests = 0;
@@ -30,9 +19,11 @@ struct Counters {
     double duration = 0;
   };
   std::map<std::pair<std::string, std::string>, Records> records;
-  void AddRecord(const MonitorRecord& record);
 };
 
-Counters& GlobalCounters();
+inline Counters& GlobalCounters() {
+  static Counters counters;
+  return counters;
+}
 
 }  // namespace npud

@@ -2,10 +2,10 @@
 // of records, scrapes and file chunks.
 #include "common/api/file_chunks.h"
 #include "common/api/rules.h"
+#include "common/dyno/fabric.h"
 #include "daemon/core/step_times.h"
 #include "daemon/metrics/metrics_server.h"
 #include "daemon/shims/shim_messages.h"
-#include "daemon/system/counters.h"
 #include "ipc/codec.h"
 #include "ipc/status_page.h"
 #include "tests/fuzz/targets.h"
@@ -63,7 +63,7 @@ void Apply(const std::string& line, Coordinator& core, ProcessId process) {
 
 void Daemon(std::string_view bytes) {
   ReadAsPage(bytes);
-  Counters().AddRecord(MonitorRecord::Parse(std::string(bytes)));
+  dyno::fabric::ParseRecord(bytes);
   Require(AnswerScrape(std::string(bytes), [] { return "up 1\n"; }).starts_with("HTTP/1.1 "));
   if (bytes.starts_with("\x28\xb5")) ChunkCodec().Unpack(bytes);
 
