@@ -29,12 +29,9 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   }
   if (status.ok() && config.ipc_monitor) status = daemon->fabric_.Listen();
   if (status.ok()) status = daemon->OpenLocalSockets();
+  if (status.ok() && daemon->state_)
+    status = daemon->storage_.emplace(daemon->core_, *daemon->state_).Start();
   if (!status.ok()) return status;
-  if (daemon->state_) {
-    auto storage = CaptureStore::Start(daemon->core_, *daemon->state_);
-    if (!storage.ok()) return storage.status();
-    daemon->storage_ = *std::move(storage);
-  }
   daemon->watcher_.emplace(daemon->core_, daemon->rules_, daemon->runner_);
   daemon->loop_thread_ = std::thread(&EventLoop::Run, &daemon->loop_);
   spdlog::info("npud {} is ready on {}", NPUD_VERSION, daemon->folder_->path());

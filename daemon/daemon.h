@@ -60,7 +60,7 @@ class Daemon {
   FabricServer fabric_;
   std::optional<ShimServer> shims_;
   std::optional<Listener> control_;
-  std::unique_ptr<CaptureStore> storage_;
+  std::optional<CaptureStore> storage_;
   std::optional<RuleWatcher> watcher_;
   std::thread loop_thread_;
 };

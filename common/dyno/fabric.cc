@@ -60,7 +60,7 @@ std::optional<Datagram> Decode(std::string_view bytes) {
   const std::string_view payload = bytes.substr(kHeaderBytes);
 
   if (type == "ctxt" && payload.size() >= 16) {
-    return Context{At<int32_t>(payload, 0), At<int32_t>(payload, 4), At<int64_t>(payload, 8)};
+    return Context{At<int32_t>(payload, 4), At<int64_t>(payload, 8)};
   }
   if (type == "req" && payload.size() >= 16) {
     const auto pid_count = At<uint32_t>(payload, 4);
@@ -73,7 +73,7 @@ std::optional<Datagram> Decode(std::string_view bytes) {
     const auto state = At<int32_t>(payload, 0);
     if (state < -1 || state > 2) return std::nullopt;
     return Status{type == "npuMonitorStatus", static_cast<State>(state), At<int32_t>(payload, 4),
-                  At<int32_t>(payload, 8),    At<int32_t>(payload, 12),  At<int32_t>(payload, 16)};
+                  At<int32_t>(payload, 8), At<int32_t>(payload, 12)};
   }
   if (type == "data") return ParseRecord(payload);
   return std::nullopt;

@@ -15,7 +15,6 @@ inline constexpr size_t kMaxDatagramBytes = 16384;
 
 // Every pid here is the sender's claim.
 struct Context {
-  int32_t device = 0;  // From torch_npu, its rank.
   int32_t pid = 0;
   int64_t job_id = 0;
 };
@@ -34,7 +33,6 @@ struct Status {
   int32_t step = -1;
   int32_t start_step = -1;
   int32_t stop_step = -1;
-  int32_t pid = 0;
 };
 
 // What npu-monitor reports for one kind of activity on one device.

@@ -14,8 +14,6 @@ constexpr size_t kChunkBytes = 16384;  // One TLS record.
 
 absl::Status Closed() { return absl::UnavailableError("the connection was closed"); }
 
-bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
-
 }  // namespace
 
 bool WaitFor(int fd, int events, Deadline deadline) {
@@ -82,14 +80,10 @@ void Stream::Bridge(int local) {
       side.events = static_cast<int16_t>(side.events | attempt.wait_for);
       return attempt.status.ok();
     };
-    const auto local_attempt = [](ssize_t result, int events) -> Attempt {
-      if (result > 0) return {.bytes = static_cast<size_t>(result)};
-      return result < 0 && WouldBlock() ? Attempt{.wait_for = events} : Attempt{.status = Closed()};
-    };
 
     if (unread_.empty() && !note(TryRead(), watched[0])) return;
     if (!unread_.empty()) {
-      const Attempt sent = local_attempt(
+      const Attempt sent = FromSocketResult(
           send(local, unread_.data(), unread_.size(), MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT);
       if (!note(sent, watched[1])) return;
       unread_.erase(0, sent.bytes);
@@ -97,7 +91,7 @@ void Stream::Bridge(int local) {
     if (outgoing.empty()) {
       char chunk[kChunkBytes];
       const Attempt received =
-          local_attempt(recv(local, chunk, sizeof chunk, MSG_DONTWAIT), POLLIN);
+          FromSocketResult(recv(local, chunk, sizeof chunk, MSG_DONTWAIT), POLLIN);
       if (!note(received, watched[1])) return;
       outgoing.assign(chunk, received.bytes);
     }
@@ -117,30 +111,24 @@ void Stream::Bridge(int local) {
 
 Stream::Attempt Stream::TryRead() {
   char chunk[kChunkBytes];
-  Attempt attempt;
-  if (tls_) {
-    ERR_clear_error();
-    attempt = FromTlsResult(SSL_read(tls_.get(), chunk, sizeof chunk));
-  } else if (const ssize_t size = recv(fd(), chunk, sizeof chunk, 0); size > 0) {
-    attempt.bytes = size;
-  } else if (size < 0 && WouldBlock()) {
-    attempt.wait_for = POLLIN;
-  } else {
-    attempt.status = Closed();
-  }
+  ERR_clear_error();
+  Attempt attempt = tls_ ? FromTlsResult(SSL_read(tls_.get(), chunk, sizeof chunk))
+                         : FromSocketResult(recv(fd(), chunk, sizeof chunk, 0), POLLIN);
   unread_.append(chunk, attempt.bytes);
   return attempt;
 }
 
 Stream::Attempt Stream::TryWrite(std::string_view bytes) {
   bytes = bytes.substr(0, kChunkBytes);
-  if (tls_) {
-    ERR_clear_error();
-    return FromTlsResult(SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())));
-  }
-  const ssize_t size = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  if (size > 0) return {.bytes = static_cast<size_t>(size)};
-  return WouldBlock() ? Attempt{.wait_for = POLLOUT} : Attempt{.status = Closed()};
+  ERR_clear_error();
+  return tls_ ? FromTlsResult(SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())))
+              : FromSocketResult(send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
+}
+
+Stream::Attempt Stream::FromSocketResult(ssize_t result, int events) {
+  if (result > 0) return {.bytes = static_cast<size_t>(result)};
+  const bool would_block = result < 0 && (errno == EAGAIN || errno == EINTR);
+  return would_block ? Attempt{.wait_for = events} : Attempt{.status = Closed()};
 }
 
 Stream::Attempt Stream::FromTlsResult(int result) {

@@ -54,6 +54,7 @@ class Stream {
 
   Attempt TryRead();  // Appends to unread_.
   Attempt TryWrite(std::string_view bytes);
+  static Attempt FromSocketResult(ssize_t result, int events);
   Attempt FromTlsResult(int result);
   absl::Status Await(const Attempt& attempt, Deadline deadline) const;
 

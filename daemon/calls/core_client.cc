@@ -1,6 +1,5 @@
 #include "daemon/calls/core_client.h"
 
-#include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
 #include "common/api/agreement.h"
@@ -13,8 +12,6 @@ namespace {
 
 // gRPC's blocking API does not announce that a caller has left.
 constexpr std::chrono::seconds kAbandonCheckPeriod{2};
-
-absl::Status ShuttingDown() { return absl::UnavailableError("npud is shutting down"); }
 
 }  // namespace
 
@@ -96,43 +93,38 @@ absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const std::
 absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, std::string id,
                                                const Observer& observer,
                                                const Abandoned& abandoned) {
-  const auto get = [&] { return OnLoop([&] { return core_.Get(caller, id); }); };
-  if (id.empty()) {
-    const auto newest = get();
-    if (!newest.ok()) return newest.status();
-    id = newest->id();
-  }
-  std::unique_lock lock(mutex_);
-  const auto entry = followers_.emplace(std::piecewise_construct, std::tuple(id), std::tuple());
-  const absl::Cleanup leave = [&] { followers_.erase(entry); };
-  Follower& follower = entry->second;
   while (true) {
-    follower.changed = false;
-    lock.unlock();
-    absl::StatusOr<v1::Capture> view = get();
-    const bool finished = !view.ok() || observer(*view);
-    if (finished && view.ok()) AwaitSaved(*view);
-    lock.lock();
-    if (finished) return view;
-    while (!follower.wake.wait_for(lock, kAbandonCheckPeriod,
-                                   [&] { return follower.changed || closed_; })) {
-      if (abandoned && abandoned()) return absl::CancelledError("the caller left");
+    std::shared_ptr<bool> changed;
+    auto view = OnLoop([&] {
+      auto now = core_.Get(caller, id);
+      if (!now.ok()) return now;
+      id = now->id();
+      changed = change_flags_.try_emplace(id, std::make_shared<bool>()).first->second;
+      return now;
+    });
+    if (!view.ok()) return view;
+    if (observer(*view)) {
+      AwaitSaved(*view);
+      return view;
     }
-    if (closed_) return ShuttingDown();
+    if (auto status = AwaitForCaller([&] { return *changed; }, abandoned); !status.ok())
+      return status;
   }
 }
 
 void CoreClient::Close() {
-  const std::lock_guard lock(mutex_);
   closed_ = true;
-  for (auto& [id, follower] : followers_) follower.wake.notify_one();
-  on_close_.notify_all();
   Post([] {});  // Any event wakes the waiters.
 }
 
-void CoreClient::AwaitClose(const Abandoned& abandoned) {
-  std::unique_lock lock(mutex_);
-  while (!closed_ && !abandoned()) on_close_.wait_for(lock, kAbandonCheckPeriod);
+absl::Status CoreClient::AwaitForCaller(const std::function<bool()>& is_ready,
+                                        const Abandoned& abandoned) {
+  for (bool ready = false;;) {
+    const Time deadline = std::chrono::steady_clock::now() + kAbandonCheckPeriod;
+    absl::Status status = AwaitOnLoop([&] { return ready = is_ready(); }, deadline);
+    if (ready || !status.ok()) return status;
+    if (abandoned && abandoned()) return absl::CancelledError("the caller left");
+  }
 }
 
 absl::StatusOr<v1::Capture> CoreClient::AskRanks(
@@ -164,7 +156,8 @@ void CoreClient::WakeWaiters() {
   waiters_.remove_if([&](Waiter& waiter) {
     const bool is_over = waiter.is_ready() || std::chrono::steady_clock::now() >= waiter.deadline;
     if (!is_over && !closed_) return false;
-    waiter.wake.set_value(is_over ? absl::OkStatus() : ShuttingDown());
+    waiter.wake.set_value(is_over ? absl::OkStatus()
+                                  : absl::UnavailableError("npud is shutting down"));
     return true;
   });
 }
@@ -177,11 +170,7 @@ void CoreClient::AwaitSaved(v1::Capture& view) {
 
 void CoreClient::OnChange(const std::string& id) {
   if (storage_ != nullptr) storage_->OnChange(id);
-  const std::lock_guard lock(mutex_);
-  for (auto [entry, end] = followers_.equal_range(id); entry != end; ++entry) {
-    entry->second.changed = true;
-    entry->second.wake.notify_one();
-  }
+  if (const auto flag = change_flags_.extract(id)) *flag.mapped() = true;
 }
 
 void CoreClient::ScheduleExpiry() {

@@ -4,12 +4,10 @@
 #include <absl/status/statusor.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <future>
 #include <list>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "daemon/core/coordinator.h"
@@ -52,6 +50,8 @@ class CoreClient {
   // Runs `is_ready` on the loop, now and after each event, until it holds, the deadline has passed,
   // or Close is called, which alone is an error. Not for the loop's own thread.
   absl::Status AwaitOnLoop(std::function<bool()> is_ready, Time deadline = Time::max());
+  // The same with no deadline, for a caller who may leave. That gives CANCELLED.
+  absl::Status AwaitForCaller(const std::function<bool()>& is_ready, const Abandoned& abandoned);
   void Post(EventLoop::Task task) { loop_.Post(std::move(task)); }
   // While the loop does not run. It may be null.
   void SetStorage(Storage* storage) { storage_ = storage; }
@@ -75,7 +75,6 @@ class CoreClient {
 
   // Makes every wait, now and later, fail with UNAVAILABLE.
   void Close();
-  void AwaitClose(const Abandoned& abandoned);
 
  private:
   // Runs `ask` on the loop, and returns the capture that it names once every rank has answered.
@@ -101,15 +100,9 @@ class CoreClient {
     std::promise<absl::Status> wake;
   };
   std::list<Waiter> waiters_;  // Loop thread only.
-
-  struct Follower {
-    std::condition_variable wake;
-    bool changed = false;
-  };
-  std::mutex mutex_;  // Guards the rest.
-  std::multimap<std::string, Follower> followers_;
-  std::atomic<bool> closed_ = false;  // Also read without the mutex.
-  std::condition_variable on_close_;
+  // By id, for the captures that are followed. The next change sets the flag and removes it.
+  std::map<std::string, std::shared_ptr<bool>> change_flags_;  // Loop thread only.
+  std::atomic<bool> closed_ = false;
 };
 
 }  // namespace npud

@@ -5,7 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "certs/tls_context.h"
-#include "common/base/text.h"
+#include "common/api/status.h"
 #include "common/dyno/gflags_syntax.h"
 #include "common/net/tcp.h"
 #include "common/request/output_roots.h"
@@ -92,7 +92,7 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
     }
   }
   auto plain = ReadGflagsSyntax(typed, switches, config.warnings);
-  if (!plain.ok()) return absl::InvalidArgumentError(plain.error());
+  if (!plain.ok()) return Invalid(plain.error());
   std::vector<std::string>& arguments = *plain;
   try {
     std::reverse(arguments.begin(), arguments.end());
@@ -103,10 +103,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
     return Config{.text_to_print = version.what() + std::string("\n")};
   } catch (const CLI::ExtrasError&) {
     const std::string extra = app.remaining().front();
-    return absl::InvalidArgumentError(
-        NotExpected(extra.substr(0, extra.find('=')), names, "see 'npud --help'"));
+    return Invalid(NotExpected(extra.substr(0, extra.find('=')), names, "see 'npud --help'"));
   } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what() + std::string("; see 'npud --help'"));
+    return Invalid(error.what() + std::string("; see 'npud --help'"));
   }
 
   config.listen_on_tcp = !config.certs_dir.empty() || config.ipc_monitor;
@@ -125,14 +124,12 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   }
   for (const std::string& root : config.policy.output_roots) {
     if (request::CheckInsideRoots(root, {"/"}).ok()) continue;
-    return absl::InvalidArgumentError("--output-root: " +
-                                      IsNot(root, "an absolute path without '..'").text);
+    return Invalid(IsNot(root, "an absolute path without '..'").text, "--output-root");
   }
   if (!admin_group.empty()) {
     const group* found = getgrnam(admin_group.c_str());
-    if (found == nullptr) {
-      return absl::InvalidArgumentError("--admin-group: there is no group '" + admin_group + "'");
-    }
+    if (found == nullptr)
+      return Invalid("there is no group '" + admin_group + "'", "--admin-group");
     config.admin_group = found->gr_gid;
   }
   return config;

@@ -29,10 +29,6 @@ Coordinator::Coordinator(const Host& host, std::function<void(const std::string&
       processes_(host, policy_.max_processes_per_user),
       on_change_(std::move(on_change)) {}
 
-ProcessId Coordinator::AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
-  return processes_.Add(std::move(identity), std::move(facts), link);
-}
-
 void Coordinator::RemoveProcess(ProcessId id) {
   const Process* process = processes_.Find(id);
   if (process == nullptr) return;

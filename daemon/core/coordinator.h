@@ -43,7 +43,9 @@ class Coordinator {
 
   // From jobs.
   Quota::Ticket Admit(uid_t user) { return processes_.Admit(user); }
-  ProcessId AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link);
+  ProcessId AddProcess(ProcessIdentity identity, ProcessFacts facts, JobLink* link) {
+    return processes_.Add(std::move(identity), std::move(facts), link);
+  }
   void UpdateProcess(ProcessId id, ProcessFacts facts) { processes_.Update(id, std::move(facts)); }
   void RemoveProcess(ProcessId id);
   // A report on an unknown capture rebuilds it: the daemon has restarted.

@@ -97,7 +97,7 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
   Selection selection;
   Processes& chosen = selection.processes;
   if (selector.pids_size() > kMaxPids) {
-    return absl::InvalidArgumentError(absl::StrCat("--pids takes at most ", kMaxPids, " pids"));
+    return Invalid(absl::StrCat("--pids takes at most ", kMaxPids, " pids"));
   }
   if (selector.pids().empty()) {
     chosen = visible;

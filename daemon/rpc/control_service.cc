@@ -168,8 +168,8 @@ class HealthService : public health::Health::Service {
                      grpc::ServerWriter<health::HealthCheckResponse>* writer) override {
     if (const absl::Status status = admit_("Health.Watch"); !status.ok()) return ToGrpc(status);
     writer->Write(Probe(*request));
-    core_.AwaitClose([&] { return context->IsCancelled(); });
-    return {grpc::UNAVAILABLE, "npud is shutting down"};
+    return ToGrpc(
+        core_.AwaitForCaller([] { return false; }, [&] { return context->IsCancelled(); }));
   }
 
  private:

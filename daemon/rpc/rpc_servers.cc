@@ -14,7 +14,6 @@
 #include <algorithm>
 
 #include "common/api/status.h"
-#include "common/base/text.h"
 #include "daemon/rpc/control_service.h"
 #include "daemon/system/counters.h"
 

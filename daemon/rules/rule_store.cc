@@ -86,13 +86,11 @@ v1::RuleList RuleStore::List(const Caller& caller) const {
   return list;
 }
 
-absl::StatusOr<daemon::StoredRule> RuleStore::Find(const Caller& caller,
-                                                   const std::string& id) const {
+absl::StatusOr<daemon::StoredRule> RuleStore::Find(const Caller& caller, const std::string& id) {
   const std::lock_guard lock(mutex_);
-  for (const daemon::StoredRule& stored : rules_) {
-    if (stored.rule().id() == id && MayTouch(caller, stored)) return stored;
-  }
-  return NoSuchRule(id);
+  const auto entry = Entry(id);
+  if (entry == rules_.end() || !MayTouch(caller, *entry)) return NoSuchRule(id);
+  return *entry;
 }
 
 std::vector<daemon::StoredRule> RuleStore::Active() const {

@@ -30,7 +30,7 @@ class RuleStore {
   absl::StatusOr<v1::Rule> Add(const Caller& caller, v1::Rule rule);
   absl::StatusOr<v1::Rule> Cancel(const Caller& caller, const std::string& id);
   v1::RuleList List(const Caller& caller) const;
-  absl::StatusOr<daemon::StoredRule> Find(const Caller& caller, const std::string& id) const;
+  absl::StatusOr<daemon::StoredRule> Find(const Caller& caller, const std::string& id);
   std::vector<daemon::StoredRule> Active() const;
 
   // Whether the cool-down, and a routine rule's period, have passed.

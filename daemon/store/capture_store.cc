@@ -6,17 +6,14 @@
 
 namespace npud {
 
-absl::StatusOr<std::unique_ptr<CaptureStore>> CaptureStore::Start(CoreClient& core,
-                                                                  StateFile& file) {
-  const auto records = file.Read<daemon::StoredCapture>(StateFile::Table::kCaptures);
+absl::Status CaptureStore::Start() {
+  const auto records = file_.Read<daemon::StoredCapture>(StateFile::Table::kCaptures);
   if (!records.ok()) return records.status();
-  auto storage = std::make_unique<CaptureStore>(core, file);
-  CaptureStore& self = *storage;
-  core.SetStorage(&self);
-  for (const daemon::StoredCapture& record : *records) core.core().Restore(record);
-  core.Post([] {});  // Has the loop schedule their deadlines.
-  self.thread_ = std::jthread([&self](const std::stop_token& stop) { self.Run(stop); });
-  return storage;
+  core_.SetStorage(this);
+  for (const daemon::StoredCapture& record : *records) core_.core().Restore(record);
+  core_.Post([] {});  // Has the loop schedule their deadlines.
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  return absl::OkStatus();
 }
 
 void CaptureStore::Stop() {

@@ -15,13 +15,11 @@ class CaptureStore : public CoreClient::Storage {
   static constexpr std::chrono::milliseconds kSaveTimeout{500};
   static constexpr std::chrono::seconds kRetryPeriod{1};
 
-  // Before the loop runs. Gives the core the captures that the file holds.
-  static absl::StatusOr<std::unique_ptr<CaptureStore>> Start(CoreClient& core, StateFile& file);
-
   CaptureStore(CoreClient& core, StateFile& file) : core_(core), file_(file) {}
-
   ~CaptureStore() override { core_.SetStorage(nullptr); }
 
+  // Before the loop runs. Gives the core the captures that the file holds.
+  absl::Status Start();
   void OnChange(const std::string& id) override;
   absl::Status AwaitSaved() override;
 
