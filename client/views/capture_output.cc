@@ -67,8 +67,10 @@ void PrintRanks(const v1::Capture& capture) {
   const int64_t left_out = std::ssize(groups) - kMaxRows;
   if (left_out > 0) {
     // Rows that stand for many ranks come first, then those that have an error.
-    std::ranges::stable_partition(groups, [](const Ranks& group) { return group[0]->has_error(); });
-    std::ranges::stable_partition(groups, [](const Ranks& group) { return group.size() > 1; });
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group[0]->has_error(); });
+    std::stable_partition(groups.begin(), groups.end(),
+                          [](const Ranks& group) { return group.size() > 1; });
     groups.resize(kMaxRows);
   }
   for (const Ranks& group : groups) {

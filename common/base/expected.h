@@ -37,8 +37,8 @@ template <>
 class [[nodiscard]] Expected<void> {
  public:
   Expected() = default;
-  Expected(Problem problem)
-      : problem_(std::move(problem)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Expected(Problem problem) : problem_(std::move(problem)) {}
 
   bool ok() const { return !problem_; }
   std::string error() const { return problem().text; }
