@@ -65,19 +65,11 @@ OwnRequest ReadOwnConfig(PyObject* arguments) {
 }
 
 PyObject* TidyConfig(PyObject* arguments) {
-  PyObject* saved = nullptr;
-  Parse(arguments, "S", &saved);
-  const Ref json = Checked(PyImport_ImportModule("json"));
-  const Ref encoding = Checked(PyObject_CallMethod(json.get(), "detect_encoding", "O", saved));
-  const Ref decoded(PyObject_CallMethod(saved, "decode", "O", encoding.get()));
-  if (!decoded) {
-    PyErr_Clear();
-    Raise({"it is neither UTF-8 nor UTF-16, or is cut short; save it as UTF-8"});
-  }
-  const Ref utf8 = Checked(PyUnicode_AsUTF8String(decoded.get()));
-  const std::string text = request::TidyConfigText(
-      {PyBytes_AsString(utf8.get()), static_cast<size_t>(PyBytes_Size(utf8.get()))});
-  return PyUnicode_FromStringAndSize(text.data(), static_cast<Py_ssize_t>(text.size()));
+  const char* text = nullptr;
+  Py_ssize_t size = 0;
+  Parse(arguments, "s#", &text, &size);
+  const std::string tidy = request::TidyConfigText({text, static_cast<size_t>(size)});
+  return PyUnicode_FromStringAndSize(tidy.data(), static_cast<Py_ssize_t>(tidy.size()));
 }
 
 template <typename Typed>

@@ -145,11 +145,14 @@ def _entries(saved: bytes) -> dict[str, list[str]]:
     """Raises Problem, with what is wrong with the file."""
     if len(saved) > _MAX_BYTES:
         raise _native.Problem("it is over the limit of 1024 KB")
-    text = _native.tidy_config(saved)
     try:
+        text = _native.tidy_config(saved.decode(json.detect_encoding(saved)))
         content = json.loads(text)
         if isinstance(content, dict):
             return {key: [value] for key, value in _flattened(content, "")}
+    except UnicodeDecodeError:
+        reason = "it is neither UTF-8 nor UTF-16, or is cut short; save it as UTF-8"
+        raise _native.Problem(reason) from None
     except json.JSONDecodeError as error:
         key = re.findall(r'"([^"\n]*)"\s*:', text[: error.pos + 1])[-1:]
         near = f', at or after "{key[0]}"' if key else ""
