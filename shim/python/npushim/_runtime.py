@@ -11,7 +11,6 @@ from _npushim_boot import switch, when_imported
 from npushim import _compiler, _native
 from npushim._captures import Captures
 from npushim._connection import Connection, Feature
-from npushim._hooks import named_function
 from npushim._hooks.pytorch import PyTorchHooks
 from npushim._safety import contained
 from npushim._steps import Priority, Steps
@@ -40,8 +39,8 @@ class Shim:
         when_imported("torch", self._attach_to_torch)
         when_imported("torch_npu.profiler", self._attach_to_torch_npu)
         when_imported("mindspore", self._attach_to_mindspore)
-        step_function = os.environ.get("NPUD_STEP_FN", "")
-        self.steps.guard.run(named_function.install_step_boundary, self.steps, step_function)
+        if os.environ.get("NPUD_STEP_FN"):
+            self.steps.guard.run(self._hook_step_function)
         connection.publish()
         if os.environ.get("NPUD_RUN") or os.environ.get("NPUD_CONFIG_DIR"):
             self.captures.guard.run(self._start_own_captures)
@@ -94,6 +93,11 @@ class Shim:
         from npushim._hooks.mindspore import MindSporeHooks
 
         MindSporeHooks(self.steps, self.captures, mindspore)
+
+    def _hook_step_function(self) -> None:
+        from npushim._hooks import named_function
+
+        named_function.install_step_boundary(self.steps, os.environ["NPUD_STEP_FN"])
 
     def _start_own_captures(self) -> None:
         from npushim._own import config_watch, run
