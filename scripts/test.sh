@@ -9,16 +9,10 @@ case "${1:-}" in
   *) echo "usage: scripts/test.sh [--full]" >&2; exit 2 ;;
 esac
 
-run_tests() {
-  ctest --test-dir build --output-on-failure
-  local workers=$(($(nproc) < 6 ? $(nproc) : 6))
-  .venv/bin/python -m pytest -q -n "$workers" --dist worksteal "$@"
-}
-
 scripts/setup.sh --dev
-# Lint uses the time in which tests wait. Its output follows theirs, and either can fail the run.
-nice -n 19 scripts/lint.sh "$@" 2>&1 | {
-  trap cat EXIT
-  (run_tests "$@") </dev/null
-}
+# Not beside the tests: vendor parsers run at the lowest priority, and would starve.
+scripts/lint.sh "$@"
+ctest --test-dir build --output-on-failure
+workers=$(($(nproc) < 6 ? $(nproc) : 6))
+.venv/bin/python -m pytest -q -n "$workers" --dist worksteal "$@"
 if (($#)); then scripts/sanitize.sh; fi

@@ -131,7 +131,9 @@ def test_an_unedited_job(site, python, framework):
 @pytest.mark.parametrize("stage", ["0", "2", "3"])
 def test_deepspeed(site, python, stage):
     # Its CPU backend would otherwise compile a shared-memory transport.
-    no_build = "import deepspeed.comm.torch\ndeepspeed.comm.torch.build_shm_op = lambda: None\n"
+    no_build = (
+        "import deepspeed, sys\nsys.modules['deepspeed.comm.torch'].build_shm_op = lambda: None\n"
+    )
     script = site.write_job(DEEPSPEED, MODEL + no_build)
     env = {"STAGE": stage, "DS_ACCELERATOR": "cpu"}
     job = site.launch([python, *torchrun(2)[1:], script], ranks=2, env=env)
