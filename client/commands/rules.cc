@@ -96,7 +96,9 @@ std::vector<Flag> RuleFlags() {
   return {
       {"--when-slower", "FACTOR", "Capture when steps stay this much slower, as in 1.5", group},
       {"--every", "TIME", "Capture routinely, as in 6h", group},
-      {"--cooldown", "TIME", "The least time between its captures (10m)", group},
+      {"--cooldown", "TIME",
+       "The least time between its captures (" + DescribePeriod(kDefaultCooldownSeconds) + ")",
+       group},
       {"--max-captures", "N",
        absl::StrCat("After this many, the rule ends (", v1::Rule().max_captures(), ")"), group}};
 }

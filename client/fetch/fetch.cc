@@ -153,7 +153,8 @@ FetchResult Fetch(Fleet& fleet, const std::string& id, const std::string& path,
   for (const HostCopy& host : hosts) AddCopies(host, path, result);
   result.manifest["manifest_version"] = 1;
   // Not named .json, because some viewers read every such file in a folder as a trace.
-  const std::string name = (IsValidCaptureId(hosts[0].id) ? hosts[0].id : "capture") + ".manifest";
+  const std::string name =
+      (request::CheckId(hosts[0].id).ok() ? hosts[0].id : "capture") + ".manifest";
   result.manifest_written = folder->Write(name, JsonText(result.manifest, 1));
   return result;
 }

@@ -141,8 +141,7 @@ absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& argume
   if (!typed.ok()) return typed.status();
   v1::StartCaptureRequest request;
   request.set_id(Trim(arguments.Get("--id", NewCaptureId())));
-  if (!IsValidCaptureId(request.id()))
-    return Invalid("a capture id is 1 to 64 letters, digits, '-' or '_'");
+  if (const auto id = request::CheckId(request.id()); !id.ok()) return Invalid(id.error());
   // As in dyno, pid 0 stands for every process.
   if (typed->selector.Text("pids").starts_with('0')) typed->selector.Erase("pids");
   Store(typed->selector, *request.mutable_selector());

@@ -8,7 +8,6 @@
 namespace npud {
 namespace {
 
-constexpr double kDefaultCooldownSeconds = 600;
 constexpr double kYearSeconds = 366 * 86400;
 constexpr int64_t kMostCaptures = 10000;
 constexpr int kMostRuleHosts = 16384;
@@ -36,7 +35,7 @@ Expected<void> CheckRule(const v1::Rule& rule) {
   if (options.start_step() >= 0 || options.profile_start_time() != 0) {
     return Problem{"a rule chooses its own start; leave out --start-step and --profile-start-time"};
   }
-  if (rule.id().empty() || !IsValidCaptureId(RuleCaptureId(rule.id(), kMostCaptures))) {
+  if (rule.id().empty() || !request::CheckId(RuleCaptureId(rule.id(), kMostCaptures)).ok()) {
     return Problem{"--id takes up to 58 letters, digits, '-' and '_'"};
   }
   if (rule.hosts_size() > kMostRuleHosts ||

@@ -17,4 +17,6 @@ std::string RuleCaptureId(const std::string& rule_id, int64_t number);
 std::string DescribeTrigger(const v1::Rule& rule);
 std::string DescribePeriod(double seconds);
 
+inline constexpr double kDefaultCooldownSeconds = 600;
+
 }  // namespace npud

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <random>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -15,7 +14,6 @@
 namespace npud {
 namespace {
 
-constexpr size_t kMaxIdBytes = 64;
 constexpr size_t kNewIdBytes = 5;
 constexpr size_t kMaxRelativePathBytes = 1024;
 
@@ -38,8 +36,8 @@ absl::StatusOr<CheckedTrace> Normalize(v1::StartCaptureRequest& request) {
                                      Normalize(*request.mutable_selector())}) {
     if (!status.ok()) return status;
   }
-  if (request.has_id() && !IsValidCaptureId(request.id())) {
-    return Invalid("a capture id is 1 to 64 letters, digits, '-' or '_'");
+  if (const auto id = request::CheckId(request.id()); request.has_id() && !id.ok()) {
+    return Invalid(id.error());
   }
   auto options = ToOptionSet(request.options(), request::TraceTable());
   if (!options.ok()) return options.status();
@@ -65,12 +63,6 @@ absl::StatusOr<request::OptionSet> Normalize(v1::MonitorOptions& options) {
   Store(*set, options);
   const Expected<void> valid = request::CheckMonitor(*set);
   return valid.ok() ? set : Invalid(valid.error());
-}
-
-bool IsValidCaptureId(std::string_view id) {
-  return !id.empty() && id.size() <= kMaxIdBytes && std::all_of(id.begin(), id.end(), [](char c) {
-    return absl::ascii_isalnum(c) || c == '-' || c == '_';
-  });
 }
 
 std::string NewCaptureId() {

@@ -19,8 +19,6 @@ absl::StatusOr<CheckedTrace> Normalize(v1::StartCaptureRequest& request);
 absl::StatusOr<request::OptionSet> Normalize(v1::MonitorOptions& options);
 absl::Status Normalize(v1::Selector& selector);
 
-// Ids end up in file names.
-bool IsValidCaptureId(std::string_view id);
 std::string NewCaptureId();
 
 bool WantsAccelerator(const v1::TraceOptions& options);

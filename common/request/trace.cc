@@ -81,6 +81,12 @@ Expected<void> CheckMonitor(const OptionSet& options) {
   return Problem{"--json-rotate-log-files takes 2 or more, or -1"};
 }
 
+Expected<void> CheckId(std::string_view id) {
+  constexpr char kAllowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
+  if (!id.empty() && id.size() <= 64 && id.find_first_not_of(kAllowed) == id.npos) return {};
+  return Problem{"a capture id is 1 to 64 letters, digits, '-' or '_'"};
+}
+
 std::string FlagOf(const std::string& name) {
   const Option* option = Find(TraceTable(), name);
   return option != nullptr ? option->flag() : Option{name.c_str(), Kind::kText}.flag();

@@ -21,6 +21,9 @@ bool CountsAiCore(const OptionSet& options);
 
 Expected<void> CheckMonitor(const OptionSet& options);
 
+// The id of a capture or a rule. It becomes part of file names.
+Expected<void> CheckId(std::string_view id);
+
 // The flag of a trace option; for a name that is none, what it would be.
 std::string FlagOf(const std::string& name);
 

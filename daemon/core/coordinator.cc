@@ -322,7 +322,7 @@ Coordinator::Rank* Coordinator::FindRank(const ProcessIdentity& owner,
 }
 
 Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankReport& report) {
-  if (!IsValidCaptureId(report.capture_id)) return nullptr;
+  if (!request::CheckId(report.capture_id).ok()) return nullptr;
   if (!captures_.contains(report.capture_id)) {
     Capture& rebuilt = AddCapture(report.capture_id, process.identity.uid);
     rebuilt.ranks_before_restart = std::max<int64_t>(report.origin.rank_count, 1);

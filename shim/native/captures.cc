@@ -1,5 +1,6 @@
 #include "shim/native/captures.h"
 
+#include "common/request/trace.h"
 #include "shim/native/output_folder.h"
 
 namespace npud::shim {
@@ -7,19 +8,10 @@ namespace {
 
 constexpr std::chrono::milliseconds kGuardPeriod{100};
 constexpr std::chrono::milliseconds kInterruptRest{2};
-constexpr size_t kMaxIdBytes = 64;
-constexpr char kNoStepsCounted[] = "the shim has stopped counting steps (the job's log says why)";
 
 int64_t NowUnixMs() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
-}
-
-// Ids become part of file names.
-bool IsPlainId(const std::string& id) {
-  constexpr char kAllowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_";
-  return !id.empty() && id.size() <= kMaxIdBytes &&
-         id.find_first_not_of(kAllowed) == std::string::npos;
 }
 
 Expected<void> PrepareOutput(Plan& plan, const PathRules& rules) {
@@ -82,9 +74,16 @@ void Captures::OnMessage(const ipc::Message& message, Lock& lock) {
     tracker_.Release(*release);
   } else if (auto arm = ipc::As<ipc::Arm>(message)) {
     // The report carries a refusal back.
-    if (IsPlainId(arm->capture) && !tracker_.Repeat(arm->capture)) {
+    if (request::CheckId(arm->capture).ok() && !tracker_.Repeat(arm->capture)) {
       std::ignore = Arm(Plan::For({*std::move(arm)}), lock);
     }
+  }
+}
+
+void Captures::OnMessageWhileOff(const ipc::Message& message) {
+  if (auto arm = ipc::As<ipc::Arm>(message); arm && !tracker_.Repeat(arm->capture)) {
+    tracker_.Refuse({{*std::move(arm)}},
+                    {"capturing has turned itself off (the job's log says why); restart the job"});
   }
 }
 
@@ -125,9 +124,10 @@ Expected<void> Captures::Arm(Plan plan, Lock& lock) {
   Expected<void> ready = tracker_.CheckFree();
   if (ready.ok()) ready = CheckAgainstFacts(facts, plan);
   if (ready.ok()) ready = tracker_.CheckInTime(plan);
-  if (!Offers(facts.capabilities, ipc::Capability::kSteps) && tracker_.StepsOnAnotherThread()) {
-    ready =
-        Problem{kNoStepsCounted + std::string(", and has no other way into the model's thread")};
+  if (ready.ok() && !Offers(facts.capabilities, ipc::Capability::kSteps) &&
+      tracker_.StepsOnAnotherThread()) {
+    ready = Problem{std::string(kNoStepsCounted) +
+                    ", so it cannot start a profiler on the model's thread; restart the job"};
   }
   const PathRules rules{facts.ascend_names.value_or(false), facts.refused_in_paths};
   lock.unlock();

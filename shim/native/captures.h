@@ -44,6 +44,7 @@ class Captures : public Feature {
  private:
   ipc::Capability capability() const override { return ipc::Capability::kCapture; }
   void OnMessage(const ipc::Message& message, Lock& lock) override;
+  void OnMessageWhileOff(const ipc::Message& message) override;
   Time OnWake(Lock& lock) override;
   bool Flush() override;
   void OnConnected() override { tracker_.ResendAll(); }

@@ -105,9 +105,13 @@ void Connection::AfterForkInChild() {
   steps_.SetTrigger(StepCounter::kNever);
 }
 
+bool Connection::HasFailed(const Feature& feature) const {
+  return std::ranges::count(failed_, feature.capability()) > 0;
+}
+
 void Connection::ForEachFeature(Lock& lock, auto call) {
   for (Feature* feature : features_) {
-    if (std::ranges::count(failed_, feature->capability()) > 0) continue;
+    if (HasFailed(*feature)) continue;
     try {
       call(*feature);
     } catch (const std::exception& error) {
@@ -210,6 +214,9 @@ void Connection::Receive() {
     welcome_ = *std::move(welcome);
   } else {
     ForEachFeature(lock, [&](Feature& feature) { feature.OnMessage(message, lock); });
+    for (Feature* feature : features_) {
+      if (HasFailed(*feature)) feature->OnMessageWhileOff(message);
+    }
   }
 }
 

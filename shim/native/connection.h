@@ -48,6 +48,7 @@ class Connection {
   bool RunOnce();
   void Connect();
   void Receive();
+  bool HasFailed(const Feature& feature) const;
   void ForEachFeature(Lock& lock, auto call);
   void WithdrawFailed(ipc::Facts& facts);
 

@@ -19,7 +19,9 @@ struct Failing : Feature {
     lock.unlock();
     throw std::bad_alloc();
   }
+  void OnMessageWhileOff(const ipc::Message& message) override { refused += message.type(); }
   int calls = 0;
+  std::string refused;
 };
 
 struct Echo : Feature {
@@ -64,6 +66,7 @@ TEST(Connection, AFeatureThatThrowsIsWithdrawnAndTheOthersGoOn) {
   lock.unlock();
   connection.Join();
   EXPECT_EQ(failing.calls, 1);
+  EXPECT_EQ(failing.refused, "onetwo");
   std::filesystem::remove_all(dir);
 }
 

@@ -20,13 +20,15 @@ class Feature {
   virtual ipc::Capability capability() const = 0;
   // Every message from the daemon reaches every feature.
   virtual void OnMessage(const ipc::Message& message, Lock& lock) = 0;
+  // Takes the place of OnMessage once the feature has failed, so that a request gets a refusal.
+  virtual void OnMessageWhileOff(const ipc::Message&) {}
   // Runs whenever the thread wakes. Returns when it has to run again.
   virtual Time OnWake(Lock&) { return Time::max(); }
   // Sends what the daemon is owed. Returns false if some of it has to wait.
   virtual bool Flush() { return true; }
   // The daemon is a new one, and knows nothing.
   virtual void OnConnected() {}
-  // The thread will not call this feature again.
+  // The thread will keep no more deadlines for this feature.
   virtual void OnAbandoned() {}
 };
 

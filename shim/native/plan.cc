@@ -40,7 +40,8 @@ Plan Plan::For(Request request) {
   Plan plan{std::move(request)};
   const auto values = [&](const char* name) { return ValuesOf(plan.request.options, name); };
   const auto number = [&](const char* name, double least, double most) {
-    const Expected<double> value = ParseNumber(values(name).empty() ? "" : values(name).front());
+    const ipc::Strings texts = values(name);
+    const Expected<double> value = ParseNumber(texts.empty() ? "" : texts.front());
     return value.ok() ? std::clamp(*value, least, most) : least;
   };
   const auto count = [&](const char* name, double least = 0) {
@@ -99,8 +100,7 @@ Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan) {
     }
   }
   if (plan.needs_steps() && !Offers(facts.capabilities, ipc::Capability::kSteps)) {
-    return Problem{
-        "the shim has stopped counting steps (the job's log says why); use --duration-ms"};
+    return Problem{std::string(kNoStepsCounted) + "; use --duration-ms"};
   }
   if (plan.needs_steps() && !plan.begins_here && facts.step_source.value_or("").empty()) {
     if (plan.start_step < 0 || !facts.target.value_or(false)) {

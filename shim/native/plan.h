@@ -8,6 +8,9 @@
 
 namespace npud::shim {
 
+inline constexpr char kNoStepsCounted[] =
+    "the shim has stopped counting steps (the job's log says why)";
+
 // What Python is given when a capture begins.
 struct Request : ipc::Arm {
   bool own = false;           // The job asked for it, and no daemon.
