@@ -119,7 +119,8 @@ struct Arm {
   // Reports repeat these two, so that a restarted daemon can rebuild the capture.
   Number rank_count;
   Number created_unix_ms;
-  bool hold = false;  // It waits for a Release.
+  Number total_ranks;  // On all hosts, which may share the output's file system.
+  bool hold = false;   // It waits for a Release.
   Strings output_roots;
   Options options;
 
@@ -128,6 +129,7 @@ struct Arm {
     visit("pid", pid);
     visit("rank_count", rank_count);
     visit("created_unix_ms", created_unix_ms);
+    visit("total_ranks", total_ranks);
     visit("hold", hold);
     visit("output_root", output_roots);
     visit("option", options);

@@ -62,6 +62,7 @@ const Table& TraceTable() {
       {"trace_name", Kind::kText, kOutput, "A PyTorch trace's file name; _<pid> goes before .json", "", 1, 200},
       {"storage_limit_mb", Kind::kMegabytes, kOutput, "End early at this size for a rank, as in 500MB", "", 1, 4e9},
       {"max_duration_s", Kind::kSeconds, kOutput, "End early after recording for this long", trace::max_duration_s, 0.001, kYearSeconds},
+      {"max_pause_s", Kind::kSeconds, kOutput, "End early, so that the profiler holds up a rank for about this long", "", 0.01, kYearSeconds},
       {"timeout_s", Kind::kSeconds, kOutput, "End this long after the request; else after 10m with no step", "", 0.001, kYearSeconds},
   };
   return table;
