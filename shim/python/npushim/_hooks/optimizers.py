@@ -65,7 +65,6 @@ class _InBackward:
             self._count(self)  # This call of backward began unwatched.
 
     def _watching(self, backward: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(backward)
         @_compiler.run_as_is
         def call(*args: Any, **kwargs: Any) -> Any:
             result = backward(*args, **kwargs)
@@ -92,6 +91,7 @@ class Optimizers:
         self._rounds = Rounds()
         self._known: dict[int, _Known] = {}  # By id, since a subclass may be unhashable.
         self._holder_of_key: dict[Hashable, _Known] = {}
+        self._wrappers: list[weakref.ref[type]] = []  # Classes whose step() steps an optimizer.
         self._last_forward_work = -1
         # Of the first optimizer. It stands for steps whose optimizer is not known.
         self._first_name = ""
@@ -103,15 +103,17 @@ class Optimizers:
         base, name = private.patch_step_function.place()
         if base is None:
             base, name = torch.optim.Optimizer, "__init__"
-        original, adopt = getattr(base, name), self._adopt
+        patch.replace(base, name, self._adopting)
+        self._hook_scalers(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
 
-        @functools.wraps(original)
+    def _adopting(self, original: Callable[..., None]) -> Callable[..., None]:
+        adopt = self._adopt
+
         def call_and_adopt(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             original(optimizer, *args, **kwargs)
             _compiler.call_outside(adopt, optimizer)
 
-        setattr(base, name, call_and_adopt)
-        self._hook_scalers(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
+        return call_and_adopt
 
     def _hook_scalers(self, base: Any) -> None:
         """torch_npu's scalers, among others, override step() and call nothing of their base."""
@@ -140,7 +142,8 @@ class Optimizers:
             self._adopt(optimizer)
             # A scheduler has put a wrapper of the old method on the instance.
             if "step" in vars(optimizer):
-                optimizer.step = self._counting(optimizer.step, weakref.ref(optimizer))
+                counting = functools.partial(self._counting, bound=weakref.ref(optimizer))
+                patch.replace(optimizer, "step", counting)
 
     @contained
     def _adopt(self, optimizer: Any) -> None:
@@ -181,7 +184,6 @@ class Optimizers:
 
         call = _native.optimizer_call(inner, after)
 
-        @functools.wraps(inner)
         @_compiler.run_as_is
         def step(*args: Any, **kwargs: Any) -> Any:
             if _compiler.tracing():
@@ -209,7 +211,7 @@ class Optimizers:
         if self._backend.is_in_backward():
             self._in_backward.note_step()
             return
-        is_wrapper = getattr(type(stepped), "_npushim_wraps_optimizer", False)
+        is_wrapper = any(each() in type(stepped).__mro__ for each in self._wrappers)
         if depth > 0:
             if not is_wrapper:
                 self._thread.inner = id(stepped)
@@ -263,7 +265,8 @@ class Optimizers:
     def _adopt_wrapper(self, frame: FrameType) -> None:
         owner = type(frame.f_locals["self"])
         if inspect.isfunction(inspect.getattr_static(owner, "step", None)):
-            owner._npushim_wraps_optimizer = True
+            self._wrappers = [each for each in self._wrappers if each() not in (None, owner)]
+            self._wrappers.append(weakref.ref(owner))
             patch.ensure(owner, "step", self._counting)
 
 

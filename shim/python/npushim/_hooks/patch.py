@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import weakref
+import operator
+import sys
 from typing import Any, Callable, cast
 
+from npushim._hooks import stand_in
+from npushim._hooks.stand_in import Decorator
 from npushim._safety import Function
-
-Decorator = Callable[[Any], Any]
-
-_decorators: weakref.WeakKeyDictionary[Any, Decorator] = weakref.WeakKeyDictionary()  # By wrapper.
 
 
 def around(
@@ -21,22 +20,21 @@ def around(
     after: Callable[[], None] | None = None,
 ) -> None:
     """For rare events. `after` also runs if the function raises. Does nothing if it is absent."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if before is not None:
-            before()
-        try:
-            return original(*args, **kwargs)
-        finally:
-            if after is not None:
-                after()
+    def decorate(original: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if before is not None:
+                before()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                if after is not None:
+                    after()
 
-    wrapper = functools.wraps(original)(call)
-    # A bound class method already has its first argument.
-    setattr(owner, name, staticmethod(wrapper) if inspect.ismethod(original) else wrapper)
+        return call
+
+    if owner is not None and getattr(owner, name, None) is not None:
+        replace(owner, name, decorate)
 
 
 class _InstanceHook:
@@ -46,9 +44,14 @@ class _InstanceHook:
     """
 
     def __init__(self, function: Any, decorate: Decorator) -> None:
+        functools.update_wrapper(self, function)
         self.function = function
         self.decorate = decorate
-        self._decorated = decorate(function)
+        self._decorated = stand_in.make(function, decorate)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A class that is pickled by value holds the plain function."""
+        return operator.getitem, ((self.function,), 0)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -80,24 +83,15 @@ def is_hooked(owner: type, name: str, decorate: Decorator) -> bool:
 
 def ensure(owner: Any, name: str, decorate: Decorator) -> None:
     """Like `replace`, unless that hook is still the first thing that a call reaches."""
-    if _has_hook(inspect.getattr_static(owner, name), decorate):
-        return
-
-    def decorate_and_note(function: Any) -> Any:
-        wrapper = decorate(function)
-        _decorators[wrapper] = decorate
-        return wrapper
-
-    replace(owner, name, decorate_and_note)
+    if not _has_hook(inspect.getattr_static(owner, name), decorate):
+        replace(owner, name, decorate)
 
 
 def _has_hook(method: Any, decorate: Decorator) -> bool:
-    """By identity, since functools.wraps copies any mark to a function that may not call ours."""
     if isinstance(method, _InstanceHook):
         return method.decorate == decorate or _has_hook(method.function, decorate)
-    if not inspect.isfunction(method) or method not in _decorators:
-        return False
-    return _decorators[method] == decorate or _has_hook(vars(method).get("__wrapped__"), decorate)
+    hook = stand_in.hook_of(method)
+    return hook is not None and (hook.decorate == decorate or _has_hook(hook.original, decorate))
 
 
 def family(base: Any) -> list[type]:
@@ -110,18 +104,33 @@ def family(base: Any) -> list[type]:
 
 def replace(owner: Any, name: str, decorate: Decorator) -> None:
     """Decorates a function or any kind of method where it stands."""
-    stored = inspect.getattr_static(owner, name)
+    stored = inspect.getattr_static(owner, name, None)
+    kind: Any = None
     if isinstance(stored, (staticmethod, classmethod)):
-        setattr(owner, name, type(stored)(decorate(stored.__func__)))
-    elif inspect.isclass(owner) and not hasattr(stored, "__get__"):
-        setattr(owner, name, staticmethod(decorate(stored)))
+        kind, original = type(stored), stored.__func__
     else:
         original = getattr(owner, name)
-        wrapper = decorate(original)
-        for member in dir(original):  # Such as an lru_cache's cache_clear.
-            if not member.startswith("_"):
-                setattr(wrapper, member, getattr(original, member))
-        setattr(owner, name, wrapper)
+        if inspect.isclass(owner) and not hasattr(stored, "__get__"):
+            kind = staticmethod
+    wrapper = stand_in.make(original, decorate)
+    for member in dir(original):  # Such as an lru_cache's cache_clear.
+        if not member.startswith("_"):
+            setattr(wrapper, member, getattr(original, member))
+    setattr(owner, name, kind(wrapper) if kind else wrapper)
+    # Pickle finds a function by its name. That of an inherited or imported one leads elsewhere.
+    if _found_by_name(wrapper) is original:
+        if inspect.isclass(owner):
+            wrapper.__module__ = owner.__module__
+            wrapper.__qualname__ = f"{owner.__qualname__}.{name}"
+        elif inspect.ismodule(owner):
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+
+
+def _found_by_name(function: Any) -> Any:
+    found = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def between(function: Function, enter: Callable[[], Any], leave: Callable[[Any], None]) -> Function:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import threading
 from typing import Any, Callable
@@ -66,5 +65,4 @@ class StepSource:
             count(*args)
             return result
 
-        is_async = inspect.iscoroutinefunction(function)
-        return functools.wraps(function)(call_async if is_async else call)
+        return call_async if inspect.iscoroutinefunction(function) else call

@@ -15,6 +15,7 @@ from typing import Any, Callable, NamedTuple
 from _npushim_boot import when_imported
 from npushim import _compiler
 from npushim._hooks import patch
+from npushim._hooks.stand_in import Decorator
 from npushim._hooks.step_source import StepSource
 from npushim._safety import contained
 from npushim._steps import Priority, Steps
@@ -64,7 +65,7 @@ class _Hooks:
         self._trainer = trainer
         self._source = source
         self.guard = source.guard
-        self._decorators: dict[str, patch.Decorator] = {
+        self._decorators: dict[str, Decorator] = {
             trainer.step: source.counting,
             **dict.fromkeys(trainer.preludes, functools.partial(self._checking, self._on_prelude)),
             **dict.fromkeys(trainer.parts, functools.partial(self._checking, self._on_part)),
@@ -101,7 +102,6 @@ class _Hooks:
     def _checking(self, check: Callable[[Any], None], method: Callable[..., Any]) -> Any:
         thread, priority = self._source.steps.thread, int(self._source.priority)
 
-        @functools.wraps(method)
         @_compiler.run_as_is
         def call(*args: Any, **kwargs: Any) -> Any:
             if _compiler.tracing() or not args:
