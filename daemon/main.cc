@@ -9,9 +9,13 @@
 #include "daemon/daemon.h"
 #include "daemon/system/log.h"
 #include "daemon/system/service_manager.h"
+#include "daemon/system/time_limit.h"
 
 namespace npud {
 namespace {
+
+constexpr std::chrono::seconds kStartLimit{20};
+constexpr std::chrono::seconds kStopLimit{5};
 
 // Must run before any thread starts, so that all of them inherit the mask.
 sigset_t BlockSignals() {
@@ -58,12 +62,18 @@ absl::Status Run(const Config& config) {
   if (!loaded.ok() || config.only_check) return loaded;
   if (geteuid() == 0) spdlog::warn("running as root, which npud does not need");
 
+  const std::string remedy =
+      "; check that the file systems of --state-dir and of npud's other folders answer";
+  std::optional<TimeLimit> limit(std::in_place, kStartLimit, "the start takes too long" + remedy);
   const auto daemon = Daemon::Start(config, credentials);
   if (!daemon.ok()) return daemon.status();
+  limit.reset();
   NotifyServiceManager("READY=1");
   while (AwaitSignal(signals, **daemon) == SIGHUP) Reload(**daemon);
   NotifyServiceManager("STOPPING=1");
   spdlog::info("shutting down; captures in progress go on in their jobs");
+  // The daemon is destroyed before the limit is.
+  limit.emplace(kStopLimit, "the shutdown takes too long, so what is unsaved is lost" + remedy);
   return absl::OkStatus();
 }
 
@@ -86,6 +96,6 @@ int main(int argc, char** argv) {
     if (!npud::FlushLog()) std::_Exit(status.ok() ? 0 : 1);
   }
   if (status.ok()) return 0;
-  std::fprintf(stderr, "npud: %s\n", npud::ErrorText(status).c_str());
+  std::fprintf(stderr, "npud: %s\n", npud::Printable(npud::ErrorText(status)).c_str());
   return config.ok() ? 1 : 2;
 }

@@ -1,5 +1,7 @@
 #include "client/capture/rules.h"
 
+#include "common/api/rules.h"
+
 namespace npud {
 namespace {
 
@@ -13,7 +15,7 @@ void MergeProgress(const v1::Rule& part, v1::Rule& whole) {
     progress.set_captures(other.captures());
     progress.set_fired_unix_ms(other.fired_unix_ms());
   }
-  if (other.has_error()) progress.set_error(other.error());
+  if (other.has_error() && !IsUnsaved(whole)) progress.set_error(other.error());
   progress.set_cancelled(progress.cancelled() && other.cancelled());
   progress.set_durable(progress.durable() && other.durable());
 }
@@ -52,11 +54,11 @@ RuleOutcome CancelRule(Fleet& fleet, const std::string& id) {
 
 std::vector<v1::Rule> MergeLists(const std::vector<HostReply<v1::RuleList>>& lists) {
   std::vector<v1::Rule> rules;
-  std::map<std::string, size_t> places;
+  std::map<std::pair<std::string, std::string>, size_t> places;
   for (const auto& [host, list] : lists) {
     if (!list.ok()) continue;
     for (const v1::Rule& rule : list->rules()) {
-      const auto [place, is_new] = places.try_emplace(rule.id(), rules.size());
+      const auto [place, is_new] = places.try_emplace({rule.requester(), rule.id()}, rules.size());
       MergeProgress(rule, is_new ? rules.emplace_back() : rules[place->second]);
     }
   }

@@ -64,8 +64,10 @@ Json RuleAsJson(const v1::Rule& rule) {
 
 void WarnOfNewRule(Fleet& fleet, const v1::Rule& rule, const Row& request_warnings) {
   for (const std::string& warning : request_warnings) PrintWarning(warning);
-  if (!rule.progress().durable())
-    PrintWarning("an npud without --state-dir forgets the rule when it restarts");
+  if (!rule.progress().durable()) {
+    PrintWarning(IsUnsaved(rule) ? rule.progress().error()
+                                 : "an npud without --state-dir forgets the rule when it restarts");
+  }
   const auto is_empty = [](auto& each) {
     return !each.reply.ok() || each.reply->processes().empty();
   };
@@ -126,7 +128,13 @@ CommandResult RunAddRule(const Arguments& arguments) {
 std::optional<ExitCode> RunCancelRule(const Arguments& arguments, Fleet& fleet,
                                       const std::string& id) {
   auto [rule, errors] = CancelRule(fleet, id);
-  if (!rule.has_id()) return std::nullopt;
+  if (!rule.has_id()) {
+    std::erase_if(errors,
+                  [](const HostError& each) { return !absl::IsFailedPrecondition(each.status); });
+    if (errors.empty()) return std::nullopt;
+    return PrintResult(arguments, {{"rule", nullptr}}, {}, errors, errors.size());
+  }
+  if (IsUnsaved(rule)) PrintWarning(rule.progress().error());
   if (rule.hosts_size() > std::ssize(fleet)) {
     return Fail(arguments, kPartial,
                 absl::StrCat("rule ", id, " is cancelled on ", fleet.size(), " of its ",

@@ -18,5 +18,10 @@ std::string DescribeTrigger(const v1::Rule& rule);
 std::string DescribePeriod(double seconds);
 
 inline constexpr double kDefaultCooldownSeconds = 600;
+// Begins a rule's error while its latest change is in effect, but not on disk.
+inline constexpr char kUnsavedRule[] = "a restart of npud may undo the rule's latest change: ";
+inline bool IsUnsaved(const v1::Rule& rule) {
+  return rule.progress().error().starts_with(kUnsavedRule);
+}
 
 }  // namespace npud

@@ -63,11 +63,13 @@ std::string DescribeFailures(const v1::Rule& rule,
 
 }  // namespace
 
-void RuleRunner::Fire(const v1::Rule& rule, const std::string& job, const std::string& reason) {
-  if (!CatchUp(rule)) return;
+void RuleRunner::Fire(const daemon::StoredRule& stored, const std::string& job,
+                      const std::string& reason) {
+  if (!CatchUp(stored)) return;
+  const v1::Rule& rule = stored.rule();
   daemon::PeerRequest request;
   request.set_rule(rule.id());
-  *request.mutable_tally() = rules_.TallyOf(rule.id());
+  *request.mutable_tally() = rules_.TallyOf(KeyOf(stored));
   request.set_job(job);
   request.set_reason(reason);
   std::vector<Answer> answers(std::max(rule.hosts_size(), 1), daemon::PeerReply());
@@ -75,24 +77,25 @@ void RuleRunner::Fire(const v1::Rule& rule, const std::string& job, const std::s
   int first = 0;
   for (; first < std::ssize(answers); ++first) {
     asked_at = std::chrono::steady_clock::now();
-    answers[first] = Ask(rule, first, request);
+    answers[first] = Ask(stored, first, request);
     if (answers[first].ok()) break;
     if (absl::IsAborted(answers[first].status())) return;
   }
   if (first == std::ssize(answers)) {
-    return rules_.NoteError(rule.id(), "it could not fire on " + DescribeFailures(rule, answers));
+    return rules_.NoteError(KeyOf(stored),
+                            "it could not fire on " + DescribeFailures(rule, answers));
   }
   request.set_number(answers[first]->number());
   const std::string id = RuleCaptureId(rule.id(), request.number());
-  spdlog::info("rule {}: fired capture {}: {}", rule.id(), id, Printable(reason));
-  AskAll(rule, request, first, answers);
+  spdlog::info("rule {}: fired capture {}: {}", rule.id(), id, reason);
+  AskAll(stored, request, first, answers);
   Agree(Combined(answers), asked_at, [&](const v1::ReleaseRequest& release) {
     *request.mutable_release() = release;
-    AskAll(rule, request, -1, answers);
+    AskAll(stored, request, -1, answers);
     return Combined(answers);
   });
   if (const std::string failures = DescribeFailures(rule, answers); !failures.empty()) {
-    rules_.NoteError(rule.id(), "capture " + id + " lacks " + failures);
+    rules_.NoteError(KeyOf(stored), "capture " + id + " lacks " + failures);
   }
 }
 
@@ -102,45 +105,45 @@ std::string RuleRunner::AnswerFrame(const Caller& caller, std::string_view frame
   const bool is_whole = request.ParseFromString(std::string(frame.substr(kFramePrefix.size())));
   absl::Status status = admit("FireRule " + request.ShortDebugString());
   if (!is_whole) status.Update(absl::InvalidArgumentError("the request is damaged"));
-  const Answer answer = status.ok() ? Serve(caller, request) : status;
+  const auto stored = status.ok() ? rules_.FindShared(caller, request.rule()) : status;
+  const Answer answer = stored.ok() ? Serve(*stored, request) : stored.status();
   daemon::PeerReply reply = answer.value_or(daemon::PeerReply());
   reply.set_code(answer.status().raw_code());
   reply.set_error(ErrorText(answer.status()));
   return reply.SerializeAsString();
 }
 
-RuleRunner::Answer RuleRunner::Serve(const Caller& caller, const daemon::PeerRequest& request) {
-  const auto stored = rules_.Find(caller, request.rule());
-  if (!stored.ok()) return stored.status();
-  const v1::Rule& rule = stored->rule();
+RuleRunner::Answer RuleRunner::Serve(const daemon::StoredRule& stored,
+                                     const daemon::PeerRequest& request) {
+  const v1::Rule& rule = stored.rule();
   if (rule.request().selector().has_job() && !request.job().empty() &&
       request.job() != rule.request().selector().job()) {
     return absl::PermissionDeniedError("the rule is for another job");
   }
   daemon::PeerReply reply;
-  rules_.Adopt(rule.id(), request.tally());
-  *reply.mutable_tally() = rules_.TallyOf(rule.id());
+  rules_.Adopt(KeyOf(stored), request.tally());
+  *reply.mutable_tally() = rules_.TallyOf(KeyOf(stored));
   if (request.only_compare()) return reply;
   const auto number =
-      request.has_release() ? request.number() : rules_.Count(rule.id(), request.number());
+      request.has_release() ? request.number() : rules_.Count(KeyOf(stored), request.number());
   if (!number.ok()) return number.status();
   reply.set_number(*number);
   const std::string id = RuleCaptureId(rule.id(), *number);
   v1::ReleaseRequest release = request.release();
   release.set_id(id);
   auto capture =
-      request.has_release() ? core_.Release(AuthorOf(*stored), release) : Arm(*stored, request, id);
+      request.has_release() ? core_.Release(AuthorOf(stored), release) : Arm(stored, request, id);
   // The number is spent by now, so a failure here does not stop the firing.
   if (capture.ok()) {
     for (const v1::RankResult& rank : capture->ranks()) {
       if (rank.state() != v1::REFUSED && rank.state() != v1::FAILED) continue;
-      rules_.NoteError(
-          rule.id(), absl::StrCat("capture ", id, " lacks rank ", rank.rank(), ": ", rank.error()));
+      rules_.NoteError(KeyOf(stored), absl::StrCat("capture ", id, " lacks rank ", rank.rank(),
+                                                   ": ", rank.error()));
       break;
     }
     *reply.mutable_capture() = *std::move(capture);
   } else if (!absl::IsNotFound(capture.status())) {
-    rules_.NoteError(rule.id(), ErrorText(capture.status()));
+    rules_.NoteError(KeyOf(stored), ErrorText(capture.status()));
   }
   return reply;
 }
@@ -159,41 +162,41 @@ absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
   return core_.Start(AuthorOf(stored), start);
 }
 
-bool RuleRunner::CatchUp(const v1::Rule& rule) {
+bool RuleRunner::CatchUp(const daemon::StoredRule& stored) {
+  const v1::Rule& rule = stored.rule();
   daemon::PeerRequest request;
   request.set_rule(rule.id());
   request.set_only_compare(true);
   std::vector<Answer> answers(std::min(rule.hosts_size(), kComparedHosts), daemon::PeerReply());
-  AskAll(rule, request, rule.own_host(), answers);
+  AskAll(stored, request, rule.own_host(), answers);
   for (const Answer& answer : answers) {
     if (!answer.ok()) continue;
-    rules_.Adopt(rule.id(), answer->tally());
+    rules_.Adopt(KeyOf(stored), answer->tally());
     if (answer->tally().cancelled()) {
-      rules_.Cancel({"another host", 0, true}, rule.id()).IgnoreError();
+      rules_.Cancel(KeyOf(stored), "another host").IgnoreError();
       return false;
     }
   }
   return true;
 }
 
-RuleRunner::Answer RuleRunner::Ask(const v1::Rule& rule, int host,
+RuleRunner::Answer RuleRunner::Ask(const daemon::StoredRule& stored, int host,
                                    const daemon::PeerRequest& request) {
-  if (rule.hosts().empty() || host == rule.own_host()) {
-    return Serve({.sees_all_jobs = true}, request);
-  }
+  const v1::Rule& rule = stored.rule();
+  if (rule.hosts().empty() || host == rule.own_host()) return Serve(stored, request);
   const auto tls = credentials_.Current();
   return AskPeer(rule.hosts(host), tls ? &tls->peer : nullptr, request);
 }
 
-void RuleRunner::AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
-                        std::vector<Answer>& answers) {
+void RuleRunner::AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request,
+                        int except, std::vector<Answer>& answers) {
   std::vector<std::future<void>> calls;
   for (int host = 0; host < std::ssize(answers); ++host) {
     if (host == except || !answers[host].ok()) continue;
     if (request.has_release() && !answers[host]->has_capture()) continue;
     // Deferred only if there is no thread to be had.
     calls.push_back(std::async(std::launch::async | std::launch::deferred,
-                               [&, host] { answers[host] = Ask(rule, host, request); }));
+                               [&, host] { answers[host] = Ask(stored, host, request); }));
   }
   for (std::future<void>& call : calls) call.get();
 }

@@ -22,7 +22,7 @@ class RuleRunner {
       : core_(core), rules_(rules), credentials_(credentials) {}
 
   // What goes wrong is noted in the rule.
-  void Fire(const v1::Rule& rule, const std::string& job, const std::string& reason);
+  void Fire(const daemon::StoredRule& stored, const std::string& job, const std::string& reason);
 
   // The reply to a frame from another daemon.
   std::string AnswerFrame(const Caller& caller, std::string_view frame, const Admission& admit);
@@ -31,13 +31,13 @@ class RuleRunner {
   using Answer = absl::StatusOr<daemon::PeerReply>;
 
   // Returns false if another host knows the rule to be cancelled.
-  bool CatchUp(const v1::Rule& rule);
+  bool CatchUp(const daemon::StoredRule& stored);
   absl::StatusOr<v1::Capture> Arm(const daemon::StoredRule& stored,
                                   const daemon::PeerRequest& request, const std::string& id);
-  Answer Serve(const Caller& caller, const daemon::PeerRequest& request);
-  Answer Ask(const v1::Rule& rule, int host, const daemon::PeerRequest& request);
+  Answer Serve(const daemon::StoredRule& stored, const daemon::PeerRequest& request);
+  Answer Ask(const daemon::StoredRule& stored, int host, const daemon::PeerRequest& request);
   // Asks each host that is still in `answers`, all at once.
-  void AskAll(const v1::Rule& rule, const daemon::PeerRequest& request, int except,
+  void AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request, int except,
               std::vector<Answer>& answers);
 
   CoreClient& core_;

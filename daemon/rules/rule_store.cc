@@ -4,12 +4,17 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <map>
+
 #include "common/api/rules.h"
 
 namespace npud {
 namespace {
 
 constexpr int64_t kLongestFiringMs = 60'000;
+// Enough for an fsync on a busy disk, and well within the time that a caller or a peer waits.
+constexpr std::chrono::seconds kSaveTimeout{2};
 
 bool MayTouch(const Caller& caller, const daemon::StoredRule& stored) {
   return caller.sees_all_jobs || (caller.uid == stored.uid() && !stored.sees_all_jobs());
@@ -25,11 +30,25 @@ Caller AuthorOf(const daemon::StoredRule& stored) {
   return {stored.rule().requester(), stored.uid(), stored.sees_all_jobs()};
 }
 
+RuleKey KeyOf(const daemon::StoredRule& stored) {
+  return {stored.rule().id(), stored.uid(), stored.sees_all_jobs()};
+}
+
 absl::Status RuleStore::Load() {
   if (file_ == nullptr) return absl::OkStatus();
   const auto stored = file_->Read<daemon::StoredRule>(StateFile::Table::kRules);
-  if (stored.ok()) rules_.assign(stored->begin(), stored->end());
-  return stored.status();
+  if (!stored.ok()) return stored.status();
+  const auto rows = file_->ReadIds(StateFile::Table::kRules);
+  if (!rows.ok()) return rows.status();
+  const std::lock_guard lock(mutex_);
+  saver_.emplace(*file_, StateFile::Table::kRules, "rules", kSaveTimeout,
+                 [this](const std::vector<std::string>& ids) { return Rows(ids); });
+  for (size_t i = 0; i < rows->size(); ++i) {
+    // An older npud writes each change under the rule's id, even if the rule has another row.
+    if (const Entry* stale = Find(KeyOf(stored->at(i)))) Forget(*stale);
+    rules_.push_back({stored->at(i), rows->at(i)});
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Rule> RuleStore::Add(const Caller& caller, v1::Rule rule) {
@@ -37,67 +56,76 @@ absl::StatusOr<v1::Rule> RuleStore::Add(const Caller& caller, v1::Rule rule) {
   if (!rule.hosts().empty() && !caller.Sees(geteuid())) {
     return absl::PermissionDeniedError("a rule for several hosts has to be added over TCP");
   }
+  const RuleKey key{rule.id(), caller.uid, caller.sees_all_jobs};
   std::unique_lock lock(mutex_);
-  if (const auto known = Entry(rule.id()); known != rules_.end()) {
-    if (MayTouch(caller, *known) && IsSameRule(known->rule(), rule) && IsActive(known->rule())) {
-      return known->rule();
-    }
+  if (const Entry* known = Find(key); known == nullptr) {
+    if (absl::Status status = Insert(caller, rule); !status.ok()) return status;
+  } else if (!IsSameRule(known->rule(), rule) || !IsActive(known->rule())) {
     return absl::AlreadyExistsError("the id " + rule.id() + " is another rule's; use a new one");
   }
-  const auto is_theirs = [&](const daemon::StoredRule& other) {
-    return other.uid() == caller.uid && IsActive(other.rule());
-  };
-  if (std::count_if(rules_.begin(), rules_.end(), is_theirs) >= kMaxActiveRulesPerUser) {
-    return absl::ResourceExhaustedError(absl::StrCat("a user can have ", kMaxActiveRulesPerUser,
-                                                     " rules; cancel one of 'npuctl rules'"));
-  }
-  daemon::StoredRule stored;
-  stored.set_uid(caller.uid);
-  stored.set_sees_all_jobs(caller.sees_all_jobs);
-  rule.clear_progress();
-  rule.set_requester(caller.name);
-  rule.mutable_progress()->set_created_unix_ms(host_.NowUnixMs());
-  rule.mutable_progress()->set_durable(file_ != nullptr);
-  *stored.mutable_rule() = rule;
-  if (absl::Status status = Put(stored); !status.ok()) return status;
   lock.unlock();
-  spdlog::info("rule {}: added by {}", rule.id(), Printable(caller.name));
+  const absl::Status saved = AwaitSaved();
+  lock.lock();
+  Entry* entry = Find(key);
+  if (entry == nullptr) {  // A repeat of this call was refused first.
+    return saved.ok() ? absl::AbortedError("the rule could not be saved; try again") : saved;
+  }
+  if (entry->is_accepted) return View(*entry, saved);
+  if (!saved.ok() && !absl::IsDeadlineExceeded(saved) && !saver_->IsSaved(entry->row)) {
+    Forget(*entry);
+    return saved;
+  }
+  entry->is_accepted = true;
+  rule = View(*entry, saved);
+  lock.unlock();
+  spdlog::info("rule {}: added by {}", rule.id(), caller.name);
   if (on_add_) on_add_();
   return rule;
 }
 
-absl::StatusOr<v1::Rule> RuleStore::Cancel(const Caller& caller, const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  const auto entry = Entry(id);
-  if (entry == rules_.end() || !MayTouch(caller, *entry)) return NoSuchRule(id);
-  daemon::StoredRule stored = *entry;
-  stored.mutable_rule()->mutable_progress()->set_cancelled(true);
-  if (absl::Status status = Put(stored); !status.ok()) return status;
-  spdlog::info("rule {}: cancelled by {}", id, Printable(caller.name));
-  return stored.rule();
+absl::StatusOr<v1::Rule> RuleStore::Cancel(const Caller& caller, const std::string& name) {
+  std::unique_lock lock(mutex_);
+  const auto stored = Resolve(caller, name, /*only_shared=*/false);
+  lock.unlock();
+  return stored.ok() ? Cancel(KeyOf(*stored), caller.name) : stored.status();
 }
 
-v1::RuleList RuleStore::List(const Caller& caller) const {
+absl::StatusOr<v1::Rule> RuleStore::Cancel(const RuleKey& key, const std::string& canceller) {
+  std::unique_lock lock(mutex_);
+  Entry* entry = Find(key);
+  if (entry == nullptr) return NoSuchRule(key.id);
+  entry->progress().set_cancelled(true);
+  const Entry cancelled = *entry;
+  NoteChange(*entry);
+  lock.unlock();
+  spdlog::info("rule {}: cancelled by {}", key.id, canceller);
+  const absl::Status saved = AwaitSaved();
+  lock.lock();
+  return View(cancelled, saved);
+}
+
+v1::RuleList RuleStore::List(const Caller& caller) {
+  const absl::Status saved = AwaitSaved();
   const std::lock_guard lock(mutex_);
   v1::RuleList list;
-  for (const daemon::StoredRule& stored : rules_) {
-    if (MayTouch(caller, stored)) *list.add_rules() = stored.rule();
+  for (const Entry& entry : rules_) {
+    if (entry.is_accepted && MayTouch(caller, entry.stored)) *list.add_rules() = View(entry, saved);
   }
   return list;
 }
 
-absl::StatusOr<daemon::StoredRule> RuleStore::Find(const Caller& caller, const std::string& id) {
+absl::StatusOr<daemon::StoredRule> RuleStore::FindShared(const Caller& caller,
+                                                         const std::string& id) {
   const std::lock_guard lock(mutex_);
-  const auto entry = Entry(id);
-  if (entry == rules_.end() || !MayTouch(caller, *entry)) return NoSuchRule(id);
-  return *entry;
+  return Resolve(caller, id, /*only_shared=*/true);
 }
 
 std::vector<daemon::StoredRule> RuleStore::Active() const {
   const std::lock_guard lock(mutex_);
   std::vector<daemon::StoredRule> active;
-  std::copy_if(rules_.begin(), rules_.end(), std::back_inserter(active),
-               [](const daemon::StoredRule& stored) { return IsActive(stored.rule()); });
+  for (const Entry& entry : rules_) {
+    if (entry.is_accepted && IsActive(entry.rule())) active.push_back(entry.stored);
+  }
   return active;
 }
 
@@ -111,12 +139,11 @@ bool RuleStore::IsDue(const v1::Rule& rule) const {
          std::max(rule.every_s(), has_fired ? rule.cooldown_s() : 0);
 }
 
-absl::StatusOr<int64_t> RuleStore::Count(const std::string& id, int64_t number) {
-  const std::lock_guard lock(mutex_);
-  const auto entry = Entry(id);
-  if (entry == rules_.end()) return NoSuchRule(id);
-  daemon::StoredRule stored = *entry;
-  const v1::Rule& rule = stored.rule();
+absl::StatusOr<int64_t> RuleStore::Count(const RuleKey& key, int64_t number) {
+  std::unique_lock lock(mutex_);
+  Entry* entry = Find(key);
+  if (entry == nullptr) return NoSuchRule(key.id);
+  const v1::Rule& rule = entry->rule();
   if (rule.progress().cancelled()) return absl::AbortedError("the rule is cancelled");
   // This host may have adopted a number whose firing is still on its way here.
   const int64_t age_ms = host_.NowUnixMs() - rule.progress().fired_unix_ms();
@@ -126,18 +153,20 @@ absl::StatusOr<int64_t> RuleStore::Count(const std::string& id, int64_t number) 
     return absl::AbortedError("the rule has fired already");
   }
   if (number == 0) number = rule.progress().captures() + 1;
-  v1::Rule::Progress& progress = *stored.mutable_rule()->mutable_progress();
+  v1::Rule::Progress& progress = entry->progress();
   progress.set_captures(number);
   progress.set_fired_unix_ms(host_.NowUnixMs());
   progress.clear_error();
-  if (absl::Status status = Put(stored); !status.ok()) return status;
+  NoteChange(*entry);
+  lock.unlock();
+  AwaitSaved().IgnoreError();  // The capture matters more than its count.
   return number;
 }
 
-daemon::Tally RuleStore::TallyOf(const std::string& id) {
+daemon::Tally RuleStore::TallyOf(const RuleKey& key) {
   const std::lock_guard lock(mutex_);
   daemon::Tally tally;
-  if (const auto entry = Entry(id); entry != rules_.end()) {
+  if (const Entry* entry = Find(key)) {
     const v1::Rule::Progress& progress = entry->rule().progress();
     tally.set_captures(progress.captures());
     tally.set_ms_since_firing(host_.NowUnixMs() - progress.fired_unix_ms());
@@ -146,48 +175,124 @@ daemon::Tally RuleStore::TallyOf(const std::string& id) {
   return tally;
 }
 
-void RuleStore::Adopt(const std::string& id, const daemon::Tally& tally) {
+void RuleStore::Adopt(const RuleKey& key, const daemon::Tally& tally) {
   const std::lock_guard lock(mutex_);
-  const auto entry = Entry(id);
-  if (entry == rules_.end() || tally.captures() <= entry->rule().progress().captures()) return;
-  v1::Rule::Progress& progress = *entry->mutable_rule()->mutable_progress();
+  Entry* entry = Find(key);
+  if (entry == nullptr || tally.captures() <= entry->progress().captures()) return;
+  v1::Rule::Progress& progress = entry->progress();
   const int64_t now_ms = host_.NowUnixMs();
   progress.set_captures(std::min(tally.captures(), entry->rule().max_captures()));
   progress.set_fired_unix_ms(now_ms - std::clamp<int64_t>(tally.ms_since_firing(), 0, now_ms));
-  Put(daemon::StoredRule(*entry)).IgnoreError();  // The other hosts can say it again.
+  NoteChange(*entry);
 }
 
-void RuleStore::NoteError(const std::string& id, const std::string& error) {
+void RuleStore::NoteError(const RuleKey& key, const std::string& error) {
   const std::lock_guard lock(mutex_);
-  const auto entry = Entry(id);
-  if (entry == rules_.end() || entry->rule().progress().error() == error) return;
-  spdlog::warn("rule {}: {}", id, Printable(error));
-  entry->mutable_rule()->mutable_progress()->set_error(error);
-  Put(daemon::StoredRule(*entry)).IgnoreError();  // It may be the disk's own error.
+  Entry* entry = Find(key);
+  if (entry == nullptr || entry->progress().error() == error) return;
+  spdlog::warn("rule {}: {}", key.id, error);
+  entry->progress().set_error(error);
+  NoteChange(*entry);
 }
 
-RuleStore::Rules::iterator RuleStore::Entry(const std::string& id) {
-  return std::find_if(rules_.begin(), rules_.end(),
-                      [&](const daemon::StoredRule& stored) { return stored.rule().id() == id; });
+RuleStore::Entry* RuleStore::Find(const RuleKey& key) {
+  const auto found =
+      std::ranges::find_if(rules_, [&](const Entry& entry) { return KeyOf(entry.stored) == key; });
+  return found != rules_.end() ? &*found : nullptr;
 }
 
-absl::Status RuleStore::Put(const daemon::StoredRule& stored) {
-  const std::string& id = stored.rule().id();
-  std::vector<StateFile::Change> changes = {{id, stored.SerializeAsString()}};
-  size_t ended = IsActive(stored.rule()) ? 0 : 1;
-  for (auto other = rules_.rbegin(); other != rules_.rend(); ++other) {
-    const v1::Rule& rule = other->rule();
-    if (rule.id() != id && !IsActive(rule) && ++ended > kMaxEndedRules) {
-      changes.push_back({rule.id()});
+absl::StatusOr<daemon::StoredRule> RuleStore::Resolve(const Caller& caller, const std::string& name,
+                                                      bool only_shared) const {
+  std::map<std::string, const Entry*> found;  // By full name.
+  for (const Entry& entry : rules_) {
+    const v1::Rule& rule = entry.rule();
+    const std::string full_name = rule.id() + "@" + rule.requester();
+    if (!entry.is_accepted || !MayTouch(caller, entry.stored) ||
+        (name != rule.id() && name != full_name) || (only_shared && rule.hosts().empty())) {
+      continue;
     }
+    if (KeyOf(entry.stored) == RuleKey{name, caller.uid, caller.sees_all_jobs}) return entry.stored;
+    // A user who has joined the admin group may have two.
+    if (!found.contains(full_name) || IsActive(rule)) found[full_name] = &entry;
   }
-  if (file_ != nullptr) {
-    if (auto status = file_->Write(StateFile::Table::kRules, changes); !status.ok()) return status;
+  if (found.empty()) return NoSuchRule(name);
+  if (found.size() == 1) return found.begin()->second->stored;
+  std::vector<std::string> names;
+  for (const auto& [full_name, entry] : found) names.push_back(full_name);
+  return absl::FailedPreconditionError("several users have a rule " + name + "; name one of " +
+                                       Join(names, ", "));
+}
+
+absl::Status RuleStore::Insert(const Caller& caller, const v1::Rule& rule) {
+  const auto is_theirs = [&](const Entry& other) {
+    return other.stored.uid() == caller.uid && IsActive(other.rule());
+  };
+  if (std::ranges::count_if(rules_, is_theirs) >= kMaxActiveRulesPerUser) {
+    return absl::ResourceExhaustedError(absl::StrCat("a user can have ", kMaxActiveRulesPerUser,
+                                                     " rules; cancel one of 'npuctl rules'"));
   }
-  for (size_t i = 1; i < changes.size(); ++i) rules_.erase(Entry(changes[i].id));
-  const auto entry = Entry(id);
-  (entry != rules_.end() ? *entry : rules_.emplace_back()) = stored;
+  if (saver_ && saver_->Backlog() >= Saver::kMaxBacklog / 2) {
+    return absl::ResourceExhaustedError("too many rules are unsaved; check npud's --state-dir");
+  }
+  Entry entry{.row = rule.id(), .is_accepted = false};
+  // The plain id where it is free, since that is the row which an older npud writes.
+  if (std::ranges::count(rules_, entry.row, &Entry::row) > 0) {
+    absl::StrAppend(&entry.row, "/", caller.uid, caller.sees_all_jobs ? "/all" : "");
+  }
+  entry.stored.set_uid(caller.uid);
+  entry.stored.set_sees_all_jobs(caller.sees_all_jobs);
+  *entry.stored.mutable_rule() = rule;
+  entry.stored.mutable_rule()->set_requester(caller.name);
+  entry.progress().Clear();
+  entry.progress().set_created_unix_ms(host_.NowUnixMs());
+  entry.progress().set_durable(saver_.has_value());
+  NoteChange(rules_.emplace_back(std::move(entry)));
   return absl::OkStatus();
+}
+
+void RuleStore::NoteChange(const Entry& entry) {
+  if (saver_) saver_->NoteChange(entry.row);
+  if (!IsActive(entry.rule())) ForgetAnEndedRule(entry);
+}
+
+void RuleStore::Forget(const Entry& entry) {
+  if (saver_) saver_->NoteChange(entry.row);
+  rules_.remove_if([&](const Entry& other) { return &other == &entry; });
+}
+
+// Past the limit, the user who has the most loses its oldest.
+void RuleStore::ForgetAnEndedRule(const Entry& kept) {
+  std::map<uid_t, std::vector<const Entry*>> ended;
+  size_t count = 0;
+  for (const Entry& entry : rules_) {
+    if (IsActive(entry.rule()) || &entry == &kept) continue;
+    ended[entry.stored.uid()].push_back(&entry);
+    ++count;
+  }
+  if (count < kMaxEndedRules) return;
+  const auto most =
+      std::ranges::max_element(ended, {}, [](const auto& user) { return user.second.size(); });
+  Forget(*most->second.front());
+}
+
+v1::Rule RuleStore::View(const Entry& entry, const absl::Status& saved) const {
+  v1::Rule rule = entry.rule();
+  if (saved.ok() || saver_->IsSaved(entry.row)) return rule;
+  v1::Rule::Progress& progress = *rule.mutable_progress();
+  progress.set_durable(false);
+  progress.set_error(absl::StrCat(kUnsavedRule, ValidUtf8(ErrorText(saved)),
+                                  progress.has_error() ? "; " : "", progress.error()));
+  return rule;
+}
+
+std::vector<StateFile::Change> RuleStore::Rows(const std::vector<std::string>& ids) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<StateFile::Change> rows;
+  for (const std::string& id : ids) {
+    const auto entry = std::ranges::find(rules_, id, &Entry::row);
+    rows.push_back({id, entry != rules_.end() ? entry->stored.SerializeAsString() : ""});
+  }
+  return rows;
 }
 
 }  // namespace npud

@@ -22,18 +22,18 @@ void RuleWatcher::Stop() {
 }
 
 void RuleWatcher::Run(const std::stop_token& stop) {
-  std::map<std::string, RuleState> watches;
+  std::map<RuleKey, RuleState> watches;
   while (!stop.stop_requested()) {
     auto earlier = std::exchange(watches, {});
     for (const daemon::StoredRule& stored : rules_.Active()) {
       const v1::Rule& rule = stored.rule();
-      RuleState& watch = watches[rule.id()] = std::move(earlier[rule.id()]);
+      RuleState& watch = watches[KeyOf(stored)] = std::move(earlier[KeyOf(stored)]);
       const auto cause = core_.OnLoop([&] { return Evaluate(stored, watch); });
       if (!cause || !rules_.IsDue(rule) || stop.stop_requested() ||
           std::chrono::steady_clock::now() < watch.backs_off_until) {
         continue;
       }
-      runner_.Fire(rule, cause->job, cause->reason);
+      runner_.Fire(stored, cause->job, cause->reason);
       watch.backs_off_until = std::chrono::steady_clock::now() + kBackOff;
     }
     std::unique_lock lock(mutex_);

@@ -33,7 +33,7 @@ v1::Rule SlowdownRule(const std::string& id) {
 
 class RuleStoreTest : public testing::Test {
  protected:
-  std::vector<std::string> Listed(const Caller& caller) const {
+  std::vector<std::string> Listed(const Caller& caller) {
     std::vector<std::string> ids;
     const v1::RuleList list = rules_.List(caller);
     for (const v1::Rule& rule : list.rules()) ids.push_back(rule.id());
@@ -44,7 +44,7 @@ class RuleStoreTest : public testing::Test {
   }
   // The capture's number, or 0 if the rule may not fire.
   int64_t Fire(const std::string& id, int64_t number = 0) {
-    return rules_.Count(id, number).value_or(0);
+    return rules_.Count({id, ann_.uid}, number).value_or(0);
   }
 
   SettableClock clock_;
@@ -74,7 +74,6 @@ TEST(NormalizeRule, ARefusalNamesTheFlag) {
 TEST_F(RuleStoreTest, ARetryAddsNothingAndAnIdIsNotReused) {
   ASSERT_TRUE(Add(ann_, "r").ok());
   EXPECT_TRUE(Add(ann_, "r").ok());
-  EXPECT_TRUE(absl::IsAlreadyExists(Add(bob_, "r")));
   ASSERT_TRUE(rules_.Cancel(ann_, "r").ok());
   EXPECT_TRUE(absl::IsAlreadyExists(Add(ann_, "r")));
   EXPECT_THAT(Listed(admin_), ElementsAre("r"));
@@ -85,21 +84,48 @@ TEST_F(RuleStoreTest, AUserReachesOnlyItsOwnRulesOnThisHost) {
   ASSERT_TRUE(Add(bob_, "bobs").ok());
   EXPECT_THAT(Listed(ann_), ElementsAre("anns"));
   EXPECT_TRUE(absl::IsNotFound(rules_.Cancel(ann_, "bobs").status()));
-  EXPECT_TRUE(AuthorOf(rules_.Find(admin_, "anns").value()) == ann_);
+  EXPECT_TRUE(AuthorOf(rules_.Active().at(0)) == ann_);
   v1::Rule wide = SlowdownRule("wide");
   wide.add_hosts()->set_address("node");
   EXPECT_TRUE(absl::IsPermissionDenied(rules_.Add(ann_, wide).status()));
+}
+
+TEST_F(RuleStoreTest, EachUserHasIdsOfItsOwn) {
+  ASSERT_TRUE(Add(ann_, "r").ok());
+  ASSERT_TRUE(Add(bob_, "r").ok());
+  EXPECT_EQ(Fire("r"), 1);
+  EXPECT_EQ(rules_.TallyOf({"r", bob_.uid}).captures(), 0);
+  EXPECT_THAT(rules_.Cancel(admin_, "r").status().ToString(), HasSubstr("one of r@ann, r@bob"));
+  EXPECT_TRUE(absl::IsNotFound(rules_.Cancel(ann_, "r@bob").status()));
+  ASSERT_TRUE(Add(admin_, "r").ok());
+  EXPECT_EQ(rules_.Cancel(admin_, "r").value().requester(), "admin");
+  EXPECT_EQ(rules_.Cancel(admin_, "r@bob").value().requester(), "bob");
+  ASSERT_EQ(rules_.Active().size(), 1);
+  EXPECT_TRUE(AuthorOf(rules_.Active()[0]) == ann_);
+}
+
+TEST_F(RuleStoreTest, AnotherDaemonReachesOnlyARuleForSeveralHosts) {
+  const Caller peer{"CN=node", geteuid(), true};
+  ASSERT_TRUE(Add(ann_, "r").ok());
+  EXPECT_TRUE(absl::IsNotFound(rules_.FindShared(peer, "r").status()));
+  v1::Rule wide = SlowdownRule("r");
+  wide.add_hosts()->set_address("node");
+  ASSERT_TRUE(rules_.Add({"CN=oncall", geteuid(), true}, wide).ok());
+  EXPECT_EQ(rules_.FindShared(peer, "r").value().rule().requester(), "CN=oncall");
 }
 
 TEST_F(RuleStoreTest, LimitsActiveRulesForEachUserAndForgetsTheOldestEndedOnes) {
   for (int count = 0; count < RuleStore::kMaxActiveRulesPerUser; ++count)
     ASSERT_TRUE(Add(ann_, "a" + std::to_string(count)).ok());
   EXPECT_TRUE(absl::IsResourceExhausted(Add(ann_, "more")));
+  ASSERT_TRUE(Add(admin_, "early").ok());
+  ASSERT_TRUE(rules_.Cancel(admin_, "early").ok());
   for (size_t count = 0; count <= RuleStore::kMaxEndedRules; ++count) {
     ASSERT_TRUE(Add(bob_, "b" + std::to_string(count)).ok());
     ASSERT_TRUE(rules_.Cancel(bob_, "b" + std::to_string(count)).ok());
   }
-  EXPECT_EQ(Listed(bob_).at(0), "b1");
+  EXPECT_EQ(Listed(bob_).at(0), "b2");
+  EXPECT_THAT(Listed(admin_), testing::Contains("early"));
   EXPECT_EQ(rules_.Active().size(), RuleStore::kMaxActiveRulesPerUser);
 }
 
@@ -135,9 +161,9 @@ TEST_F(RuleStoreTest, AnotherHostsTallyCountsAndItsFiringMayStillArrive) {
   ASSERT_TRUE(Add(ann_, "r").ok());
   daemon::Tally tally;
   tally.set_captures(3);
-  rules_.Adopt("r", tally);
+  rules_.Adopt({"r", ann_.uid}, tally);
   tally.set_captures(1);
-  rules_.Adopt("r", tally);
+  rules_.Adopt({"r", ann_.uid}, tally);
   EXPECT_EQ(Fire("r"), 0);
   EXPECT_EQ(Fire("r", 2), 0);
   EXPECT_EQ(Fire("r", 3), 3);
@@ -155,9 +181,9 @@ TEST_F(RuleStoreTest, ARestartKeepsTheAuthorTheCountAndTheCooldown) {
     if (is_first_run) {
       ASSERT_TRUE(rules.Add(ann_, SlowdownRule("r")).value().progress().durable());
     }
-    EXPECT_EQ(rules.Count("r", 0).ok(), is_first_run);
-    EXPECT_EQ(rules.TallyOf("r").captures(), 1);
-    EXPECT_TRUE(AuthorOf(rules.Find(ann_, "r").value()) == ann_);
+    EXPECT_EQ(rules.Count({"r", ann_.uid}, 0).ok(), is_first_run);
+    EXPECT_EQ(rules.TallyOf({"r", ann_.uid}).captures(), 1);
+    EXPECT_TRUE(AuthorOf(rules.Active().at(0)) == ann_);
   }
 }
 

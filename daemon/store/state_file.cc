@@ -59,11 +59,11 @@ absl::Status StateFile::Prepare() {
   return status;
 }
 
-absl::StatusOr<std::vector<std::string>> StateFile::ReadRows(Table table) {
+absl::StatusOr<std::vector<std::string>> StateFile::ReadColumn(Table table, const char* column) {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> rows;
-  const absl::Status status =
-      Run(absl::StrCat("SELECT record FROM ", TableName(table), " ORDER BY rowid"), {}, &rows);
+  const absl::Status status = Run(
+      absl::StrCat("SELECT ", column, " FROM ", TableName(table), " ORDER BY rowid"), {}, &rows);
   if (!status.ok()) return status;
   return rows;
 }

@@ -29,7 +29,7 @@ class StateFile {
   // Oldest first.
   template <typename Record>
   absl::StatusOr<std::vector<Record>> Read(Table table) {
-    const auto rows = ReadRows(table);
+    const auto rows = ReadColumn(table, "record");
     if (!rows.ok()) return rows.status();
     std::vector<Record> records;
     for (const std::string& row : *rows) {
@@ -38,12 +38,15 @@ class StateFile {
     return records;
   }
 
+  // In the same order.
+  absl::StatusOr<std::vector<std::string>> ReadIds(Table table) { return ReadColumn(table, "id"); }
+
   // All of them or none. They then survive a kill; rules also a power cut, since only they wait
   // for the disk itself.
   absl::Status Write(Table table, const std::vector<Change>& changes);
 
  private:
-  absl::StatusOr<std::vector<std::string>> ReadRows(Table table);
+  absl::StatusOr<std::vector<std::string>> ReadColumn(Table table, const char* column);
   // Binds `values` as blobs. Adds the first column of each row to `rows`.
   absl::Status Run(const std::string& sql, const std::vector<std::string_view>& values = {},
                    std::vector<std::string>* rows = nullptr);
