@@ -34,12 +34,12 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   if (!status.ok()) return status;
   daemon->watcher_.emplace(daemon->core_, daemon->rules_, daemon->runner_);
   daemon->loop_thread_ = std::thread(&EventLoop::Run, &daemon->loop_);
-  spdlog::info("npud {} is ready on {}", NPUD_VERSION, daemon->folder_->path());
+  spdlog::info("npud {} is ready on {}", NPUD_VERSION, daemon->folder_.path());
   return daemon;
 }
 
-Daemon::Daemon(const Config& config, certs::Credentials& credentials,
-               std::unique_ptr<RuntimeFolder> folder, std::unique_ptr<StateFile> state)
+Daemon::Daemon(const Config& config, certs::Credentials& credentials, RuntimeFolder folder,
+               std::unique_ptr<StateFile> state)
     : config_(config),
       credentials_(credentials),
       folder_(std::move(folder)),
@@ -51,7 +51,9 @@ Daemon::Daemon(const Config& config, certs::Credentials& credentials,
       rules_(host_, state_.get()),
       runner_(core_, rules_, credentials),
       rpc_(core_, rules_, rate_limiter_, config.max_connections),
-      fabric_({loop_, workers_, core_.core(), host_}, config.log_records) {}
+      fabric_({loop_, workers_, core_.core(), host_}, config.log_records),
+      shims_(loop_, core_.core(), held_files_),
+      sockets_(loop_, folder_) {}
 
 // Calls in progress need the loop, so it runs until they have ended.
 Daemon::~Daemon() {
@@ -104,14 +106,11 @@ absl::Status Daemon::OpenPort() {
 }
 
 absl::Status Daemon::OpenLocalSockets() {
-  auto jobs = folder_->Listen(SOCK_SEQPACKET, ipc::kJobsSocket);
-  if (!jobs.ok()) return jobs.status();
-  auto control = folder_->Listen(SOCK_STREAM, ipc::kControlSocket);
-  if (!control.ok()) return control.status();
-  shims_.emplace(loop_, core_.core(), held_files_, *std::move(jobs));
-  control_.emplace(loop_, *std::move(control),
-                   [this](UniqueFd connection) { ServeLocalCaller(std::move(connection)); });
-  return absl::OkStatus();
+  sockets_.Add(SOCK_SEQPACKET, ipc::kJobsSocket,
+               [this](UniqueFd connection) { shims_.Accept(std::move(connection)); });
+  sockets_.Add(SOCK_STREAM, ipc::kControlSocket,
+               [this](UniqueFd connection) { ServeLocalCaller(std::move(connection)); });
+  return sockets_.Open();
 }
 
 void Daemon::ServeLocalCaller(UniqueFd connection) {

@@ -14,7 +14,7 @@
 #include "daemon/shims/shim_server.h"
 #include "daemon/store/capture_store.h"
 #include "daemon/system/linux_host.h"
-#include "daemon/system/runtime_folder.h"
+#include "daemon/system/local_sockets.h"
 
 namespace npud {
 
@@ -34,8 +34,8 @@ class Daemon {
   }
 
  private:
-  Daemon(const Config& config, certs::Credentials& credentials,
-         std::unique_ptr<RuntimeFolder> folder, std::unique_ptr<StateFile> state);
+  Daemon(const Config& config, certs::Credentials& credentials, RuntimeFolder folder,
+         std::unique_ptr<StateFile> state);
 
   absl::Status OpenMetrics();
   absl::Status OpenPort();
@@ -44,7 +44,7 @@ class Daemon {
 
   const Config& config_;
   certs::Credentials& credentials_;
-  const std::unique_ptr<RuntimeFolder> folder_;
+  RuntimeFolder folder_;
   const std::unique_ptr<StateFile> state_;  // Null without --state-dir.
   EventLoop loop_;
   const LinuxHost host_;
@@ -58,8 +58,8 @@ class Daemon {
   std::optional<MetricsServer> metrics_;
   std::optional<TcpServer> port_;
   FabricServer fabric_;
-  std::optional<ShimServer> shims_;
-  std::optional<Listener> control_;
+  ShimServer shims_;
+  LocalSockets sockets_;
   std::optional<CaptureStore> storage_;
   std::optional<RuleWatcher> watcher_;
   std::thread loop_thread_;

@@ -55,8 +55,9 @@ absl::StatusOr<std::unique_ptr<FabricSocket>> FabricSocket::Bind(const std::stri
   return std::unique_ptr<FabricSocket>(new FabricSocket(name, std::move(socket)));
 }
 
-FabricSocket::~FabricSocket() {
-  if (!IsAbstract(name_)) unlink(name_.c_str());
+FabricSocket::FabricSocket(std::string name, UniqueFd socket)
+    : name_(std::move(name)), socket_(std::move(socket)) {
+  if (!IsAbstract(name_)) file_.emplace(name_);
 }
 
 std::optional<FabricSocket::Received> FabricSocket::Receive() {

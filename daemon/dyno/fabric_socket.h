@@ -7,6 +7,7 @@
 #include "common/api/status.h"
 #include "common/base/unique_fd.h"
 #include "common/dyno/fabric.h"
+#include "daemon/system/own_file.h"
 
 namespace npud {
 
@@ -21,7 +22,6 @@ class FabricSocket {
 
   // A `name` that begins with '@' is abstract. ALREADY_EXISTS if another daemon has it.
   static absl::StatusOr<std::unique_ptr<FabricSocket>> Bind(const std::string& name, mode_t mode);
-  ~FabricSocket();
 
   int fd() const { return socket_.get(); }
   // Nothing once the queue is empty.
@@ -30,11 +30,11 @@ class FabricSocket {
   bool Reply(const Received& to, const std::string& bytes);
 
  private:
-  FabricSocket(std::string name, UniqueFd socket)
-      : name_(std::move(name)), socket_(std::move(socket)) {}
+  FabricSocket(std::string name, UniqueFd socket);
 
   std::string name_;
   UniqueFd socket_;
+  std::optional<OwnFile> file_;  // Unless the name is abstract.
   // Unread replies count against the buffer of the socket that sent them. When that is full they
   // go from a fresh one beside it: clients look only at the kind and the folder of the address.
   UniqueFd spare_;

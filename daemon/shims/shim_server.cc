@@ -175,12 +175,8 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   size_t captures_asked_ = 0;
 };
 
-ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket)
-    : loop_(loop),
-      core_(core),
-      held_files_(held_files),
-      handover_quota_(kMaxHandoversPerUser),
-      listener_(loop, std::move(socket), [this](UniqueFd fd) { Accept(std::move(fd)); }) {}
+ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files)
+    : loop_(loop), core_(core), held_files_(held_files), handover_quota_(kMaxHandoversPerUser) {}
 
 ShimServer::~ShimServer() = default;
 

@@ -7,21 +7,21 @@
 #include "daemon/core/coordinator.h"
 #include "daemon/files/held_files.h"
 #include "daemon/system/event_loop.h"
-#include "daemon/system/listener.h"
 
 namespace npud {
 
 class ShimServer {
  public:
-  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, UniqueFd socket);
+  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files);
   ~ShimServer();
+
+  void Accept(UniqueFd socket);
 
  private:
   class Connection;
   // A socket on which a job hands over a capture's files, or its parser those and its verdict.
   struct Handover;
 
-  void Accept(UniqueFd socket);
   void AddHandover(const ProcessIdentity& owner, const std::string& capture_id, bool is_parser,
                    UniqueFd socket);
   void ReadHandover(int fd);
@@ -32,7 +32,6 @@ class ShimServer {
   Quota handover_quota_;
   std::map<int, std::unique_ptr<Connection>> connections_;  // By descriptor.
   std::map<int, std::unique_ptr<Handover>> handovers_;
-  Listener listener_;
 };
 
 }  // namespace npud

@@ -1,0 +1,58 @@
+#include "daemon/system/local_sockets.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/inotify.h>
+
+#include "common/api/status.h"
+
+namespace npud {
+
+void LocalSockets::Add(int type, const char* name, std::function<void(UniqueFd)> on_connection) {
+  Socket& socket = sockets_.emplace_back();
+  socket.type = type;
+  socket.name = name;
+  socket.on_connection = std::move(on_connection);
+}
+
+absl::Status LocalSockets::Open() {
+  if (absl::Status status = folder_.Reclaim(); !status.ok()) return status;
+  // The watch comes first, so that no removal falls between the check and it.
+  if (!removals_) {
+    removals_.reset(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+    if (removals_) watch_ = loop_.WatchReadable(removals_.get(), [this] { OnRemoval(); });
+  }
+  constexpr uint32_t kEvents = IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF;
+  if (inotify_add_watch(removals_.get(), folder_.path().c_str(), kEvents) < 0) {
+    RestoreAfter(kRetryPeriod);
+  }
+  for (Socket& socket : sockets_) {
+    if (socket.file && socket.file->IsInPlace()) continue;
+    const std::string path = folder_.path() + socket.name;
+    auto listening = folder_.Listen(socket.type, socket.name);
+    if (!listening.ok()) return listening.status();
+    if (socket.file) spdlog::warn("{} had been removed, and is back", path);
+    socket.file.emplace(path);
+    socket.listener.emplace(loop_, *std::move(listening), socket.on_connection);
+  }
+  return absl::OkStatus();
+}
+
+void LocalSockets::OnRemoval() {
+  char events[4096];
+  if (read(removals_.get(), events, sizeof events) > 0 && !timer_) RestoreAfter(kRestoreDelay);
+}
+
+void LocalSockets::RestoreAfter(std::chrono::milliseconds delay) {
+  timer_ = loop_.RunAt(std::chrono::steady_clock::now() + delay, [this] {
+    timer_ = nullptr;
+    const absl::Status status = Open();
+    if (!status.ok()) RestoreAfter(kRetryPeriod);
+    if (!status.ok() && status != last_restore_) {
+      spdlog::error("new jobs and local callers cannot reach this npud, which keeps trying: {}",
+                    ErrorText(status));
+    }
+    last_restore_ = status;
+  });
+}
+
+}  // namespace npud

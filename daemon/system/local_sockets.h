@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "daemon/system/listener.h"
+#include "daemon/system/own_file.h"
+#include "daemon/system/runtime_folder.h"
+
+namespace npud {
+
+// Keeps the daemon's sockets in its runtime folder, and puts them back if a cleaner removes them.
+// While another daemon has the folder, it leaves that one's sockets alone. Loop thread only.
+class LocalSockets {
+ public:
+  // Lets "rm -r" finish, which fails if the folder fills again.
+  static constexpr std::chrono::milliseconds kRestoreDelay{200};
+  // While the sockets cannot be put back, or the folder cannot be watched.
+  static constexpr std::chrono::seconds kRetryPeriod{1};
+
+  LocalSockets(EventLoop& loop, RuntimeFolder& folder) : loop_(loop), folder_(folder) {}
+
+  // `name` is one of the socket names in ipc/runtime_dir.h.
+  void Add(int type, const char* name, std::function<void(UniqueFd)> on_connection);
+  absl::Status Open();
+
+ private:
+  struct Socket {
+    int type = 0;
+    const char* name = nullptr;
+    std::function<void(UniqueFd)> on_connection;
+    std::optional<Listener> listener;
+    std::optional<OwnFile> file;
+  };
+
+  void OnRemoval();
+  void RestoreAfter(std::chrono::milliseconds delay);
+
+  EventLoop& loop_;
+  RuntimeFolder& folder_;
+  std::list<Socket> sockets_;
+  absl::Status last_restore_;
+  UniqueFd removals_;  // inotify's.
+  EventLoop::Handle watch_;
+  EventLoop::Handle timer_;
+};
+
+}  // namespace npud
