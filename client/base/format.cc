@@ -8,7 +8,13 @@
 
 #include <algorithm>
 
+#include "common/base/printable_json.h"
+
 namespace npud {
+
+std::string JsonText(const Json& json, int indent) {
+  return PrintableJson(json.dump(indent, ' ', false, Json::error_handler_t::replace));
+}
 
 std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");

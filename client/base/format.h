@@ -20,10 +20,9 @@ inline Json TextOrNull(const std::string& text) { return OrNull(!text.empty(), t
 
 // Null for OK.
 inline Json ErrorOrNull(const absl::Status& status) { return TextOrNull(ErrorText(status)); }
-// Bytes that are not UTF-8 are replaced. A negative `indent` gives one line.
-inline std::string JsonText(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
+// Bytes that are not UTF-8 are replaced, and what is not printable is escaped. A negative `indent`
+// gives one line.
+std::string JsonText(const Json& json, int indent);
 
 std::string FormatBytes(int64_t bytes);
 std::string FormatSeconds(double seconds);

@@ -47,6 +47,29 @@ std::string Hex(uint8_t byte) {
   return {kDigits[byte >> 4], kDigits[byte & 15]};
 }
 
+// As JSON writes one UTF-16 unit.
+std::string UnitEscape(uint32_t unit) { return "\\u" + Hex(unit >> 8) + Hex(unit & 0xFF); }
+
+// Controls, what reorders text or breaks its line, what is invisible, and what XML may not hold.
+// The joiners U+200C and U+200D are not among them, because Persian and emoji need them.
+bool IsUnprintable(uint32_t code) {
+  constexpr std::pair<uint32_t, uint32_t> kRanges[] = {
+      {0, 0x1F},        {0x7F, 0x9F},     {0xAD, 0xAD},      {0x61C, 0x61C},   {0x180E, 0x180E},
+      {0x200B, 0x200B}, {0x200E, 0x200F}, {0x2028, 0x202E},  {0x2060, 0x206F}, {0xFEFF, 0xFEFF},
+      {0xFFF9, 0xFFFB}, {0xFFFE, 0xFFFF}, {0xE0000, 0xE007F}};
+  for (const auto& [first, last] : kRanges) {
+    if (code <= last) return code >= first;
+  }
+  return false;
+}
+
+uint32_t CodePoint(std::string_view sequence) {
+  const auto lead = static_cast<uint8_t>(sequence[0]);
+  uint32_t code = sequence.size() == 1 ? lead : lead & (0x7F >> sequence.size());
+  for (const char byte : sequence.substr(1)) code = code << 6 | (byte & 0x3F);
+  return code;
+}
+
 // The length of the well-formed UTF-8 sequence that starts `text`, or 0.
 size_t SequenceLength(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
@@ -54,11 +77,10 @@ size_t SequenceLength(std::string_view text) {
   if (lead < 0xC2 || lead > 0xF4) return 0;
   const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   if (text.size() < length) return 0;
-  uint32_t code = lead & (0x7F >> length);
   for (size_t i = 1; i < length; ++i) {
     if ((text[i] & 0xC0) != 0x80) return 0;
-    code = code << 6 | (text[i] & 0x3F);
   }
+  const uint32_t code = CodePoint(text.substr(0, length));
   const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
   return overlong || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF) ? 0 : length;
 }
@@ -251,18 +273,18 @@ std::string ValidUtf8(std::string_view text) {
 std::string Printable(std::string_view text) {
   const std::string valid = ValidUtf8(text);
   std::string result;
-  for (size_t i = 0; i < valid.size(); ++i) {
-    const auto byte = static_cast<uint8_t>(valid[i]);
-    if (byte < 0x20 || byte == 0x7F) {
-      result += "\\x" + Hex(byte);
-    } else if (byte == 0xC2 && static_cast<uint8_t>(valid[i + 1]) < 0xA0) {
-      result += "\\u00" + Hex(valid[++i]);
-    } else if (byte == 0xEF && valid[i + 1] == '\xBF' &&
-               static_cast<uint8_t>(valid[i + 2]) >= 0xBE) {
-      i += 2;
-      result += valid[i] == '\xBE' ? "\\ufffe" : "\\uffff";  // XML may hold neither.
+  for (std::string_view rest = valid; !rest.empty();) {
+    const std::string_view sequence = rest.substr(0, SequenceLength(rest));
+    rest.remove_prefix(sequence.size());
+    const uint32_t code = CodePoint(sequence);
+    if (!IsUnprintable(code)) {
+      result += sequence;
+    } else if (code < 0x80) {
+      result += "\\x" + Hex(code);
+    } else if (code < 0x10000) {
+      result += UnitEscape(code);
     } else {
-      result += valid[i];
+      result += UnitEscape(0xD7C0 + (code >> 10)) + UnitEscape(0xDC00 + (code & 0x3FF));
     }
   }
   return result;

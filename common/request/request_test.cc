@@ -101,6 +101,9 @@ TEST(Ranges, FormattingAndParsingAreInverses) {
 TEST(Text, PrintableLeavesNothingThatATerminalObeys) {
   EXPECT_EQ(Printable("训练\n\x1b[2J\xc2\x9b\xff\xed\xa0"),
             "训练\\x0a\\x1b[2J\\u009b\uFFFD\uFFFD\uFFFD");
+  EXPECT_EQ(Printable("\u202Ea\u202C\u200B\u2028\uFFFF\U000E0041"),
+            "\\u202ea\\u202c\\u200b\\u2028\\uffff\\udb40\\udc41");
+  EXPECT_EQ(Printable("é\u00A0\u3000👩\u200D💻"), "é\u00A0\u3000👩\u200D💻");
 }
 
 TEST(Text, IsTheSameHoweverItWasSaved) {

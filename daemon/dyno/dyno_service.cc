@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/api/capture_state.h"
+#include "common/base/printable_json.h"
 #include "common/dyno/config_text.h"
 
 namespace npud {
@@ -14,7 +15,7 @@ namespace {
 using DynoJson = nlohmann::json;
 
 std::string Dump(const DynoJson& json) {
-  return json.dump(-1, ' ', false, DynoJson::error_handler_t::replace);
+  return PrintableJson(json.dump(-1, ' ', false, DynoJson::error_handler_t::replace));
 }
 
 // Meta's dyno crashes on a reply to a trace request that has no processesMatched.

@@ -16,8 +16,7 @@ constexpr size_t kMaxExposedRanks = 2048;
 
 std::string Label(const char* name, const std::string& value) {
   return absl::StrCat(
-      name, "=\"",
-      absl::StrReplaceAll(ValidUtf8(value), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}), "\"");
+      name, "=\"", absl::StrReplaceAll(Printable(value), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
 }
 
 // Keeps the samples of a metric together, as the format requires.

@@ -8,6 +8,8 @@
 #include <list>
 #include <thread>
 
+#include "common/base/text.h"
+
 namespace npud {
 namespace {
 
@@ -16,7 +18,10 @@ class QueuedSink : public spdlog::sinks::sink {
  public:
   static constexpr size_t kMaxLines = 16384;
 
-  void log(const spdlog::details::log_msg& line) override {
+  void log(const spdlog::details::log_msg& raw) override {
+    const std::string text = Printable({raw.payload.data(), raw.payload.size()});
+    spdlog::details::log_msg line = raw;
+    line.payload = text;
     const std::lock_guard lock(mutex_);
     if (lines_.size() < kMaxLines) {
       lines_.emplace_back(line);

@@ -3,7 +3,8 @@
 
 namespace npud {
 
-// Points spdlog's default logger to stderr. Past 16,384 waiting lines, it counts what it drops.
+// Points spdlog's default logger to stderr, and makes each line printable. Past 16,384 waiting
+// lines, it counts what it drops.
 void StartLog(bool verbose);
 // Waits, for a second at most, until all has been written. Returns whether it has.
 bool FlushLog();
