@@ -45,6 +45,7 @@ Breakdown::Breakdown(const Profile& profile)
     : platform(profile.platform),
       step_count(profile.steps.size()),
       has_process_memory(profile.peak_process_bytes),
+      has_clock_jump(profile.has_clock_jump),
       notes(profile.notes),
       overall(OverallMetrics(profile)),
       host_calls(OperatorTotals(profile)) {

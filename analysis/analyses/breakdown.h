@@ -19,6 +19,7 @@ struct Breakdown {
   Platform platform;
   size_t step_count;
   bool has_process_memory;
+  bool has_clock_jump;
   std::vector<std::string> notes;
   std::vector<Metric> overall;
   std::vector<Call> calls;  // Of the outermost operators, in order.

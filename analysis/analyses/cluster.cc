@@ -12,7 +12,11 @@ namespace {
 constexpr size_t kMaxHeadlines = 3;
 constexpr size_t kClusterRows = 16;
 
-void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) {
+void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks, Report& report) {
+  const size_t rank_count = ranks.size();
+  const char* clock = std::ranges::any_of(ranks, &RankSteps::has_clock_jump)
+                          ? ", with no jump of either clock"
+                          : "";
   for (const std::string& node : verdict.nodes)
     report.headlines.push_back("Node " + Printable(node) + " is slow: all of its ranks are.");
   RankSet slow;
@@ -33,13 +37,15 @@ void DescribeVerdict(const Verdict& verdict, size_t rank_count, Report& report) 
   if (slow.empty()) {
     report.headlines.push_back(
         verdict.compared == 0
-            ? "No rank has a peer with the same steps in its pipeline stage, so none can be judged."
+            ? absl::StrCat("No rank has a peer with the same steps in its pipeline stage", clock,
+                           ", so none can be judged.")
             : absl::StrCat("No rank is slow, of the ", verdict.compared, " that were compared."));
   }
   if (verdict.compared > 0 && verdict.compared < rank_count) {
-    report.notes.push_back(absl::StrCat(
-        rank_count - verdict.compared,
-        " of the ranks have no peer with the same steps in their stage, and were not judged"));
+    report.notes.push_back(
+        absl::StrCat(rank_count - verdict.compared,
+                     " of the ranks have no peer with the same steps in their stage", clock,
+                     ", and were not judged"));
   }
   Json& links = report.json["slow_links"] = Json::array();
   for (const Link& link : verdict.links) {
@@ -85,7 +91,7 @@ Report AnalyzeCluster(const std::string& path, const std::string& output, Cluste
   const Communication joined = JoinCommunication(ranks);
   report.links = joined.links;
   DescribeSteps(ranks, kClusterRows, report);
-  DescribeVerdict(Judge(ranks, joined), ranks.size(), report);
+  DescribeVerdict(Judge(ranks, joined), ranks, report);
   report.tables.push_back(LinkTable(joined.links));
   if (joined.links.empty()) {
     report.notes.emplace_back(

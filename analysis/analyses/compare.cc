@@ -2,6 +2,7 @@
 #include <absl/strings/str_format.h>
 
 #include "analysis/analyses/breakdown.h"
+#include "analysis/analyses/steps.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
 
@@ -202,6 +203,8 @@ Report Compare(const std::string& path, const std::string& base_path, const std:
   report.json["base"] = {{"path", sources[0].path}, {"platform", PlatformName(base.platform)}};
   report.json["comparison"] = {{"path", sources[1].path},
                                {"platform", PlatformName(other.platform)}};
+  if (base.has_clock_jump) WarnOfClockJump("the base", report);
+  if (other.has_clock_jump) WarnOfClockJump("the comparison", report);
   AddCompareHeadlines(base, other, report);
   AddCompareNotes(base, other, report);
   report.tables.push_back(OverallTable(base, other, report.json));

@@ -163,6 +163,7 @@ struct MergedRank {
   Ns epoch = 0;
   Ns first = INT64_MAX;
   std::optional<RankClock> clock;
+  bool has_clock_jump = false;
 };
 
 }  // namespace
@@ -171,8 +172,8 @@ Report Merge(const std::string& path, const std::string& output) {
   const std::vector<Source> sources = FindSources(path);
   std::vector<MergedRank> ranks(sources.size());
   ForEachProfile(sources, Depth::kSummary, [&](size_t index, Profile& profile) {
-    MergedRank& rank = ranks[index] = {profile.rank, &sources[index], profile.epoch, INT64_MAX,
-                                       RankClock(profile)};
+    MergedRank& rank = ranks[index] = {profile.rank, &sources[index],    profile.epoch,
+                                       INT64_MAX,    RankClock(profile), profile.has_clock_jump};
     for (const auto* spans : {&profile.on_host, &profile.on_device}) {
       if (!spans->empty()) rank.first = std::min(rank.first, profile.epoch + spans->front().start);
     }
@@ -209,6 +210,7 @@ Report Merge(const std::string& path, const std::string& output) {
     numbers.push_back(rank.rank);
   }
   file.Finish(report);
+  WarnOfClockJumps(ranks, report);
   NoteRepeatedRanks(ranks, report);
   report.headlines.push_back(absl::StrCat("The timeline has ", RanksText(numbers),
                                           "; open it at https://ui.perfetto.dev."));

@@ -149,6 +149,7 @@ void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Re
     if (!rank.steps.empty()) report.bars.push_back(bar);
     for (const std::string& note : rank.notes) ranks_of_note[note].push_back(rank.rank);
   }
+  WarnOfClockJumps(ranks, report);
   report.tables.push_back(std::move(table));
   for (const auto& [note, numbers] : ranks_of_note)
     report.notes.push_back(RanksText(numbers) + ": " + note);
@@ -173,6 +174,11 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
     report.headlines.push_back(
         absl::StrFormat("Before that, the device waits %.1f ms for its first task.", us / 1000));
   }
+}
+
+void WarnOfClockJump(const std::string& who, Report& report) {
+  report.headlines.push_back("Warning: the wall clock jumped during the capture of " + who +
+                             ", so its times may be wrong; capture again.");
 }
 
 Json StepJson(int32_t step) { return step == kNoStep ? Json() : Json(step); }

@@ -27,7 +27,7 @@ void NoteRepeatedRanks(const Ranks& ranks, Report& report) {
   report.headlines.emplace_back(
       "Some ranks have several captures, and all are used; to see one, name its file or folder.");
 }
-// Adds the bars, the table of steps, and each note once with its ranks.
+// Adds the bars, the table of steps, each note once with its ranks, and any jump of a clock.
 void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report);
 // Adds headlines, from the bars.
 void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report);
@@ -38,5 +38,16 @@ Json StepJson(int32_t step);
 double Median(std::vector<double> values);
 // "rank 3", "ranks 0-2".
 std::string RanksText(const std::vector<int64_t>& ranks);
+
+// Adds a headline. `who` is "rank 3", or "the base".
+void WarnOfClockJump(const std::string& who, Report& report);
+template <typename Ranks>
+void WarnOfClockJumps(const Ranks& ranks, Report& report) {
+  std::vector<int64_t> numbers;
+  for (const auto& rank : ranks) {
+    if (rank.has_clock_jump) numbers.push_back(rank.rank);
+  }
+  if (!numbers.empty()) WarnOfClockJump(RanksText(numbers), report);
+}
 
 }  // namespace npud::analysis

@@ -40,6 +40,7 @@ Json RankJson(const RankSteps& rank) {
           {"platform", PlatformName(rank.platform)},
           {"steps", steps},
           {"steps_from", rank.is_computed ? "trace" : "vendor"},
+          {"clock_jumped", rank.has_clock_jump},
           {"notes", rank.notes},
           {"peak_allocated_bytes", OrNull(rank.peak_allocated_bytes)},
           {"peak_reserved_bytes", OrNull(rank.peak_reserved_bytes)}};

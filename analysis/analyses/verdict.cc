@@ -145,7 +145,9 @@ Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) 
   const bool has_pipeline = std::ranges::any_of(ranks, &RankSteps::uses_p2p) ||
                             std::ranges::count(joined.groups, "p2p", &Group::type) > 0;
   std::map<std::string, Peers> stages;
-  for (const RankSteps& rank : ranks) stages[StageKey(rank, joined, has_pipeline)].push_back(&rank);
+  for (const RankSteps& rank : ranks) {
+    if (!rank.has_clock_jump) stages[StageKey(rank, joined, has_pipeline)].push_back(&rank);
+  }
   Verdict verdict;
   for (const auto& [key, stage] : stages) JudgeStage(stage, verdict);
   std::ranges::sort(verdict.ranks, {}, [](auto& each) { return std::pair(-each.us, each.rank); });

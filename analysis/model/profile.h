@@ -151,6 +151,8 @@ struct RankFacts {
   std::optional<int64_t> peak_reserved_bytes;
   std::optional<int64_t> peak_process_bytes;  // With what CANN holds beside the framework.
   bool has_database = false;
+  // A jump of the wall clock stretches or shrinks every time in a capture. The shim marks it.
+  bool has_clock_jump = false;
   std::vector<std::string> notes;  // What is missing, and what it would have added.
 };
 

@@ -51,6 +51,7 @@ void ReadIdentity(const Source& source, Profile& profile) {
   const auto rank = ParseInteger(FirstGroup(BaseName(info), R"(_(\d+)\.json)"));
   if (rank.ok()) profile.rank = *rank;
   profile.host = FirstGroup(BaseName(source.path), R"(^(.+)_\d+_\d{14,}_ascend_)");
+  profile.has_clock_jump = !Newest(source.path, "npushim_clock_jump", ".json").empty();
   if (const std::string path = Newest(source.path, "profiler_metadata", ".json"); !path.empty()) {
     if (Json metadata = ReadJsonFile(path); metadata.is_object())
       profile.metadata = std::move(metadata);

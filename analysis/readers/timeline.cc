@@ -321,6 +321,7 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
   if (const Json& base = Member(members, "baseTimeNanoseconds"); base.is_number_integer()) {
     profile.epoch = std::clamp<Ns>(base, 0, Ns{1} << 62);
   }
+  if (members.contains("npushim_clock_jump_s")) profile.has_clock_jump = true;
   if (members.contains("host_name")) profile.host = TextIn(members, "host_name");
   const Json& group = Member(members, "distributedInfo");
   if (Member(group, "rank").is_number_integer()) profile.rank = group["rank"];

@@ -39,6 +39,16 @@ def test_on_a_real_gloo_job_only_a_slowed_rank_is_named(bare_site, slowed):
     assert (verdict["slow_ranks"], verdict["compared_ranks"]) == ([slowed] if slowed else [], 3)
 
 
+def test_a_rank_whose_clock_jumped_is_named_and_not_accused(site):
+    profiles.write_cluster(site.folder / "ranks", 4, slow=[2])
+    assert site.json("analyze", "cluster", "-d", "ranks")["slow_ranks"] == [2]
+    (info,) = site.folder.glob("ranks/*/profiler_info_2.json")
+    info.with_name("npushim_clock_jump.json").write_text('{"npushim_clock_jump_s": 1}')
+    verdict = site.json("analyze", "cluster", "-d", "ranks")
+    assert (verdict["slow_ranks"], verdict["compared_ranks"]) == ([], 3)
+    assert "clock jumped during the capture of rank 2" in verdict["headlines"][0]
+
+
 def test_step_times_are_the_lengths_of_unions(site):
     draw = random.Random(7)
     expected = []
