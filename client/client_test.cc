@@ -73,7 +73,7 @@ TEST(Outcome, NamesThePromisedRanksAndCountsADaemonOnce) {
   const v1::Selector everything;
   const Outcome outcome = Merge("c", {{"name", part}, {"address", part}}, &everything);
   EXPECT_EQ(outcome.capture.ranks_size(), 2);
-  EXPECT_THAT(outcome.missing_ranks.at(""), ElementsAre(2, 3));
+  EXPECT_THAT(outcome.gaps.ranks.at(""), ElementsAre(2, 3));
 }
 
 TEST(Outcome, ARankListMayLeaveHostsOutButNotRanks) {
@@ -85,6 +85,60 @@ TEST(Outcome, ARankListMayLeaveHostsOutButNotRanks) {
   const Outcome outcome = Merge("c", replies, &selector);
   EXPECT_EQ(ExitCodeOf(outcome, Goal::kDone), kPartial);
   EXPECT_THAT(outcome.capture.warnings(), ElementsAre(HasSubstr("--rank-list: 9")));
+}
+
+// Each host has one rank, and its share of the roster.
+Replies Cluster(int size) {
+  Replies replies;
+  v1::Roster roster;
+  for (int place = 0; place < size; ++place) {
+    v1::Capture part = Ranks({v1::DONE});
+    part.set_requester("me");
+    part.mutable_ranks(0)->set_job("job");
+    part.mutable_ranks(0)->set_rank(place);
+    part.mutable_ranks(0)->set_pid(100 + place);
+    replies.push_back({"n" + std::to_string(place), part});
+    AddToRoster(place, replies.back().host, part, roster);
+  }
+  for (int place = 0; place < size; ++place) {
+    *replies[place].reply->mutable_roster() = ShareOf(roster, place);
+  }
+  return replies;
+}
+
+TEST(Outcome, WhicheverHostsAreLostTheirRanksAreCounted) {
+  std::mt19937 random(6);
+  for (int round = 0; round < 60; ++round) {
+    const int size = static_cast<int>(2 + random() % 70);
+    const auto percent_lost = random() % 101;
+    Replies replies = Cluster(size);
+    std::vector<int64_t> lost;
+    for (int place = 1; place < size; ++place) {
+      if (random() % 100 < percent_lost) {
+        replies[place].reply = absl::NotFoundError("no such capture");
+        lost.push_back(place);
+      } else if (size <= 33 && random() % 4 == 0) {
+        replies[place].reply->clear_roster();  // An older daemon, under another name.
+        replies[place].host += ".example";
+      }
+    }
+    Outcome outcome = Merge("c", replies, nullptr);
+    ASSERT_EQ(ExitCodeOf(outcome, Goal::kDone), lost.empty() ? kSucceeded : kPartial);
+    ASSERT_EQ(outcome.gaps.rank_count, std::ssize(lost));
+    const std::vector<int64_t>& named = outcome.gaps.ranks["job"];
+    ASSERT_TRUE(lost.size() <= 32 ? named == lost : std::ranges::includes(lost, named));
+  }
+}
+
+TEST(Outcome, AnotherRequestWithTheSameIdDoesNotStandInForAHost) {
+  Replies replies = Cluster(2);
+  replies[1].reply->clear_roster();
+  replies[1].reply->set_requester("someone else");
+  Outcome outcome = Merge("c", replies, nullptr);
+  EXPECT_EQ(outcome.capture.ranks_size(), 1);
+  EXPECT_THAT(outcome.gaps.ranks.at("job"), ElementsAre(1));
+  replies[0].reply->clear_roster();
+  EXPECT_EQ(ExitCodeOf(Merge("c", replies, nullptr), Goal::kDone), kPartial);
 }
 
 }  // namespace

@@ -116,9 +116,10 @@ struct Arm {
   static constexpr char kType[] = "arm";
   std::string capture;
   int64_t pid = 0;  // As the daemon sees it, which tells containers apart.
-  // Reports repeat these two, so that a restarted daemon can rebuild the capture.
+  // Reports repeat these three, so that a restarted daemon can rebuild the capture.
   Number rank_count;
   Number created_unix_ms;
+  std::string memo;    // Only the daemon reads it.
   Number total_ranks;  // On all hosts, which may share the output's file system.
   bool hold = false;   // It waits for a Release.
   Strings output_roots;
@@ -129,6 +130,7 @@ struct Arm {
     visit("pid", pid);
     visit("rank_count", rank_count);
     visit("created_unix_ms", created_unix_ms);
+    visit("memo", memo);
     visit("total_ranks", total_ranks);
     visit("hold", hold);
     visit("output_root", output_roots);
@@ -177,6 +179,7 @@ struct Report : Measures {
   bool own = false;  // The job asked for it, and no daemon.
   Number rank_count;
   Number created_unix_ms;
+  std::string memo;
   bool held = false;     // It waits for a Release.
   bool stuck = false;    // It has to stop, and the job's thread does not respond.
   bool parsing = false;  // A parser has the data, and the process is free again.
@@ -189,6 +192,7 @@ struct Report : Measures {
     visit("own", own);
     visit("rank_count", rank_count);
     visit("created_unix_ms", created_unix_ms);
+    visit("memo", memo);
     visit("held", held);
     visit("stuck", stuck);
     visit("parsing", parsing);

@@ -60,6 +60,12 @@ Outcome Follow(Fleet& fleet, FollowOptions options,
   const bool started_here = !options.started.empty();
   state->latest = std::move(options.started);
   std::unique_lock lock(state->mutex);
+  const auto watch = [&](size_t index) {
+    ++state->watchers;
+    std::thread([&fleet, index, id = options.id, state] {
+      WatchHost(fleet, index, id, *state);
+    }).detach();
+  };
   for (size_t index = 0; index < fleet.size(); ++index) {
     if (!started_here) {
       state->latest.push_back({fleet.name(index), absl::UnavailableError("no answer yet")});
@@ -67,14 +73,18 @@ Outcome Follow(Fleet& fleet, FollowOptions options,
     } else if (const auto& reply = state->latest[index].reply; !reply.ok() || IsSettled(*reply)) {
       continue;
     }
-    ++state->watchers;
-    std::thread([&fleet, index, id = options.id, state] {
-      WatchHost(fleet, index, id, *state);
-    }).detach();
+    watch(index);
   }
+  bool may_ask_again = !started_here;
   const Clock::time_point start = Clock::now();
   for (bool goes_on = true;;) {
     Outcome outcome = Merge(options.id, state->latest, options.selector);
+    // A host may have been asked just before it was armed, or before its ranks had reconnected.
+    if (state->watchers == 0 && outcome.gaps.any && std::exchange(may_ask_again, false)) {
+      for (size_t index = 0; index < fleet.size(); ++index) {
+        if (absl::IsNotFound(state->latest[index].reply.status())) watch(index);
+      }
+    }
     const double elapsed_s = std::chrono::duration<double>(Clock::now() - start).count();
     const bool timed_out = options.timeout_s && elapsed_s >= *options.timeout_s &&
                            (state->unheard.empty() || elapsed_s >= kFirstAnswerSeconds);

@@ -11,13 +11,39 @@
 namespace npud {
 namespace {
 
-bool Narrows(const v1::Selector& selector) {
-  return !selector.pids().empty() || !selector.rank_list().empty() || !selector.job().empty() ||
-         selector.job_id() != 0 || !selector.pod_uids().empty();
+// What a restarted daemon has rebuilt has neither requester nor options, and fits any request.
+bool AreOneRequest(const v1::Capture& a, const v1::Capture& b) {
+  return !a.has_requester() || !b.has_requester() ||
+         (a.requester() == b.requester() &&
+          a.options().SerializeAsString() == b.options().SerializeAsString());
+}
+
+// Hosts may have one id for different requests. One across hosts is meant, else the newest.
+void SetAsideOtherRequests(CaptureReplies& replies, Outcome& outcome) {
+  const auto weight = [](const v1::Capture& part) {
+    return std::tuple(part.has_requester(), part.has_roster(), part.created_unix_ms());
+  };
+  const v1::Capture* meant = nullptr;
+  for (const auto& [host, reply] : replies) {
+    if (reply.ok() && (meant == nullptr || weight(*meant) < weight(*reply))) meant = &*reply;
+  }
+  for (size_t index = 0; index < replies.size(); ++index) {
+    absl::StatusOr<v1::Capture>& reply = replies[index].reply;
+    if (!reply.ok() || AreOneRequest(*meant, *reply)) continue;
+    const std::string text = absl::StrCat("its capture ", reply->id(), " is another request, by ",
+                                          reply->requester(), ", and is left out");
+    // A roster says by itself whether this host is missed.
+    reply = meant->has_roster() && !reply->has_roster() ? absl::NotFoundError(text)
+                                                        : absl::AlreadyExistsError(text);
+    outcome.foreign.push_back(index);
+  }
 }
 
 void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whole) {
-  whole.set_id(part.id());
+  // One host may need the requester's name to tell it from another capture.
+  if (whole.ranks().empty() || part.id().size() > whole.id().size()) whole.set_id(part.id());
+  if (part.has_all_ranks()) whole.set_all_ranks(part.all_ranks());
+  if (part.has_rank_list()) whole.set_rank_list(part.rank_list());
   if (part.has_options()) *whole.mutable_options() = part.options();
   if (part.has_requester()) whole.set_requester(part.requester());
   if (part.has_reason()) whole.set_reason(part.reason());
@@ -32,44 +58,6 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
   for (const v1::RankResult& rank : part.ranks()) {
     v1::RankResult& added = *whole.add_ranks() = rank;
     if (!host.empty()) added.set_host(host);
-  }
-}
-
-void WarnOfMissingRanks(const v1::Selector* selector, Outcome& outcome) {
-  v1::Capture& capture = outcome.capture;
-  if (capture.unreported_ranks() > 0) {
-    capture.add_warnings(Counted(capture.unreported_ranks(), "rank") +
-                         " did not report after npud restarted");
-    outcome.incomplete = true;
-  }
-  if (selector == nullptr || selector->has_process_limit()) return;
-  std::set<int64_t> missing(selector->rank_list().begin(), selector->rank_list().end());
-  for (const v1::RankResult& rank : capture.ranks()) {
-    if (rank.indirect() && !rank.has_rank()) return;  // It stands for ranks that it does not name.
-    if (rank.has_rank()) missing.erase(rank.rank());
-  }
-  if (missing.empty()) return;
-  capture.add_warnings("no host has these ranks of --rank-list: " +
-                       FormatRanges({missing.begin(), missing.end()}));
-  outcome.incomplete = true;
-}
-
-void FindPromisedRanks(Outcome& outcome) {
-  std::map<std::string, std::pair<int64_t, std::set<int64_t>>> jobs;  // World size, and ranks seen.
-  for (const v1::RankResult& rank : outcome.capture.ranks()) {
-    auto& [size, seen] = jobs[rank.job()];
-    size = std::clamp<int64_t>(rank.world_size(), size, kMaxListItems);
-    seen.insert(rank.rank());
-  }
-  for (const auto& [job, known] : jobs) {
-    for (int64_t rank = 0; rank < known.first; ++rank) {
-      if (!known.second.contains(rank)) outcome.missing_ranks[job].push_back(rank);
-    }
-    if (!outcome.missing_ranks.contains(job)) continue;
-    outcome.capture.add_warnings(
-        absl::StrCat(job, " has ", known.first, " ranks, and no host reported these: ",
-                     TruncateList(FormatRanges(outcome.missing_ranks[job])),
-                     "; are all of its hosts named, and running npud?"));
   }
 }
 
@@ -93,10 +81,12 @@ void WarnOfDifferentSteps(v1::Capture& capture) {
   }
 }
 
-}  // namespace
-
-Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector) {
-  Outcome outcome{.errors = ErrorsOf(replies), .host_count = replies.size()};
+// Without `counts_errors`, a host's error matters only if the capture should have that host.
+Outcome MergeParts(const std::string& id, CaptureReplies replies, const v1::Selector* selector,
+                   bool counts_errors) {
+  Outcome outcome{.host_count = replies.size()};
+  SetAsideOtherRequests(replies, outcome);
+  if (counts_errors) outcome.errors = ErrorsOf(replies);
   v1::Capture& capture = outcome.capture;
   capture.set_id(id);
   std::set<std::string> daemons;  // One may have been reached under two names.
@@ -113,17 +103,20 @@ Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Se
   std::stable_sort(ranks.pointer_begin(), ranks.pointer_end(), [](const auto* a, const auto* b) {
     return a->job() != b->job() ? a->job() < b->job() : a->rank() < b->rank();
   });
-  WarnOfMissingRanks(selector, outcome);
-  if (selector != nullptr && selector->pids().empty() && selector->rank_list().empty() &&
-      !selector->has_process_limit()) {
-    FindPromisedRanks(outcome);
-  }
+  if (selector != nullptr) NoteAskedRanks(*selector, capture);
+  outcome.gaps = FindGaps(replies, outcome.errors, capture);
   WarnOfDifferentSteps(capture);
   capture.set_state(OverallState(capture));
-  if (capture.state() == v1::DONE && (outcome.incomplete || !outcome.errors.empty())) {
+  if (capture.state() == v1::DONE && (outcome.gaps.any || !outcome.errors.empty())) {
     capture.set_state(v1::PARTIAL);
   }
   return outcome;
+}
+
+}  // namespace
+
+Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector) {
+  return MergeParts(id, replies, selector, /*counts_errors=*/true);
 }
 
 Row TracePaths(const v1::Capture& capture) {
@@ -146,24 +139,43 @@ bool MeetsGoal(const v1::RankResult& rank, const v1::TraceOptions& options, Goal
 bool MeetsGoal(const Outcome& outcome, Goal goal) {
   const v1::Capture& capture = outcome.capture;
   const auto meets = [&](const auto& rank) { return MeetsGoal(rank, capture.options(), goal); };
-  return outcome.errors.empty() && !outcome.incomplete && !capture.ranks().empty() &&
+  return outcome.errors.empty() && !outcome.gaps.any && !capture.ranks().empty() &&
          std::ranges::all_of(capture.ranks(), meets);
 }
 
-std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
-  std::map<std::string, CaptureReplies> parts_of_id;
-  Row ids;  // In the daemons' order, which holds for captures of the same millisecond.
+std::vector<Outcome> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists) {
+  struct Request {
+    const v1::Capture* first = nullptr;
+    std::map<size_t, const v1::Capture*> parts;  // By host.
+  };
+  std::deque<Request> requests;  // In the daemons' order, which holds within one millisecond.
+  std::map<std::string, std::vector<Request*>> requests_of_id;
+  CaptureReplies none;
   for (const auto& [host, list] : lists) {
+    const size_t index = none.size();
+    none.push_back({host, list.ok() ? absl::NotFoundError("") : list.status()});
     if (!list.ok()) continue;
     for (const v1::Capture& part : list->captures()) {
-      if (!parts_of_id.contains(part.id())) ids.push_back(part.id());
-      parts_of_id[part.id()].push_back({host, part});
+      std::vector<Request*>& same_id = requests_of_id[part.id().substr(0, part.id().find('@'))];
+      const auto known = std::ranges::find_if(same_id, [&](const Request* each) {
+        return !each->parts.contains(index) && AreOneRequest(*each->first, part);
+      });
+      Request& request =
+          known != same_id.end() ? **known : *same_id.emplace_back(&requests.emplace_back());
+      if (request.first == nullptr || !request.first->has_requester()) request.first = &part;
+      request.parts[index] = &part;
     }
   }
-  std::vector<v1::Capture> captures;
-  for (const std::string& id : ids) captures.push_back(Merge(id, parts_of_id[id], nullptr).capture);
+  std::vector<Outcome> captures;
+  for (const auto& [first, parts] : requests) {
+    CaptureReplies replies = none;
+    for (const auto& [index, part] : parts) replies[index].reply = *part;
+    captures.push_back(
+        MergeParts(first->id(), std::move(replies), nullptr, /*counts_errors=*/false));
+  }
   // Of a capture with no time, all that is known is whether it still goes on.
-  const auto time = [](const v1::Capture& capture) {
+  const auto time = [](const Outcome& outcome) {
+    const v1::Capture& capture = outcome.capture;
     return capture.has_created_unix_ms() || IsSettled(capture) ? capture.created_unix_ms()
                                                                : INT64_MAX;
   };
@@ -175,7 +187,7 @@ std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>
 std::string ResolveId(Fleet& fleet, const std::string& id) {
   if (!id.empty() || fleet.size() == 1) return Trim(id);
   const auto captures = MergeLists(fleet.AskAll(&DaemonConnection::List));
-  return captures.empty() ? "" : captures.back().id();
+  return captures.empty() ? "" : captures.back().capture.id();
 }
 
 }  // namespace npud

@@ -1,7 +1,7 @@
 // One capture as all its hosts describe it.
 #pragma once
 
-#include "client/connect/fleet.h"
+#include "client/capture/gaps.h"
 
 namespace npud {
 
@@ -9,9 +9,8 @@ struct Outcome {
   v1::Capture capture;  // With the ranks of every host, in order of job and rank.
   std::vector<HostError> errors;
   size_t host_count = 0;
-  bool incomplete = false;  // Ranks that were asked for are missing; a warning names them.
-  // By job: the ranks that its world size promises, and no host has reported.
-  std::map<std::string, std::vector<int64_t>> missing_ranks;
+  Gaps gaps;
+  std::vector<size_t> foreign;  // The replies that are of another request with the same id.
 
   // Its daemon says that it cannot tell how the rank ended, as against a daemon that was lost.
   bool IsUnknowable(const v1::RankResult& rank) const {
@@ -20,11 +19,11 @@ struct Outcome {
 };
 
 // `selector` is the request's, or null if it is not known. A host where nothing matches is an
-// error only if every process was asked for, or if nothing matches anywhere.
+// error only if `selector` asks for every process, or if nothing matches anywhere.
 Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector);
 
 // Each capture of any host once, oldest first.
-std::vector<v1::Capture> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists);
+std::vector<Outcome> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists);
 
 Row TracePaths(const v1::Capture& capture);
 

@@ -1,3 +1,4 @@
+#include "client/capture/start.h"
 #include "client/commands/commands.h"
 #include "client/views/capture_output.h"
 
@@ -6,7 +7,7 @@ namespace {
 
 ExitCode RunCancel(const Arguments& arguments, Fleet& fleet) {
   const std::string id = ResolveId(fleet, arguments.Get("id"));
-  const auto replies = fleet.AskAll(&DaemonConnection::Cancel, id);
+  const auto replies = CancelCapture(fleet, id);
   if (arguments.Has("id")) {
     if (const auto code = RunCancelRule(arguments, fleet, id)) return *code;
   }

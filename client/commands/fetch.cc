@@ -33,13 +33,14 @@ CommandResult RunFetch(const Arguments& arguments) {
 std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
                                                 const std::string& id, const std::string& path) {
   const FetchResult result = FetchWithProgress(arguments, fleet, id, path);
-  const auto& [manifest, paths, failures, bytes, errors, manifest_written] = result;
+  const auto& [manifest, paths, failures, bytes, errors, manifest_written, gaps] = result;
   const size_t shown = std::min(failures.size(), kMaxFailureLines);
   for (size_t i = 0; i < shown; ++i) PrintNotice(failures[i]);
   if (shown < failures.size())
     PrintNotice(absl::StrCat("and ", failures.size() - shown, " more; the manifest has them all"));
+  for (const std::string& line : gaps.lines) PrintNotice(line);
   PrintErrors(errors);
-  const int64_t ranks = std::ssize(paths) + std::ssize(failures);
+  const int64_t ranks = std::ssize(paths) + std::ssize(failures) + gaps.rank_count;
   if (ranks == 0) {
     const bool none_reached = !errors.empty() && CountUnreachable(errors) == errors.size();
     return {result, none_reached ? kUnreachable : kFailed};
@@ -49,7 +50,9 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
     PrintLine(absl::StrCat("Fetched ", paths.size(), " of ", Counted(ranks, "rank"), " (",
                            FormatBytes(bytes), ") to ", path));
   }
-  if (failures.empty() && errors.empty() && manifest_written.ok()) return {result, kSucceeded};
+  if (failures.empty() && errors.empty() && manifest_written.ok()) {
+    return {result, gaps.any ? kPartial : kSucceeded};
+  }
   PrintNotice("to go on from here: " + CommandPrefix(arguments) + " fetch " +
               ShellQuote(manifest["id"]) + " --output " + ShellQuote(path));
   return {result, paths.empty() ? kFailed : kPartial};

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/base/parallel.h"
+#include "client/capture/outcome.h"
 #include "client/fetch/download.h"
 #include "common/api/capture_state.h"
 #include "common/api/validate.h"
@@ -50,6 +51,22 @@ Json MeasureClock(DaemonConnection& daemon) {
     best = {{"clock_offset_ns", version->unix_ns() - before - half}, {"clock_error_ns", half}};
   }
   return best;
+}
+
+Outcome OutcomeOf(const std::string& id, const std::vector<HostReply<v1::FileList>>& lists) {
+  CaptureReplies parts;
+  for (const auto& [host, list] : lists) {
+    if (!list.ok()) {
+      parts.push_back({host, list.status()});
+      continue;
+    }
+    v1::Capture part = list->capture();  // An older daemon leaves it out.
+    part.set_id(list->id());
+    part.set_daemon(list->daemon());
+    for (const v1::FileList::Rank& rank : list->ranks()) *part.add_ranks() = rank.result();
+    parts.push_back({host, std::move(part)});
+  }
+  return Merge(id, parts, nullptr);
 }
 
 std::vector<HostCopy> PlanCopies(const std::vector<HostReply<v1::FileList>>& lists,
@@ -129,20 +146,23 @@ void AddCopies(const HostCopy& host, const std::string& folder, FetchResult& res
 
 FetchResult Fetch(Fleet& fleet, const std::string& id, const std::string& path,
                   const std::function<void(const FetchProgress&)>& progress) {
-  const auto lists = fleet.AskAll(&DaemonConnection::ListFiles, id);
+  auto lists = fleet.AskAll(&DaemonConnection::ListFiles, id);
+  const Outcome outcome = OutcomeOf(id, lists);
+  for (const size_t index : outcome.foreign) lists[index].reply = v1::FileList();
   FetchProgress totals;
   std::vector<HostCopy> hosts = PlanCopies(lists, totals);
   FetchResult result{.manifest = {{"id", hosts.empty() ? id : hosts[0].id},
                                   {"output", path},
                                   {"hosts", Json::array()},
                                   {"ranks", Json::array()}},
-                     .errors = ErrorsOf(lists)};
+                     .errors = outcome.errors,
+                     .gaps = outcome.gaps};
   absl::StatusOr<DownloadFolder> folder;  // Not made unless there is something to copy.
   if (!hosts.empty()) {
-    IgnoreNotFound(result.errors);
     folder = DownloadFolder::Open(path);
     if (!folder.ok()) result.errors = {{"", folder.status()}};
   }
+  result.manifest.update(GapsAsJson(result.gaps));
   result.manifest.update(ErrorsAsJson(result.errors));
   if (!folder.ok()) return result;
   ParallelFor(

@@ -1,7 +1,7 @@
 // Brings a capture's files from every host into one folder.
 #pragma once
 
-#include "client/connect/fleet.h"
+#include "client/capture/gaps.h"
 
 namespace npud {
 
@@ -19,6 +19,7 @@ struct FetchResult {
   int64_t bytes = 0;
   std::vector<HostError> errors;  // If no rank was tried, these say why.
   absl::Status manifest_written;
+  Gaps gaps;
 };
 
 // A second call goes on where the first stopped. `progress` runs on the calling thread.

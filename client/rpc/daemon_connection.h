@@ -22,7 +22,12 @@ class DaemonConnection {
   virtual absl::StatusOr<v1::Version> Version() = 0;
   virtual absl::StatusOr<v1::HostStatus> Status() = 0;
   virtual absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request) = 0;
+  virtual absl::StatusOr<v1::Capture> Preview(const v1::StartCaptureRequest&) {
+    return absl::UnimplementedError("it cannot preview a capture");
+  }
   virtual absl::StatusOr<v1::Capture> Cancel(const std::string& id) = 0;
+  // Leaves another user's capture alone, if the daemon knows the difference.
+  virtual absl::StatusOr<v1::Capture> CancelOwn(const std::string& id) { return Cancel(id); }
   virtual absl::StatusOr<v1::CaptureList> List() = 0;
   virtual absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) = 0;
   virtual absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) = 0;

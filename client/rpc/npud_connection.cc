@@ -53,6 +53,14 @@ class NpudConnection : public DaemonConnection {
   absl::StatusOr<v1::Capture> Cancel(const std::string& id) override {
     return Call(&Stub::CancelCapture, Ref(id));
   }
+  absl::StatusOr<v1::Capture> CancelOwn(const std::string& id) override {
+    v1::CaptureRef ref = Ref(id);
+    ref.set_own_only(true);
+    return Call(&Stub::CancelCapture, ref);
+  }
+  absl::StatusOr<v1::Capture> Preview(const v1::StartCaptureRequest& request) override {
+    return Call(&Stub::PreviewCapture, request);
+  }
 
   absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) override {
     return Call(&Stub::ReleaseCapture, request);

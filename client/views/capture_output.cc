@@ -20,6 +20,10 @@ constexpr std::array kProgressOrder = {v1::PENDING,   v1::ARMED,   v1::RUNNING,
                                        v1::FAILED,    v1::REFUSED, v1::CANCELLED};
 static_assert(kProgressOrder.size() == v1::State_MAX - v1::State_MIN + 1, "a state is not listed");
 
+bool IsUnconfirmed(const v1::RankResult& rank) {
+  return rank.unconfirmed() && rank.state() != v1::FAILED;
+}
+
 std::string RankNumbers(const Ranks& ranks) {
   std::vector<int64_t> numbers;
   for (const v1::RankResult* rank : ranks) {
@@ -86,7 +90,7 @@ void PrintRanks(const v1::Capture& capture) {
     rows.push_back({all_jobs.size() > 1 ? first.job() : "", RankNumbers(group),
                     all_hosts.size() > 1 ? TruncateList(FoldHosts(hosts)) : "",
                     group.size() == 1 ? absl::StrCat(first.pid()) : "",
-                    first.unconfirmed() ? "unconfirmed" : StateName(first.state()),
+                    IsUnconfirmed(first) ? "unconfirmed" : StateName(first.state()),
                     Steps(first, capture.options()), bytes > 0 ? FormatBytes(bytes) : "",
                     pause_ms > 0 ? FormatSeconds(pause_ms / 1000) : "",
                     Detail(first, group.size() > 1)});
@@ -148,9 +152,7 @@ Json CaptureAsJson(const v1::Capture& capture) {
 
 Json OutcomeAsJson(const Outcome& outcome) {
   Json json = CaptureAsJson(outcome.capture);
-  Json& missing = json["missing_ranks"] = Json::array();
-  for (const auto& [job, ranks] : outcome.missing_ranks)
-    missing.push_back({{"job", job}, {"ranks", ranks}});
+  json.update(GapsAsJson(outcome.gaps));
   json.update(ErrorsAsJson(outcome.errors));
   return json;
 }
@@ -169,9 +171,9 @@ std::string ProgressLine(const v1::Capture& capture) {
     if (ranks.empty()) continue;
     const auto& slowest = *std::ranges::min(ranks, {}, &v1::RankResult::steps_captured);
     std::string& part = parts.emplace_back(Counted(std::ssize(ranks), "rank") + " ");
-    part += slowest.parsing()       ? "parsing"
-            : slowest.unconfirmed() ? "unconfirmed"
-                                    : StateName(state);
+    part += slowest.parsing()        ? "parsing"
+            : IsUnconfirmed(slowest) ? "unconfirmed"
+                                     : StateName(state);
     if (state == v1::ARMED && slowest.has_start_step()) {
       const bool is_shared = std::ranges::all_of(
           ranks, [&](const auto* rank) { return rank->start_step() == slowest.start_step(); });

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/api/option_text.h"
+#include "common/api/roster.h"
 
 namespace npud {
 namespace {
@@ -32,8 +33,9 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
 }  // namespace
 
 absl::StatusOr<CheckedTrace> Normalize(v1::StartCaptureRequest& request) {
-  for (const absl::Status& status : {CheckKnown(request), CheckKnown(request.options()),
-                                     Normalize(*request.mutable_selector())}) {
+  for (const absl::Status& status :
+       {CheckKnown(request), CheckKnown(request.options()), Normalize(*request.mutable_selector()),
+        CheckRoster(request.roster())}) {
     if (!status.ok()) return status;
   }
   if (const auto id = request::CheckId(request.id()); request.has_id() && !id.ok()) {

@@ -38,6 +38,11 @@ v1::CaptureList CoreClient::List(const Caller& caller) {
   return list;
 }
 
+absl::StatusOr<v1::Capture> CoreClient::Preview(const Caller& caller,
+                                                const v1::StartCaptureRequest& request) {
+  return OnLoop([&] { return core_.Preview(caller, request); });
+}
+
 absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
                                               const v1::StartCaptureRequest& request) {
   const auto began = std::chrono::steady_clock::now();
@@ -71,35 +76,50 @@ absl::StatusOr<v1::Capture> CoreClient::SetMonitor(const Caller& caller,
 
 absl::StatusOr<CaptureFiles> CoreClient::Files(const Caller& caller, const std::string& id) {
   return OnLoop([&]() -> absl::StatusOr<CaptureFiles> {
-    const auto capture = core_.Get(caller, id);
-    if (!capture.ok()) return capture.status();
-    const std::vector<uid_t> owners = core_.Owners(caller, capture->id());
-    CaptureFiles files{capture->id(), capture->daemon()};
-    for (const v1::RankResult& rank : capture->ranks()) {
+    const auto key = core_.Find(caller, id);
+    if (!key.ok()) return key.status();
+    CaptureFiles files{*core_.GetByKey(caller, *key)};
+    const std::vector<uid_t> owners = core_.Owners(caller, *key);
+    for (const v1::RankResult& rank : files.header.ranks()) {
       const uid_t owner = owners[files.ranks.size()];
-      files.ranks.push_back({rank, owner, held_files_.Find({capture->id(), owner, rank.path()})});
+      files.ranks.push_back(
+          {rank, owner, held_files_.Find({core_.NameInJobs(*key), owner, rank.path()})});
     }
+    files.header.clear_ranks();
     return files;
   });
 }
 
-absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const std::string& id) {
-  const auto cancelled = OnLoop([&] { return core_.Cancel(caller, id); });
-  if (!cancelled.ok()) return cancelled.status();
-  spdlog::info("capture {}: cancelled by {}", *cancelled, Printable(caller.name));
-  return Follow(caller, *cancelled, HasStopped);
+absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const v1::CaptureRef& ref) {
+  const auto cancel = [&]() -> absl::StatusOr<std::string> {
+    if (ref.own_only() && !core_.IsIdTaken(caller, ref.id())) {
+      return absl::NotFoundError("you have no capture '" + Printable(ref.id()) + "'");
+    }
+    auto key = core_.Cancel(caller, ref.id());
+    if (key.ok()) spdlog::info("capture {}: cancelled by {}", *key, Printable(caller.name));
+    return key;
+  };
+  return FollowKey(caller, cancel, HasStopped, nullptr);
 }
 
-absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, std::string id,
+absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, const std::string& id,
                                                const Observer& observer,
                                                const Abandoned& abandoned) {
+  return FollowKey(
+      caller, [&] { return core_.Find(caller, id); }, observer, abandoned);
+}
+
+absl::StatusOr<v1::Capture> CoreClient::FollowKey(
+    const Caller& caller, const std::function<absl::StatusOr<std::string>()>& find,
+    const Observer& observer, const Abandoned& abandoned) {
+  const auto key = OnLoop(find);
+  if (!key.ok()) return key.status();
   while (true) {
     std::shared_ptr<bool> changed;
     auto view = OnLoop([&] {
-      auto now = core_.Get(caller, id);
+      auto now = core_.GetByKey(caller, *key);
       if (!now.ok()) return now;
-      id = now->id();
-      changed = change_flags_.try_emplace(id, std::make_shared<bool>()).first->second;
+      changed = change_flags_.try_emplace(*key, std::make_shared<bool>()).first->second;
       return now;
     });
     if (!view.ok()) return view;
@@ -129,12 +149,12 @@ absl::Status CoreClient::AwaitForCaller(const std::function<bool()>& is_ready,
 
 absl::StatusOr<v1::Capture> CoreClient::AskRanks(
     const Caller& caller, const std::function<absl::StatusOr<std::string>()>& ask) {
-  std::optional<absl::StatusOr<std::string>> id;
+  std::optional<absl::StatusOr<std::string>> key;
   absl::StatusOr<v1::Capture> view;
   const absl::Status status = AwaitOnLoop([&] {
-    if (!id) id = ask();
-    if (id->ok() && !core_.IsAnswered(**id)) return false;
-    view = id->ok() ? core_.Get(caller, **id) : id->status();
+    if (!key) key = ask();
+    if (key->ok() && !core_.IsAnswered(**key)) return false;
+    view = key->ok() ? core_.GetByKey(caller, **key) : key->status();
     return true;
   });
   if (!status.ok()) return status;

@@ -60,6 +60,7 @@ class CoreClient {
   v1::HostStatus Status(const Caller& caller, bool step_times = false);
   v1::CaptureList List(const Caller& caller);
 
+  absl::StatusOr<v1::Capture> Preview(const Caller& caller, const v1::StartCaptureRequest& request);
   // Returns once every rank has answered and, unless the request holds them, has a start.
   absl::StatusOr<v1::Capture> Start(const Caller& caller, const v1::StartCaptureRequest& request);
   // Returns once every rank has answered.
@@ -67,16 +68,20 @@ class CoreClient {
   absl::StatusOr<v1::Capture> SetMonitor(const Caller& caller, const v1::MonitorOptions& options);
   absl::StatusOr<CaptureFiles> Files(const Caller& caller, const std::string& id);
   // Returns once every rank has stopped recording, or is stuck.
-  absl::StatusOr<v1::Capture> Cancel(const Caller& caller, const std::string& id);
+  absl::StatusOr<v1::Capture> Cancel(const Caller& caller, const v1::CaptureRef& ref);
   // Returns the view at which `observer` stopped, once it is saved. Views that it was too slow for
   // are skipped.
-  absl::StatusOr<v1::Capture> Follow(const Caller& caller, std::string id, const Observer& observer,
-                                     const Abandoned& abandoned = nullptr);
+  absl::StatusOr<v1::Capture> Follow(const Caller& caller, const std::string& id,
+                                     const Observer& observer, const Abandoned& abandoned);
 
   // Makes every wait, now and later, fail with UNAVAILABLE.
   void Close();
 
  private:
+  // `find` runs on the loop, and gives the capture's key.
+  absl::StatusOr<v1::Capture> FollowKey(const Caller& caller,
+                                        const std::function<absl::StatusOr<std::string>()>& find,
+                                        const Observer& observer, const Abandoned& abandoned);
   // Runs `ask` on the loop, and returns the capture that it names once every rank has answered.
   absl::StatusOr<v1::Capture> AskRanks(const Caller& caller,
                                        const std::function<absl::StatusOr<std::string>()>& ask);
@@ -100,7 +105,7 @@ class CoreClient {
     std::promise<absl::Status> wake;
   };
   std::list<Waiter> waiters_;  // Loop thread only.
-  // By id, for the captures that are followed. The next change sets the flag and removes it.
+  // By key, for the captures that are followed. The next change sets the flag and removes it.
   std::map<std::string, std::shared_ptr<bool>> change_flags_;  // Loop thread only.
   std::atomic<bool> closed_ = false;
 };

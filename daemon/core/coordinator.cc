@@ -6,6 +6,7 @@
 
 #include "common/api/agreement.h"
 #include "common/api/capture_state.h"
+#include "common/api/roster.h"
 #include "common/api/status.h"
 #include "common/api/validate.h"
 #include "common/request/output_roots.h"
@@ -19,6 +20,29 @@ namespace {
 constexpr int64_t kStartTimeSlackMs = 1000;
 constexpr size_t kMaxReasonBytes = 500;
 
+// Where the request does not say, jobs are taken to be captured whole: too few is what does harm.
+int64_t TotalRanks(const v1::StartCaptureRequest& request,
+                   const std::vector<const Process*>& chosen) {
+  const v1::Roster& roster = request.roster();
+  if (roster.has_rank_count()) return std::max<int64_t>(roster.rank_count(), std::ssize(chosen));
+  // Rules and older clients hold the ranks of several hosts, and dyno gives no id.
+  if (roster.host_count() == 1 || (request.has_id() && !request.hold())) return std::ssize(chosen);
+  std::map<std::string, std::pair<int64_t, int64_t>> jobs;  // Ranks here, and the world size.
+  for (const Process* process : chosen) {
+    auto& [here, world] = jobs[process->job];
+    ++here;
+    world = std::clamp<int64_t>(process->facts.world_size.value_or(0), world, kMaxListItems);
+  }
+  const int listed = request.selector().rank_list_size();
+  int64_t total = 0;
+  for (const auto& [job, counts] : jobs) {
+    const auto [here, world] = counts;
+    const int64_t whole = world > 1 ? world : here * roster.host_count();
+    total += std::max(here, listed > 0 ? std::min<int64_t>(whole, listed) : whole);
+  }
+  return total;
+}
+
 }  // namespace
 
 Coordinator::Coordinator(const Host& host, std::function<void(const std::string&)> on_change,
@@ -29,15 +53,17 @@ Coordinator::Coordinator(const Host& host, std::function<void(const std::string&
       processes_(host, policy_.max_processes_per_user),
       on_change_(std::move(on_change)) {}
 
-void Coordinator::RemoveProcess(ProcessId id) {
+void Coordinator::RemoveProcess(ProcessId id, Departure departure) {
   const Process* process = processes_.Find(id);
   if (process == nullptr) return;
   const auto [first, last] = captures_of_process_.equal_range(id);
   for (auto entry = first; entry != last; ++entry) {
-    Rank* rank = FindRank(process->identity, entry->second);
+    const auto capture = captures_.find(entry->second);
+    if (capture == captures_.end()) continue;
+    Rank* rank = FindRank(process->identity, capture->second.name_in_jobs);
     if (rank == nullptr || rank->process != id) continue;
     rank->process = 0;
-    EndWithoutReport(*rank);
+    OnDeparture(capture->second, *rank, departure);
     on_change_(entry->second);
   }
   captures_of_process_.erase(id);
@@ -49,7 +75,8 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
   if (process == nullptr || (report.result.state() == v1::PENDING && !report.result.indirect()))
     return;
   const bool finished = IsOver(report.result);
-  if (!finished && !report.result.parsing()) {
+  const bool is_busy = !finished && !report.result.parsing();
+  if (is_busy) {
     process->latest_capture_id = process->capture_id = report.capture_id;
     process->capture_state = report.result.state();
   } else if (process->capture_id == report.capture_id) {
@@ -59,23 +86,34 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
   if (report.own) return;
   Rank* rank = FindRank(process->identity, report.capture_id);
   if (rank == nullptr) rank = AdoptRank(*process, report);
-  if (rank == nullptr || (IsOver(rank->result) && !rank->presumed_dead)) return;
+  if (rank == nullptr) return;
+  const Capture& capture = captures_.at(KeyInJobs(rank->uid, report.capture_id));
+  if (is_busy) process->latest_capture_id = capture.header.id();
+  if (IsOver(rank->result) && !rank->presumed_dead) return;
+  // A shim answers a name that it knows with its old report, also if this daemon has forgotten it.
+  if (const auto created = report.origin.created_unix_ms;
+      created && !capture.ranks_before_restart && *created != capture.header.created_unix_ms()) {
+    End(rank->result, v1::REFUSED,
+        "the process has had an earlier capture with this id; use a new one");
+    rank->presumed_dead = false;
+    return on_change_(capture.key);
+  }
   if (rank->process != id) {
     rank->process = id;
-    captures_of_process_.emplace(id, report.capture_id);
-    if (captures_[report.capture_id].cancelled) process->link->Cancel(report.capture_id);
+    captures_of_process_.emplace(id, capture.key);
+    if (capture.cancelled) process->link->Cancel(report.capture_id);
   }
   if (finished) {
     const auto [first, last] = captures_of_process_.equal_range(id);
-    const auto entry = std::find_if(
-        first, last, [&](const auto& pair) { return pair.second == report.capture_id; });
+    const auto entry =
+        std::find_if(first, last, [&](const auto& pair) { return pair.second == capture.key; });
     if (entry != last) captures_of_process_.erase(entry);
   }
   rank->presumed_dead = false;
   rank->result = std::move(report.result);
   if (finished || rank->awaited_round <= report.round) rank->awaited_round.reset();
   Identify(*process, rank->result);
-  on_change_(report.capture_id);
+  on_change_(capture.key);
 }
 
 void Coordinator::AttachParser(const ProcessIdentity& owner, const std::string& capture_id) {
@@ -90,30 +128,32 @@ void Coordinator::DetachParser(const ProcessIdentity& owner, const std::string& 
   if (verdict && IsFinal(verdict->state()) && rank->result.parsing()) {
     rank->result.clear_parsing();
     rank->result.MergeFrom(*verdict);
-  } else if (rank->process == 0) {
-    EndWithoutReport(*rank);
+  } else if (rank->process == 0 && rank->result.parsing()) {
+    EndWithoutReport(*rank, "");
   }
-  on_change_(capture_id);
+  on_change_(KeyInJobs(owner.uid, capture_id));
 }
 
 v1::HostStatus Coordinator::Status(const Caller& caller, bool step_times) const {
   v1::HostStatus status = processes_.Status(caller, step_times);
-  std::map<std::pair<std::string, int64_t>, int64_t> starts;
-  for (const auto& [process, id] : captures_of_process_) {
-    const auto capture = captures_.find(id);
-    if (capture == captures_.end()) continue;
+  std::map<std::pair<std::string, int64_t>, std::pair<int64_t, int64_t>> windows;
+  for (const auto& [process, key] : captures_of_process_) {
+    const auto found = captures_.find(key);
+    if (found == captures_.end()) continue;
+    const Capture& capture = found->second;
     const ProcessIdentity& who = processes_.Find(process)->identity;
-    const auto index = capture->second.rank_of_instance.find({who.uid, who.instance});
-    if (index == capture->second.rank_of_instance.end()) continue;
-    const Rank& rank = capture->second.ranks[index->second];
-    if (rank.result.has_start_step()) starts[{id, who.pid}] = rank.result.start_step();
+    const auto index = capture.rank_of_instance.find({who.uid, who.instance});
+    if (index == capture.rank_of_instance.end()) continue;
+    const v1::RankResult& result = capture.ranks[index->second].result;
+    if (!result.has_start_step()) continue;
+    windows[{capture.name_in_jobs, who.pid}] = {
+        result.start_step(), result.start_step() + capture.header.options().iterations()};
   }
   for (v1::Process& process : *status.mutable_processes()) {
-    const auto start = starts.find({process.capture_id(), process.pid()});
-    if (start == starts.end()) continue;
-    process.set_start_step(start->second);
-    process.set_stop_step(start->second +
-                          captures_.at(process.capture_id()).header.options().iterations());
+    const auto window = windows.find({process.capture_id(), process.pid()});
+    if (window == windows.end()) continue;
+    process.set_start_step(window->second.first);
+    process.set_stop_step(window->second.second);
   }
   return status;
 }
@@ -123,42 +163,68 @@ absl::StatusOr<Selection> Coordinator::Choose(const Caller& caller,
   return Select(selector, processes_.VisibleTo(caller), caller, host_);
 }
 
-absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
-                                               v1::StartCaptureRequest request) {
-  const auto checked = Normalize(request);
+absl::StatusOr<Coordinator::Plan> Coordinator::MakePlan(const Caller& caller,
+                                                        v1::StartCaptureRequest& request) const {
+  auto checked = Normalize(request);
   if (!checked.ok()) return checked.status();
-  const std::string id = request.has_id() ? request.id() : NewCaptureId();
-  const v1::TraceOptions& options = request.options();
-  if (const auto known = captures_.find(id); known != captures_.end()) {
-    const Capture& capture = known->second;
-    const bool same = capture.ranks_before_restart ||
-                      capture.header.options().SerializeAsString() == options.SerializeAsString();
-    if (same && View(caller, capture)) return id;
-    return absl::AlreadyExistsError("the id " + id + " belongs to another request; use a new one");
+  auto selection = Choose(caller, request.selector());
+  if (const Capture* own = FindOwn(caller, request.id())) {
+    const absl::Status same = CheckRepeat(*own, request, selection.value_or(Selection()).processes);
+    if (!same.ok()) return same;
+    return Plan{*std::move(checked), own};
   }
+  const v1::TraceOptions& options = request.options();
   const int64_t late_ms = host_.NowUnixMs() - options.profile_start_time();
   if (options.has_profile_start_time() && late_ms > kStartTimeSlackMs) {
     return absl::FailedPreconditionError(
         absl::StrCat("--profile-start-time passed ", late_ms / 1000,
                      " s ago by this host's clock; give milliseconds since the epoch, or 0"));
   }
-  const auto selection = Choose(caller, request.selector());
   if (!selection.ok()) return selection.status();
+  return Plan{*std::move(checked), nullptr, *std::move(selection)};
+}
 
-  const std::vector<const Process*>& chosen = selection->processes;
-  Capture& capture = AddCapture(id, chosen.empty() ? caller.uid : chosen.front()->identity.uid);
+absl::StatusOr<v1::Capture> Coordinator::Preview(const Caller& caller,
+                                                 v1::StartCaptureRequest request) const {
+  const auto plan = MakePlan(caller, request);
+  if (!plan.ok()) return plan.status();
+  if (plan->repeated != nullptr) return GetByKey(caller, plan->repeated->key);
+  v1::Capture preview;
+  preview.set_daemon(instance_);
+  for (const Process* process : plan->selection.processes) Identify(*process, *preview.add_ranks());
+  return preview;
+}
+
+absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
+                                               v1::StartCaptureRequest request) {
+  const auto plan = MakePlan(caller, request);
+  if (!plan.ok()) return plan.status();
+  const auto& [checked, repeated, selection] = *plan;
+  if (repeated != nullptr) return repeated->key;
+
+  const std::string id = request.has_id() ? request.id() : NewCaptureId();
+  const std::vector<const Process*>& chosen = selection.processes;
+  const bool jobs_know_id = std::ranges::any_of(
+      chosen, [&](const Process* each) { return !KeyInJobs(each->identity.uid, id).empty(); });
+  Capture& capture = AddCapture(NewKey(id, !jobs_know_id), id, chosen.front()->identity.uid);
+  capture.name_in_jobs = jobs_know_id ? capture.key : id;
+  capture.requester = caller.name;
+  capture.request_digest = DigestOf(request);
+  const v1::TraceOptions& options = request.options();
   *capture.header.mutable_options() = options;
+  if (request.has_roster()) *capture.header.mutable_roster() = request.roster();
+  NoteAskedRanks(request.selector(), capture.header);
   capture.header.set_requester(caller.name);
   capture.header.set_created_unix_ms(host_.NowUnixMs());
   if (request.has_reason()) {
     capture.header.set_reason(ValidUtf8(request.reason().substr(0, kMaxReasonBytes)));
   }
-  for (const auto* list : {&checked->warnings, &selection->warnings}) {
+  for (const auto* list : {&checked.warnings, &selection.warnings}) {
     for (const std::string& warning : *list) capture.header.add_warnings(warning);
   }
   if (const auto warning = processes_.LimitWarning(caller)) capture.header.add_warnings(*warning);
-  ArmRanks(capture, chosen, request, checked->options);
-  for (const auto& [pid, reason] : selection->unreachable_pids) {
+  ArmRanks(capture, chosen, request, checked.options);
+  for (const auto& [pid, reason] : selection.unreachable_pids) {
     Rank& rank = capture.ranks.emplace_back(Rank{.uid = caller.uid});
     rank.result.set_host(host_.Name());
     rank.result.set_pid(pid);
@@ -169,17 +235,22 @@ absl::StatusOr<std::string> Coordinator::Start(const Caller& caller,
     const std::chrono::milliseconds timeout(static_cast<int64_t>(options.timeout_s() * 1000));
     AddDeadline(capture, Awaited::kStop, timeout + kSilenceTimeout);
   }
-  on_change_(id);
-  return id;
+  on_change_(capture.key);
+  return capture.key;
 }
 
 absl::StatusOr<std::string> Coordinator::Release(const Caller& caller,
                                                  const v1::ReleaseRequest& request) {
-  const auto view = Get(caller, request.id());
-  if (!view.ok()) return view.status();
-  if (request.round() <= view->release_round()) return view->id();
-  Capture& capture = captures_.at(view->id());
-  if (view->ranks_size() != std::ssize(capture.ranks)) {
+  auto key = Find(caller, request.id());
+  if (!key.ok()) return key;
+  Capture& capture = captures_.at(*key);
+  if (request.has_roster() && capture.requester == caller.name) {
+    if (absl::Status status = CheckRoster(request.roster()); !status.ok()) return status;
+    *capture.header.mutable_roster() = request.roster();
+    on_change_(*key);
+  }
+  if (request.round() <= capture.header.release_round()) return key;
+  if (Owners(caller, *key).size() != capture.ranks.size()) {
     return absl::PermissionDeniedError("the capture also has other users' ranks");
   }
   capture.header.set_release_round(request.round());
@@ -191,15 +262,15 @@ absl::StatusOr<std::string> Coordinator::Release(const Caller& caller,
     const Process* process = processes_.Find(rank.process);
     const auto step = steps.find(rank.result.job());
     if (process == nullptr || step == steps.end() || IsOver(rank.result)) continue;
-    process->link->Release(view->id(), step->second, request.round());
+    process->link->Release(capture.name_in_jobs, step->second, request.round());
     AwaitAnswer(rank, request.round());
   }
   AddDeadline(capture, Awaited::kAnswer, kAnswerTimeout);
-  return view->id();
+  return key;
 }
 
-bool Coordinator::IsAnswered(const std::string& id) const {
-  const auto found = captures_.find(id);
+bool Coordinator::IsAnswered(const std::string& key) const {
+  const auto found = captures_.find(key);
   if (found == captures_.end()) return true;
   const std::vector<Rank>& ranks = found->second.ranks;
   // Those that were asked last answer last.
@@ -212,45 +283,45 @@ bool Coordinator::Rank::OwesAnswer() const {
 }
 
 absl::StatusOr<v1::Capture> Coordinator::Get(const Caller& caller, const std::string& id) const {
-  if (id.empty()) {
-    for (auto newest = capture_order_.rbegin(); newest != capture_order_.rend(); ++newest) {
-      if (auto view = View(caller, captures_.at(*newest))) return *std::move(view);
-    }
-    return absl::NotFoundError("there is no capture yet; start one with 'npuctl nputrace'");
-  }
-  if (const auto found = captures_.find(id); found != captures_.end()) {
+  const auto key = Find(caller, id);
+  return key.ok() ? GetByKey(caller, *key) : key.status();
+}
+
+absl::StatusOr<v1::Capture> Coordinator::GetByKey(const Caller& caller,
+                                                  const std::string& key) const {
+  if (const auto found = captures_.find(key); found != captures_.end()) {
     if (auto view = View(caller, found->second)) return *std::move(view);
   }
-  return absl::NotFoundError("there is no capture '" + Printable(id) + "'; see 'npuctl captures'");
+  return absl::NotFoundError("the capture has made room for newer ones; see 'npuctl captures'");
 }
 
 absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std::string& id) {
-  const auto view = Get(caller, id);
-  if (!view.ok()) return view.status();
-  Capture& capture = captures_.at(view->id());
-  if (view->ranks_size() == std::ssize(capture.ranks)) capture.cancelled = true;
-  on_change_(view->id());
+  auto key = Find(caller, id);
+  if (!key.ok()) return key;
+  Capture& capture = captures_.at(*key);
+  if (Owners(caller, *key).size() == capture.ranks.size()) capture.cancelled = true;
+  on_change_(*key);
   for (const Rank& rank : capture.ranks) {
     const Process* process = processes_.Find(rank.process);
     if (process != nullptr && caller.Sees(rank.uid) && !IsOver(rank.result)) {
-      process->link->Cancel(view->id());
+      process->link->Cancel(capture.name_in_jobs);
     }
   }
   AddDeadline(capture, Awaited::kStop, kSilenceTimeout);
-  return view->id();
+  return key;
 }
 
 v1::CaptureList Coordinator::List(const Caller& caller) const {
   v1::CaptureList list;
-  for (const std::string& id : capture_order_) {
-    if (auto view = View(caller, captures_.at(id))) *list.add_captures() = *std::move(view);
+  for (const std::string& key : capture_order_) {
+    if (auto view = View(caller, captures_.at(key))) *list.add_captures() = *std::move(view);
   }
   return list;
 }
 
-std::vector<uid_t> Coordinator::Owners(const Caller& caller, const std::string& id) const {
+std::vector<uid_t> Coordinator::Owners(const Caller& caller, const std::string& key) const {
   std::vector<uid_t> owners;
-  for (const Rank& rank : captures_.at(id).ranks) {
+  for (const Rank& rank : captures_.at(key).ranks) {
     if (caller.Sees(rank.uid)) owners.push_back(rank.uid);
   }
   return owners;
@@ -282,18 +353,22 @@ absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
   return relayed;
 }
 
-Coordinator::Capture& Coordinator::AddCapture(const std::string& id, uid_t owner) {
+Coordinator::Capture& Coordinator::AddCapture(const std::string& key, const std::string& id,
+                                              uid_t owner) {
   while (captures_.size() >= kMaxSettledCaptures && ForgetAnOldCapture()) {
   }
-  capture_order_.push_back(id);
-  capture_order_of_owner_[owner].push_back(id);
-  Capture& capture = captures_[id];
+  capture_order_.push_back(key);
+  capture_order_of_owner_[owner].push_back(key);
+  captures_of_id_.emplace(id, key);
+  Capture& capture = captures_[key];
+  capture.key = key;
   capture.header.set_id(id);
   capture.header.set_daemon(instance_);
   return capture;
 }
 
 Coordinator::Rank& Coordinator::AddRank(Capture& capture, const Process& process) {
+  capture_of_name_in_jobs_[{process.identity.uid, capture.name_in_jobs}] = capture.key;
   capture.rank_of_instance[{process.identity.uid, process.identity.instance}] =
       capture.ranks.size();
   Rank& rank = capture.ranks.emplace_back(Rank{.uid = process.identity.uid});
@@ -314,34 +389,17 @@ void Coordinator::Identify(const Process& process, v1::RankResult& result) const
 
 Coordinator::Rank* Coordinator::FindRank(const ProcessIdentity& owner,
                                          const std::string& capture_id) {
-  const auto capture = captures_.find(capture_id);
+  const auto capture = captures_.find(KeyInJobs(owner.uid, capture_id));
   if (capture == captures_.end()) return nullptr;
   const auto index = capture->second.rank_of_instance.find({owner.uid, owner.instance});
   if (index == capture->second.rank_of_instance.end()) return nullptr;
   return &capture->second.ranks[index->second];
 }
 
-Coordinator::Rank* Coordinator::AdoptRank(const Process& process, const RankReport& report) {
-  if (!request::CheckId(report.capture_id).ok()) return nullptr;
-  if (!captures_.contains(report.capture_id)) {
-    Capture& rebuilt = AddCapture(report.capture_id, process.identity.uid);
-    rebuilt.ranks_before_restart = std::max<int64_t>(report.origin.rank_count, 1);
-    // A job cannot make its capture the newest for good.
-    if (const auto created = report.origin.created_unix_ms) {
-      rebuilt.header.set_created_unix_ms(std::min(*created, host_.NowUnixMs()));
-      PutNewestInOrder();
-    }
-    rebuilt.header.add_warnings("npud restarted; this is what the ranks have reported since");
-  }
-  Capture& capture = captures_[report.capture_id];
-  if (std::ssize(capture.ranks) >= capture.ranks_before_restart.value_or(0)) return nullptr;
-  return &AddRank(capture, process);
-}
-
 void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& processes,
                            const v1::StartCaptureRequest& request,
                            const request::OptionSet& options) {
-  const std::string& id = capture.header.id();
+  const std::string& id = capture.name_in_jobs;
   const bool hold = request.hold() || (processes.size() > 1 && NeedsAgreement(request.options()));
   const std::vector<const Process*> monitors = RunningMonitors(processes_);
   const bool uses_device = WantsAccelerator(capture.header.options());
@@ -349,19 +407,21 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
   for (const Process* process : processes_.VisibleTo({.sees_all_jobs = true})) {
     if (process->capture_id.empty()) continue;
     // The options of a job's own capture are not known here.
-    const auto held = captures_.find(process->capture_id);
+    const auto held = captures_.find(KeyInJobs(process->identity.uid, process->capture_id));
     if (held == captures_.end() || WantsAccelerator(held->second.header.options())) {
       device_holders[process->facts.device] = process;
     }
   }
   const auto inside = request::CheckInsideRoots(request.options().log_file(), policy_.output_roots);
-  ArmOrder order{.capture_id = id,
-                 .origin = {std::ssize(processes), capture.header.created_unix_ms()},
-                 .hold = hold,
-                 .options = &options,
-                 .selector = &request.selector(),
-                 .options_for_shim = request::ForJob(options),
-                 .output_roots = policy_.output_roots};
+  ArmOrder order{
+      .capture_id = id,
+      .origin = {std::ssize(processes), capture.header.created_unix_ms(), MemoOf(capture)},
+      .total_ranks = TotalRanks(request, processes),
+      .hold = hold,
+      .options = &options,
+      .selector = &request.selector(),
+      .options_for_shim = request::ForJob(options),
+      .output_roots = policy_.output_roots};
   for (const Process* process : processes) {
     Rank& rank = AddRank(capture, *process);
     if (!inside.ok() && !process->facts.confines_output) {
@@ -391,16 +451,25 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
     }
     rank.process = process->id;
     AwaitAnswer(rank, 0);
-    captures_of_process_.emplace(process->id, id);
+    captures_of_process_.emplace(process->id, capture.key);
     if (Process* record = processes_.Find(process->id); record->capture_id.empty()) {
-      record->latest_capture_id = record->capture_id = id;
+      record->capture_id = id;
+      record->latest_capture_id = capture.header.id();
       record->capture_state = v1::PENDING;
     }
   }
 }
 
 std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture& capture) const {
+  if (!capture.IsVisibleTo(caller)) return std::nullopt;
   v1::Capture view = capture.header;
+  view.set_id(IdFor(caller, capture));
+  // They tell of other users' jobs.
+  if (!caller.sees_all_jobs && caller.name != capture.requester) {
+    view.clear_roster();
+    view.clear_all_ranks();
+    view.clear_rank_list();
+  }
   for (const Rank& rank : capture.ranks) {
     if (!caller.Sees(rank.uid)) continue;
     v1::RankResult& result = *view.add_ranks() = rank.result;
@@ -413,7 +482,6 @@ std::optional<v1::Capture> Coordinator::View(const Caller& caller, const Capture
       *result.mutable_pace() = *std::move(pace);
     }
   }
-  if (view.ranks().empty()) return std::nullopt;
   if (capture.ranks_before_restart > std::ssize(capture.ranks)) {
     view.set_unreported_ranks(*capture.ranks_before_restart - std::ssize(capture.ranks));
   }

@@ -19,12 +19,13 @@ class FakeHost : public Host {
  public:
   std::string Name() const override { return "node"; }
   Time Now() const override { return now; }
-  int64_t NowUnixMs() const override { return 1'000'000; }
+  int64_t NowUnixMs() const override { return unix_ms; }
   std::optional<ProcessEntry> FindProcess(int64_t pid) const override {
     return table.contains(pid) ? std::optional(table.at(pid)) : std::nullopt;
   }
 
   Time now;
+  int64_t unix_ms = 1'000'000;
   std::map<int64_t, ProcessEntry> table;
 };
 
@@ -32,6 +33,8 @@ struct FakeJob : JobLink, StepReader {
   Features features() override { return {.steps = this}; }
   bool Arm(const ArmOrder& order) override {
     orders.push_back("arm " + order.capture_id);
+    armed = {order.capture_id, order.origin};
+    total_ranks = order.total_ranks;
     return true;
   }
   void Cancel(const std::string& id) override { orders.push_back("cancel " + id); }
@@ -44,6 +47,8 @@ struct FakeJob : JobLink, StepReader {
   ProcessIdentity identity;
   ProcessId id = 0;
   std::vector<std::string> orders;
+  RankReport armed;  // What a report on its latest capture repeats.
+  int64_t total_ranks = 0;
 };
 
 class CoreTest : public testing::Test {
@@ -81,6 +86,21 @@ class CoreTest : public testing::Test {
     report.result.set_parsing(parsing);
     core_.OnReport(job.id, report);
   }
+
+  // As a shim does, with what it was armed with.
+  void Answer(const FakeJob& job, v1::State state) {
+    RankReport report = job.armed;
+    report.result.set_state(state);
+    core_.OnReport(job.id, report);
+  }
+
+  void Restart(const std::vector<daemon::StoredCapture>& records = {}) {
+    std::destroy_at(&core_);
+    std::construct_at(&core_, host_, [](const std::string&) {});
+    for (const daemon::StoredCapture& record : records) core_.Restore(record);
+  }
+
+  void Reconnect(FakeJob& job) { job.id = core_.AddProcess(job.identity, Trainer(0), &job); }
 
   void Advance(std::chrono::milliseconds time) {
     host_.now += time;
@@ -231,6 +251,128 @@ TEST_F(CoreTest, ARetryCapturesNothingTwice) {
   EXPECT_THAT(job.orders, ElementsAre("arm c"));
 }
 
+TEST_F(CoreTest, AnIdIsRefusedForOtherTargetsAndOptionsAlsoAfterARestart) {
+  FakeJob& job = Connect(10, Trainer(0));
+  const auto check = [&] {
+    EXPECT_TRUE(absl::IsAlreadyExists(Start("c", "pids", "10").status()));
+    EXPECT_TRUE(absl::IsAlreadyExists(Start("c", "with_stack", "true").status()));
+    EXPECT_TRUE(Start("c").ok());
+    EXPECT_THAT(job.orders, ElementsAre("arm c"));
+  };
+  ASSERT_TRUE(Start("c").ok());
+  Answer(job, v1::DONE);
+  check();
+  for (const auto& records : {std::vector{core_.Record("c")}, {}}) {
+    Restart(records);
+    Reconnect(job);
+    Answer(job, v1::DONE);
+    check();
+  }
+  core_.RemoveProcess(job.id);
+  EXPECT_TRUE(Start("c").ok());
+  Connect(11, Trainer(0));
+  EXPECT_THAT(ErrorText(Start("c").status()), HasSubstr("to other processes"));
+}
+
+TEST_F(CoreTest, AShimsReportOnAForgottenCaptureIsNotTheResultOfANewOne) {
+  FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  --*job.armed.origin.created_unix_ms;
+  Answer(job, v1::DONE);
+  EXPECT_EQ(Get("c").state(), v1::REFUSED);
+}
+
+TEST_F(CoreTest, UsersWithTheSameIdEachHaveTheirOwnCapture) {
+  const Caller first = caller_;
+  const Caller second{"user2", 2};
+  const Caller root{"root", 0, true};
+  FakeJob& a = Connect(10, Trainer(0));
+  FakeJob& b = Connect(20, Trainer(0), /*uid=*/2);
+  std::vector<std::string> keys = {Start("c").value()};
+  Answer(a, v1::DONE);
+  caller_ = second;
+  keys.push_back(Start("c", "with_stack", "true").value());
+  Answer(b, v1::PARTIAL);
+  EXPECT_THAT(b.orders, ElementsAre("arm c"));
+  EXPECT_THAT(ErrorText(core_.Get(root, "c").status()), HasSubstr("c@user1, c@user2"));
+  const RankReport earlier = a.armed;
+  caller_ = root;
+  keys.push_back(Start("c", "pids", "10").value());
+  EXPECT_NE(a.armed.capture_id, "c");  // The shim would answer with its first report.
+  Answer(a, v1::ARMED);
+
+  const auto check = [&] {
+    EXPECT_EQ(core_.Get(first, "c")->state(), v1::DONE);
+    EXPECT_EQ(core_.Get(second, "c")->state(), v1::PARTIAL);
+    EXPECT_EQ(core_.Get(root, "c")->state(), v1::ARMED);
+    EXPECT_EQ(core_.Get(root, "c@user2")->state(), v1::PARTIAL);
+    EXPECT_EQ(core_.Get(first, "c@root")->id(), "c@root");
+    EXPECT_TRUE(absl::IsNotFound(core_.Get(first, "c@user2").status()));
+  };
+  check();
+  Restart({core_.Record(keys[0]), core_.Record(keys[1]), core_.Record(keys[2])});
+  check();
+  Restart();
+  Reconnect(a);
+  Reconnect(b);
+  Answer(b, v1::PARTIAL);
+  Answer(a, v1::ARMED);
+  a.armed = earlier;
+  Answer(a, v1::DONE);
+  check();
+}
+
+TEST_F(CoreTest, OnlyItsRequesterAndAdminsLearnOfACapturesOtherHosts) {
+  Connect(10, Trainer(0));
+  const Caller root{"root", 0, true};
+  v1::StartCaptureRequest request;
+  request.mutable_options()->set_iterations(1);
+  request.mutable_roster()->add_hosts()->set_name("other");
+  v1::ReleaseRequest release;
+  release.set_id(core_.Start(root, request).value());
+  release.mutable_roster();
+  ASSERT_TRUE(core_.Release(caller_, release).ok());
+  EXPECT_FALSE(Get("").has_roster());
+  EXPECT_EQ(core_.Get(root, "")->roster().hosts_size(), 1);
+  request.mutable_roster()->add_hosts()->set_name(std::string(1 << 20, 'x'));
+  EXPECT_TRUE(absl::IsInvalidArgument(core_.Start(root, request).status()));
+}
+
+TEST_F(CoreTest, ARankIsToldHowManyThereAreOnAllHosts) {
+  const FakeJob& job = Connect(10, {.default_target = true, .rank = 0, .world_size = 16});
+  Connect(11, {.default_target = true, .rank = 1, .world_size = 16});
+  v1::StartCaptureRequest request;
+  request.mutable_options()->set_iterations(1);
+  const auto total = [&] {
+    request.set_id(NewCaptureId());
+    EXPECT_TRUE(core_.Start(caller_, request).ok());
+    return job.total_ranks;
+  };
+  EXPECT_EQ(total(), 2);
+  request.set_hold(true);
+  EXPECT_EQ(total(), 16);
+  for (const int rank : {0, 1, 8}) request.mutable_selector()->add_rank_list(rank);
+  EXPECT_EQ(total(), 3);
+  request.mutable_roster()->set_rank_count(6);
+  EXPECT_EQ(total(), 6);
+}
+
+TEST_F(CoreTest, AProcessThatOnlyClosedItsConnectionHasNotDied) {
+  FakeJob& job = Connect(10, Trainer(0));
+  ASSERT_TRUE(Start("c").ok());
+  Answer(job, v1::RUNNING);
+  core_.RemoveProcess(job.id, Departure::kRunsOn);
+  Advance(Coordinator::kReconnectTimeout - 1ms);
+  Reconnect(job);
+  Answer(job, v1::RUNNING);
+  core_.RemoveProcess(job.id, Departure::kRunsOn);
+  Advance(1ms);
+  EXPECT_EQ(Get("c").state(), v1::RUNNING);
+  Advance(Coordinator::kReconnectTimeout);
+  EXPECT_EQ(Get("c").state(), v1::FAILED);
+  EXPECT_THAT(Get("c").ranks(0).error(), HasSubstr("runs on"));
+}
+
 TEST_F(CoreTest, UsersNeitherSeeNorTouchEachOthersCaptures) {
   Connect(10, Trainer(0));
   const FakeJob& other = Connect(20, Trainer(0), /*uid=*/2);
@@ -354,6 +496,152 @@ TEST_F(CoreTest, InAnyOrderOfEventsNoRankIsFalselyDoneOrLeftOpen) {
     }
   }
 }
+
+// Three users share a few ids, while ranks and the daemon are killed, with and without its records.
+class CoreLifeTest : public CoreTest, public testing::WithParamInterface<int> {
+ protected:
+  // Keeps its reports as a shim does, and sends them all again when it connects.
+  struct Shim : FakeJob {
+    bool Arm(const ArmOrder& order) override {
+      RankReport report{order.capture_id, order.origin};
+      report.result.set_state(v1::ARMED);
+      // The trace says which request it is of.
+      report.result.set_path(std::to_string(order.options->Integer("iterations")));
+      reports.emplace(order.capture_id, report);
+      return true;
+    }
+
+    std::map<std::string, RankReport> reports;
+    bool is_alive = true;
+  };
+
+  size_t Below(size_t count) { return random_() % count; }
+
+  void NewCore() {
+    std::destroy_at(&core_);
+    std::construct_at(&core_, host_, [this](const std::string& key) { unsaved_.insert(key); });
+    unsaved_.clear();
+    for (Shim& shim : shims_) shim.id = 0;
+    for (const auto& [key, record] : disk_) core_.Restore(record);
+  }
+
+  void Save() {
+    for (const std::string& key : std::exchange(unsaved_, {})) disk_[key] = core_.Record(key);
+  }
+
+  void Send(Shim& shim) {
+    if (!shim.is_alive) return;
+    if (shim.id == 0) shim.id = core_.AddProcess(shim.identity, Trainer(shim.identity.pid), &shim);
+    for (const auto& [name, report] : shim.reports) core_.OnReport(shim.id, report);
+  }
+
+  void Leave(Shim& shim, Departure departure) {
+    core_.RemoveProcess(std::exchange(shim.id, 0), departure);
+    if (departure == Departure::kRunsOn) return;
+    shim.is_alive = false;
+    host_.table.erase(shim.identity.pid);
+  }
+
+  void MoveOn(Shim& shim) {
+    for (auto& [name, report] : shim.reports) {
+      v1::RankResult& result = report.result;
+      if (IsFinal(result.state()) || Below(2) == 0) continue;
+      result.set_state(static_cast<v1::State>(result.state() + 1));
+      result.set_parsing(result.state() == v1::FINISHING && Below(2) == 0);
+      if (result.parsing() && shim.id != 0) parsers_.emplace_back(shim.identity, name);
+      if (result.parsing() && shim.id != 0) core_.AttachParser(shim.identity, name);
+    }
+  }
+
+  void Ask() {
+    const Caller& caller = callers_[Below(callers_.size())];
+    v1::StartCaptureRequest request;
+    request.set_id("c" + std::to_string(Below(12)));
+    request.mutable_options()->set_iterations(static_cast<int64_t>(1 + Below(2)));
+    const auto key = core_.Start(caller, request);
+    if (!key.ok()) return;
+    for (Shim& shim : shims_) {
+      if (shim.id != 0 && Below(2) == 0) Send(shim);
+    }
+    // What a caller is given for its request is of that request.
+    const v1::Capture capture = core_.GetByKey(caller, *key).value();
+    for (const v1::RankResult& rank : capture.ranks()) {
+      if (!rank.has_path()) continue;
+      ASSERT_EQ(rank.path(), std::to_string(request.options().iterations()));
+    }
+  }
+
+  void DoAnything() {
+    if (shims_.empty() || Below(12) == 0) {
+      const int64_t pid = 100 + std::ssize(shims_);
+      const auto uid = static_cast<uid_t>(1 + Below(2));
+      shims_.emplace_back().identity = {pid, uid, "user", std::to_string(pid)};
+      host_.table[pid] = {kLauncher, uid};
+    }
+    Shim& shim = shims_[shims_.size() - 1 - Below(std::min<size_t>(shims_.size(), 4))];
+    const size_t choice = Below(40);
+    if (choice < 6) return Ask();
+    if (choice < 14) return MoveOn(shim);
+    if (choice < 26) return Send(shim);
+    if (choice < 29) return Leave(shim, static_cast<Departure>(Below(3)));
+    if (choice < 33) return Advance(std::chrono::milliseconds(Below(3000)));
+    if (choice < 37) return Save();
+    if (choice < 38) return core_.Cancel(callers_[Below(callers_.size())], "").IgnoreError();
+    if (Below(4) == 0) disk_.clear();
+    NewCore();
+  }
+
+  const std::vector<Caller> callers_ = {{"user1", 1}, {"user2", 2}, {"root", 0, true}};
+  std::mt19937 random_{static_cast<uint32_t>(GetParam())};
+  std::deque<Shim> shims_;
+  std::vector<std::pair<ProcessIdentity, std::string>> parsers_;
+  std::set<std::string> unsaved_;
+  std::map<std::string, daemon::StoredCapture> disk_;
+};
+
+TEST_P(CoreLifeTest, EveryCaptureEndsAndIsOfItsOwnRequest) {
+  for (int history = 0; history < 20; ++history) {
+    disk_.clear();
+    NewCore();
+    shims_.clear();
+    for (int event = 0; event < 200 && !HasFailure(); ++event) {
+      ++host_.unix_ms;
+      DoAnything();
+    }
+    // The ranks die before the daemon does, while it is down, or not at all.
+    const bool daemon_dies = Below(2) == 0;
+    Save();
+    if (daemon_dies) NewCore();
+    for (Shim& shim : shims_) Leave(shim, static_cast<Departure>(Below(3)));
+    for (const auto& [owner, name] : std::exchange(parsers_, {})) {
+      core_.DetachParser(owner, name, std::nullopt);
+    }
+    Advance(Coordinator::kSilenceTimeout);
+    EXPECT_EQ(core_.NextDeadline(), std::nullopt);
+
+    const Caller& root = callers_.back();
+    const v1::CaptureList list = core_.List(root);
+    for (const v1::Capture& capture : list.captures()) {
+      ASSERT_TRUE(IsFinal(capture.state())) << capture.DebugString();
+      for (const v1::RankResult& rank : capture.ranks()) {
+        ASSERT_TRUE(IsFinal(rank.state())) << capture.DebugString();
+        const auto has_finished = [&](const auto& entry) {
+          return entry.second.origin.created_unix_ms == capture.created_unix_ms() &&
+                 entry.second.result.state() == v1::DONE;
+        };
+        ASSERT_TRUE(rank.state() != v1::DONE ||
+                    std::ranges::any_of(shims_[rank.pid() - 100].reports, has_finished));
+      }
+    }
+    // The end was announced, so that it is saved too.
+    Save();
+    for (const auto& [key, record] : disk_) {
+      for (const auto& rank : record.capture().ranks()) ASSERT_TRUE(IsFinal(rank.state()));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, CoreLifeTest, testing::Range(0, 10));
 
 }  // namespace
 }  // namespace npud

@@ -53,13 +53,15 @@ struct Policy {
 struct Origin {
   int64_t rank_count = 0;  // On this host.
   std::optional<int64_t> created_unix_ms;
+  std::string memo;  // A daemon::Memo. An older shim does not repeat it.
 };
 
 struct ArmOrder {
   std::string capture_id;
   int64_t pid = 0;
   Origin origin;
-  bool hold = false;  // It waits for Release.
+  int64_t total_ranks = 0;  // On all hosts.
+  bool hold = false;        // It waits for Release.
   const request::OptionSet* options = nullptr;
   const v1::Selector* selector = nullptr;
   std::vector<std::pair<std::string, std::string>> options_for_shim;  // As in request::ForJob.
@@ -127,6 +129,9 @@ class JobLink {
   virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
 };
 
+// What is known of a process whose connection has ended.
+enum class Departure { kDied, kRunsOn, kUnknown };
+
 enum class LinkKind { kShim, kKineto, kPlugin };
 
 struct ProcessIdentity {
@@ -162,10 +167,10 @@ struct Process {
   ProcessFacts facts;
   std::string job;
   JobLink* link = nullptr;
-  // The capture that it last reported as in progress; empty when idle.
+  // The capture that it last reported as in progress, by its name in jobs; empty when idle.
   std::string capture_id;
   v1::State capture_state = v1::PENDING;
-  std::string latest_capture_id;  // It stays when the capture has ended.
+  std::string latest_capture_id;  // As it was asked for. It stays when the capture has ended.
 
   int64_t rank() const { return facts.rank.value_or(0); }
 };

@@ -13,15 +13,15 @@ std::optional<Time> Coordinator::NextDeadline() const {
 void Coordinator::Expire() {
   while (!deadlines_.empty() && NextDeadline() <= host_.Now()) {
     const Deadline deadline = deadlines_.extract(deadlines_.begin()).value();
-    const auto& [time, id, awaited] = deadline;
-    Capture& capture = captures_.at(id);
+    const auto& [time, key, awaited] = deadline;
+    Capture& capture = captures_.at(key);
     capture.deadlines.erase(deadline);
-    for (Rank& rank : capture.ranks) ExpireRank(id, rank, awaited);
+    for (Rank& rank : capture.ranks) ExpireRank(capture, rank, awaited);
   }
 }
 
 void Coordinator::AddDeadline(Capture& capture, Awaited awaited, Time::duration from_now) {
-  const Deadline deadline(host_.Now() + from_now, capture.header.id(), awaited);
+  const Deadline deadline(host_.Now() + from_now, capture.key, awaited);
   deadlines_.insert(deadline);
   capture.deadlines.insert(deadline);
 }
@@ -37,36 +37,79 @@ void Coordinator::End(v1::RankResult& result, v1::State state, const std::string
   result.clear_stuck();
   result.clear_parsing();
   result.clear_held();
+  result.clear_unconfirmed();
 }
 
-void Coordinator::EndWithoutReport(Rank& rank) {
+void Coordinator::OnDeparture(Capture& capture, Rank& rank, Departure departure) {
+  if (departure == Departure::kRunsOn && !rank.result.parsing()) {
+    rank.return_due = host_.Now() + kReconnectTimeout;
+    return AddDeadline(capture, Awaited::kReconnection, kReconnectTimeout);
+  }
+  const bool had_begun = !IsWaiting(rank.result.state());
+  if (departure == Departure::kDied) {
+    EndWithoutReport(rank, had_begun
+                               ? "the process died during the capture, before its trace was written"
+                               : "the process died before the capture began");
+  } else {
+    EndWithoutReport(rank,
+                     absl::StrCat("the process died or closed its connection to npud ",
+                                  had_begun ? "during the capture" : "before the capture began",
+                                  "; npud cannot see which from its pid namespace or /proc"));
+  }
+}
+
+void Coordinator::EndWithoutReport(Rank& rank, const std::string& error, bool unconfirmed) {
   v1::RankResult& result = rank.result;
   if (IsOver(result) || (result.parsing() && rank.parser_attached)) return;
   rank.presumed_dead = true;
-  if (result.parsing()) {
-    End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
-  } else if (IsWaiting(result.state())) {
-    End(result, v1::FAILED, "the process died before the capture began");
+  if (!result.parsing()) {
+    End(result, v1::FAILED, error);
+  } else if (unconfirmed) {
+    End(result, v1::PARTIAL, "npud restarted while it was being parsed; the raw data is kept");
   } else {
-    End(result, v1::FAILED, "the process died during the capture, before its trace was written");
+    End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
   }
+  if (unconfirmed) result.set_unconfirmed(true);
 }
 
-void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited awaited) {
+void Coordinator::EndAbsentRank(Rank& rank, Awaited awaited) const {
+  constexpr char kLook[] = "; any trace that it wrote is in the output folder";
+  if (awaited == Awaited::kReturnAfterRestart) {
+    return EndWithoutReport(
+        rank,
+        absl::StrCat("npud restarted during the capture, and the process has not reported since",
+                     kLook),
+        /*unconfirmed=*/true);
+  }
+  const bool had_begun = !IsWaiting(rank.result.state());
+  EndWithoutReport(
+      rank,
+      absl::StrCat(host_.FindProcess(rank.result.pid())
+                       ? "the process runs on, but has closed its connection to npud, as happens "
+                         "when it closes all its descriptors or calls exec"
+                       : "the process closed its connection to npud, and then exited",
+                   had_begun ? kLook : "; the capture had not begun"),
+      /*unconfirmed=*/had_begun);
+}
+
+void Coordinator::ExpireRank(const Capture& capture, Rank& rank, Awaited awaited) {
   const Process* process = processes_.Find(rank.process);
   if (IsOver(rank.result)) return;
-  if (awaited == Awaited::kReturn && process == nullptr) {
-    End(rank.result, rank.result.state(),
-        "npud restarted during the capture, and the process has not reported since");
-    rank.result.set_unconfirmed(true);
-    rank.presumed_dead = true;
-    on_change_(capture_id);
+  if (awaited == Awaited::kReturnAfterRestart || awaited == Awaited::kReconnection) {
+    // Only a rank that has been connected to this daemon has a time to return by.
+    const bool has_left = rank.return_due != Time();
+    if (process != nullptr || has_left != (awaited == Awaited::kReconnection) ||
+        host_.Now() < rank.return_due) {
+      return;
+    }
+    EndAbsentRank(rank, awaited);
+    return on_change_(capture.key);
   }
-  if (awaited == Awaited::kReturn || process == nullptr) return;
+  if (process == nullptr) return;
   if (awaited == Awaited::kAnswer) {
     if (!rank.awaited_round || host_.Now() < rank.answer_due) return;
     rank.awaited_round.reset();
-    if (!IsWaiting(rank.result.state())) return on_change_(capture_id);
+    if (!IsWaiting(rank.result.state())) return on_change_(capture.key);
     End(rank.result, v1::FAILED,
         absl::StrCat("the process did not answer within ", kAnswerTimeout.count(),
                      " s; is it stopped?"));
@@ -80,8 +123,8 @@ void Coordinator::ExpireRank(const std::string& capture_id, Rank& rank, Awaited 
     return;
   }
   // When it wakes, it must not capture what its user was told had ended.
-  process->link->Cancel(capture_id);
-  on_change_(capture_id);
+  process->link->Cancel(capture.name_in_jobs);
+  on_change_(capture.key);
 }
 
 }  // namespace npud

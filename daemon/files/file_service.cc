@@ -136,8 +136,9 @@ absl::Status StreamFile(int file, int64_t size, int64_t offset,
 
 v1::FileList ListCaptureFiles(const CaptureFiles& capture) {
   v1::FileList list;
-  list.set_id(capture.id);
-  list.set_daemon(capture.daemon);
+  list.set_id(capture.header.id());
+  list.set_daemon(capture.header.daemon());
+  *list.mutable_capture() = capture.header;
   for (const RankFiles& rank : capture.ranks) {
     v1::FileList::Rank& listed = *list.add_ranks();
     *listed.mutable_result() = rank.result;

@@ -60,8 +60,7 @@ struct RankFiles {
 };
 
 struct CaptureFiles {
-  std::string id;
-  std::string daemon;
+  v1::Capture header;  // Without its ranks.
   std::vector<RankFiles> ranks;
 };
 

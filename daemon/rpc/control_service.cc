@@ -51,6 +51,11 @@ class ControlService : public v1::Npud::Service {
     return Reply(__func__, *request, reply, [&] { return core_.Start(caller_, *request); });
   }
 
+  grpc::Status PreviewCapture(ServerContext*, const v1::StartCaptureRequest* request,
+                              v1::Capture* reply) override {
+    return Reply(__func__, *request, reply, [&] { return core_.Preview(caller_, *request); });
+  }
+
   grpc::Status WatchCapture(ServerContext* context, const v1::CaptureRef* request,
                             grpc::ServerWriter<v1::Capture>* writer) override {
     return Serve(__func__, *request, [&] {
@@ -66,7 +71,7 @@ class ControlService : public v1::Npud::Service {
 
   grpc::Status CancelCapture(ServerContext*, const v1::CaptureRef* request,
                              v1::Capture* reply) override {
-    return Reply(__func__, *request, reply, [&] { return core_.Cancel(caller_, request->id()); });
+    return Reply(__func__, *request, reply, [&] { return core_.Cancel(caller_, *request); });
   }
 
   grpc::Status ListCaptures(ServerContext*, const v1::ListCapturesRequest* request,

@@ -1,5 +1,6 @@
 #include "daemon/shims/shim_messages.h"
 
+#include <absl/strings/escaping.h>
 #include <sys/stat.h>
 
 #include "common/api/capture_state.h"
@@ -80,11 +81,10 @@ std::optional<RankReport> ToReport(const ipc::Report& report) {
   for (const std::string& warning : report.warnings) {
     if (result.warnings_size() < kMaxWarnings) result.add_warnings(ValidUtf8(warning));
   }
-  return RankReport{BoundedName(report.capture),
-                    {Count(report.rank_count).value_or(1), Count(report.created_unix_ms)},
-                    std::move(result),
-                    static_cast<int>(report.round.value_or(0)),
-                    report.own};
+  Origin origin{Count(report.rank_count).value_or(1), Count(report.created_unix_ms)};
+  absl::Base64Unescape(BoundedText(report.memo), &origin.memo);
+  return RankReport{BoundedName(report.capture), std::move(origin), std::move(result),
+                    static_cast<int>(report.round.value_or(0)), report.own};
 }
 
 void ReadStacks(const ipc::Stacks& answer, StackReader::Stacks& stacks) {
@@ -104,6 +104,8 @@ ipc::Arm ToArm(const ArmOrder& order) {
           .pid = order.pid,
           .rank_count = order.origin.rank_count,
           .created_unix_ms = order.origin.created_unix_ms,
+          .memo = absl::Base64Escape(order.origin.memo),
+          .total_ranks = order.total_ranks,
           .hold = order.hold,
           .output_roots = order.output_roots,
           .options = order.options_for_shim};

@@ -258,6 +258,7 @@ CaptureTracker::Report& CaptureTracker::NewReport(const Plan& plan, State state)
   report.own = plan.request.own;
   report.rank_count = plan.request.rank_count;
   report.created_unix_ms = plan.request.created_unix_ms;
+  report.memo = plan.request.memo;
   return report;
 }
 

@@ -118,7 +118,7 @@ def test_flags_are_read_as_meant_and_ignored_ones_are_reported(site):
     ignored = [w.split()[0] for w in armed["ranks"][0]["warnings"] if "is ignored" in w]
     assert ignored == ["--profiler-level", "--export-type"]
     job.run(2)
-    trace = traces.load(site.json("wait")["ranks"][0]["path"])
+    trace = traces.load(site.json("wait", code=3)["ranks"][0]["path"])
     assert trace["record_shapes"] == 1 and "with_stack" not in trace
 
     everything = ["--profile-memory", "--with-stack", "--with-flops", "--with-modules"]

@@ -12,8 +12,9 @@ IGNORED_KEYS = {
     "hello": {"capability"},
     "facts": {"capability"},
     "welcome": {"capability"},
-    # The released shim's own notes, which no daemon reads.
-    "report": {"phase", "growing_path"},
+    "arm": {"memo", "total_ranks"},
+    # The last two are the released shim's own notes, which no daemon reads.
+    "report": {"memo", "phase", "growing_path"},
 }
 # These depend on the process, the time or the size of a trace.
 VARYING_KEYS = {"instance", "pid", "version", "created_unix_ms", "path", "name", "size_bytes"}

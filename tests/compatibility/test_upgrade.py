@@ -16,6 +16,16 @@ def stop_daemon(site, number=signal.SIGTERM):
     site.daemon.wait()
 
 
+def as_released(result):
+    """Without the keys that have been added since, which must have nothing to say here."""
+    assert not result.pop("missing_ranks", None) and not result.pop("missing_hosts", None)
+    return result
+
+
+def list_captures(site):
+    return [as_released(capture) for capture in site.json("captures")["captures"]]
+
+
 @pytest.mark.parametrize(
     ("before", "after", "flags"),
     [
@@ -74,14 +84,14 @@ def test_a_state_file_keeps_its_captures_and_rules(bare_site, versions, writer, 
     site.ctl("nputrace", "--id", "dropped", "--every", "6h", "--iterations", 1)
     site.ctl("cancel", "dropped")
     site.ctl("nputrace", "--id", "due", "--every", "1s", "--iterations", 2, "--max-captures", 1)
-    captures, rules = site.json("captures"), site.json("rules")
-    assert [capture["state"] for capture in captures["captures"]] == ["done", "cancelled"]
+    captures, rules = list_captures(site), site.json("rules")
+    assert [capture["state"] for capture in captures] == ["done", "cancelled"]
     assert [rule["state"] for rule in rules["rules"]] == ["active", "cancelled", "active"]
 
     stop_daemon(site, stop)
     site.bin = versions[reader].bin
     versions[reader].start_daemon(site, "--state-dir", "state")
-    assert (site.json("captures"), site.json("rules")) == (captures, rules)
+    assert (list_captures(site), site.json("rules")) == (captures, rules)
     (fetched,) = site.json("fetch", "whole", "--output", "home")["ranks"]
     traces.assert_iterations(site.folder / fetched["path"], [1, 2])
 
@@ -121,4 +131,4 @@ def test_the_new_client_reads_and_completes_what_the_old_one_fetched(bare_site, 
     manifest = json.loads(path.read_text())
     for each in (manifest, old_manifest):
         del each["hosts"][0]["clock_offset_ns"], each["hosts"][0]["clock_error_ns"]
-    assert manifest == old_manifest
+    assert as_released(manifest) == old_manifest

@@ -95,13 +95,17 @@ def test_a_user_cannot_pose_as_the_daemon(shared_host):
     assert f"pid {victim.pid} of" not in impostor.output
 
 
-def test_every_kind_of_request_is_logged_with_its_caller(site):
+def test_every_kind_of_request_is_logged_with_its_caller(bare_site):
+    site = bare_site
+    port = site.start_tcp_daemon("NO_CERTS")
     site.capture(site.start_job(), "--iterations", 1, "--job-id", 0, "--id", "a", run=3)
     site.ctl("nputrace", "--every", "1h", "--iterations", 1, "--log-file", "x\nforged line")
     for words in ("version", "stacks", "captures", "rules", "fetch --output home", "cancel a"):
         site.ctl(*words.split(), code=None)
     site.ctl("npu-monitor", "--npu-monitor-start", code=1)
     site.ctl("nputrace", "--iterations", 1, "--require-all")
+    two_names = f"localhost:{port},127.0.0.1:{port}"
+    site.ctl("nputrace", "--iterations", 1, "--hostname", two_names, code=None)
     schema = (ROOT / "proto/npud/v1/npud.proto").read_text()
     for method in re.findall(r"^  rpc (\w+)", schema, re.MULTILINE):
         site.daemon.expect(rf"request from \w+: {method}\b")
