@@ -1,5 +1,16 @@
-add_library(npushim_core STATIC native/capture_tracker.cc native/captures.cc native/connection.cc
-            native/output_folder.cc native/own_request.cc native/plan.cc native/resources.cc)
+add_library(npushim_core STATIC
+            native/budget.cc
+            native/capture_tracker.cc
+            native/captures.cc
+            native/claims.cc
+            native/connection.cc
+            native/folder_check.cc
+            native/output_folder.cc
+            native/own_request.cc
+            native/plan.cc
+            native/resource_guard.cc
+            native/resources.cc
+            native/stop_cost.cc)
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
 npud_test(shim_test FOLDERS native LIBRARIES npushim_core)
@@ -10,8 +21,19 @@ if(NOT NPUD_SHIM_ONLY AND (CMAKE_CROSSCOMPILING OR NOT NPUD_BUILD_TESTS))
 endif()
 
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
-add_library(npushim_native MODULE native/kineto_result.cc native/module.cc native/optimizer_call.cc
-            native/python_stacks.cc native/python_values.cc native/utilities.cc)
+add_library(npushim_native MODULE
+            native/kineto_counters.cc
+            native/kineto_functions.cc
+            native/kineto_result.cc
+            native/kineto_state.cc
+            native/module.cc
+            native/optimizer_call.cc
+            native/parking.cc
+            native/python_stacks.cc
+            native/python_threads.cc
+            native/python_values.cc
+            native/signals.cc
+            native/utilities.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(npushim_native PRIVATE Py_LIMITED_API=0x03080000 PY_SSIZE_T_CLEAN
                            NPUD_VERSION="${PROJECT_VERSION}")

@@ -139,6 +139,7 @@ void CaptureTracker::Release(const ipc::Release& release) {
 
 void CaptureTracker::RequestStop(const std::string& id, Outcome stop, Time now) {
   if (!IsActive(id)) return;
+  active_->is_cancelled |= stop.state == State::kCancelled;
   if (active_->phase == Phase::kArmed) {
     EndArmed(stop.state == State::kCancelled ? State::kCancelled : State::kFailed, stop.reason);
   } else if (!active_->stop ||
@@ -148,11 +149,19 @@ void CaptureTracker::RequestStop(const std::string& id, Outcome stop, Time now) 
   }
 }
 
+void CaptureTracker::RequestStopAtOnce(const std::string& id, Outcome stop, Time now) {
+  // A recording whose time is up is whole.
+  if (IsActive(id) && !active_->stop) RequestStop(id, std::move(stop), now);
+  if (IsActive(id)) active_->stops_at_once = true;
+}
+
 CaptureTracker::Wake CaptureTracker::Advance(Time now) {
   Wake wake;
-  if (!active_ || active_->phase == Phase::kWriting) return wake;
+  if (!active_) return wake;
   if (active_->phase == Phase::kArmed) {
     AdvanceArmed(now, wake);
+  } else if (active_->phase == Phase::kWriting) {
+    AdvanceWriting(now, wake);
   } else if (active_->phase != Phase::kStopping) {
     AdvanceRecording(now, wake);
   } else if (Reached(active_->phase_since + kStoppingPatience, now, wake)) {
@@ -183,8 +192,8 @@ std::optional<Request> CaptureTracker::Claim(bool at_boundary, pthread_t thread,
   return plan.AsUnderstood();
 }
 
-void CaptureTracker::Apply(const std::string& id, Transition transition, const Progress& progress,
-                           Time now) {
+void CaptureTracker::Apply(const std::string& id, Transition transition,
+                           const ipc::Measures& measures, Time now) {
   if (!IsActive(id)) return;
   Report& report = *FindReport(id);
   report.unsent = true;
@@ -192,7 +201,7 @@ void CaptureTracker::Apply(const std::string& id, Transition transition, const P
     case Transition::kProgress:
       break;
     case Transition::kRecording:
-      active_->plan.growing_path = progress.growing_path;
+      active_->recording_since = now;
       Enter(Phase::kRecording, now);
       [[fallthrough]];
     case Transition::kWarmingUp:
@@ -213,7 +222,15 @@ void CaptureTracker::Apply(const std::string& id, Transition transition, const P
       return Forget();
   }
   // What an attempt that will be discarded has measured does not describe the capture.
-  active_->restarts ? AddWarnings(report, progress.warnings) : Merge(progress, report);
+  active_->restarts ? AddWarnings(report, measures.warnings) : Merge(measures, report);
+}
+
+void CaptureTracker::Describe(Recording recording) {
+  if (active_) active_->plan.recording = std::move(recording);
+}
+
+void CaptureTracker::NoteWriting(Time now) {
+  if (is_writing()) active_->phase_since = now;
 }
 
 void CaptureTracker::End(const std::string& id, const Outcome& outcome,
@@ -306,6 +323,7 @@ void CaptureTracker::Enter(Phase phase, Time now) {
 void CaptureTracker::Restart() {
   active_->phase = Phase::kArmed;
   active_->restarts = false;
+  active_->recording_since.reset();
   steps_.SetTrigger(active_->plan.start_step - active_->plan.warmup);
   if (const std::optional<Outcome> stop = active_->stop) {
     RequestStop(active_->plan.id(), *stop, active_->stop_requested_at);
@@ -377,8 +395,23 @@ void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
               "thread next runs");
   }
   wake.interrupt_main_thread =
-      active_->on_main_thread &&
-      (!steps_.has_stepped() || Reached(asked + kBoundaryGrace, now, wake));
+      active_->on_main_thread && (active_->stops_at_once || !steps_.has_stepped() ||
+                                  Reached(asked + kBoundaryGrace, now, wake));
+}
+
+// The writer may never return, so the capture ends without it, and the process is free again.
+void CaptureTracker::AdvanceWriting(Time now, Wake& wake) {
+  const Plan& plan = active_->plan;
+  const bool is_urgent = active_->is_cancelled ||
+                         (plan.timeout && Reached(active_->armed_at + *plan.timeout, now, wake));
+  const Clock::duration patience = is_urgent ? kUrgentWritingPatience : kWritingPatience;
+  if (!Reached(active_->phase_since + patience, now, wake)) return;
+  End(plan.id(),
+      {active_->is_cancelled ? State::kCancelled : State::kFailed,
+       "writing the trace made no progress for " + SecondsText(patience) +
+           "; check the file system under " + plan.request.output_dir +
+           ", where the trace may still appear"},
+      {.steps_captured = 0});
 }
 
 void CaptureTracker::MarkStuck(const std::string& reason) {

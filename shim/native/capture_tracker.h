@@ -30,15 +30,6 @@ enum class Transition {
   kParsing,  // A parser has the data, and the process is free again.
 };
 
-struct Progress : ipc::Measures {
-  std::string growing_path;  // With kRecording.
-
-  void Fields(auto visit) {
-    Measures::Fields(visit);
-    visit("growing_path", growing_path);
-  }
-};
-
 struct Outcome {
   ipc::State state;  // A final one.
   std::string reason;
@@ -60,6 +51,9 @@ class CaptureTracker {
   static constexpr std::chrono::seconds kUrgentPatience{2};
   static constexpr std::chrono::seconds kClockPatience{10};
   static constexpr std::chrono::seconds kStoppingPatience{120};
+  // How long writing may make no progress: in all, and after a cancel or the --timeout.
+  static constexpr std::chrono::seconds kWritingPatience{60};
+  static constexpr std::chrono::seconds kUrgentWritingPatience{5};
   static constexpr std::chrono::seconds kHoldLimit{60};
   static constexpr size_t kMaxReports = 8;
 
@@ -84,6 +78,8 @@ class CaptureTracker {
   // Ends an armed capture at once, and asks the job's thread to end a later one. The outcome is
   // what the capture becomes if it has data.
   void RequestStop(const std::string& id, Outcome stop, Time now);
+  // Likewise, but it does not wait for the step's end, because each moment adds to the cost.
+  void RequestStopAtOnce(const std::string& id, Outcome stop, Time now);
   // Applies the deadlines. Call it again at Wake::next, and after any other call.
   Wake Advance(Time now);
 
@@ -92,8 +88,12 @@ class CaptureTracker {
   std::optional<Outcome> stop_request() const { return active_ ? active_->stop : std::nullopt; }
   bool must_restart() const { return active_ && active_->restarts && !active_->stop; }
   // Neither changes a capture that has ended.
-  void Apply(const std::string& id, Transition transition, const Progress& progress, Time now);
+  void Apply(const std::string& id, Transition transition, const ipc::Measures& measures, Time now);
   void End(const std::string& id, const Outcome& outcome, const ipc::Measures& measures = {});
+
+  // For the capture that holds the process: before kRecording, and while it is being written.
+  void Describe(Recording recording);
+  void NoteWriting(Time now);
 
   // The capture that holds the process, if there is one.
   const Plan* plan() const { return active_ ? &active_->plan : nullptr; }
@@ -101,6 +101,11 @@ class CaptureTracker {
     return steps_.has_stepped() && !steps_.SteppedLastOn(main_thread_);
   }
   bool is_recording() const { return active_ && active_->phase == Phase::kRecording; }
+  bool is_writing() const { return active_ && active_->phase == Phase::kWriting; }
+  // Names one run of a profiler, from its start until its data is written or discarded.
+  std::optional<Time> recording_since() const {
+    return active_ ? active_->recording_since : std::nullopt;
+  }
   std::optional<ipc::Report> report(const std::string& id);
 
   // Passes changed reports to `send` until it returns false. Returns whether all were sent.
@@ -121,6 +126,9 @@ class CaptureTracker {
     bool on_main_thread = false;
     std::optional<Outcome> stop;
     Time stop_requested_at;
+    bool stops_at_once = false;
+    bool is_cancelled = false;
+    std::optional<Time> recording_since;
     bool restarts = false;  // It has begun at a step that other ranks missed.
   };
 
@@ -142,6 +150,7 @@ class CaptureTracker {
   bool StartsBetweenSteps() const;
   void AdvanceArmed(Time now, Wake& wake);
   void AdvanceRecording(Time now, Wake& wake);
+  void AdvanceWriting(Time now, Wake& wake);
   void MarkStuck(const std::string& reason);
 
   StepCounter& steps_;

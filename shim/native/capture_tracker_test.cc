@@ -30,7 +30,7 @@ class TrackerTest : public testing::Test {
   bool Step() { return steps_.Advance() && tracker_.Claim(true, pthread_self(), now_); }
 
   void Apply(Transition transition, const ipc::Measures& measures = {}) {
-    tracker_.Apply("c", transition, {measures}, now_);
+    tracker_.Apply("c", transition, measures, now_);
   }
 
   CaptureTracker::Wake Advance(Clock::duration time) { return tracker_.Advance(now_ += time); }
@@ -153,6 +153,19 @@ TEST_F(TrackerTest, ABlockedThreadIsReportedUntilItStopsTheProfiler) {
   EXPECT_THAT(Reported("c", "error"), HasSubstr("profiler is still on"));
   Apply(Transition::kStopping);
   EXPECT_EQ(Reported("c", "stuck") + Reported("c", "error"), "");
+}
+
+TEST_F(TrackerTest, AWriterThatMakesNoProgressFreesTheProcess) {
+  Arm("c", {{"iterations", "5"}});
+  ASSERT_TRUE(Step());
+  Apply(Transition::kWriting);
+  Advance(59s);
+  tracker_.NoteWriting(now_);
+  Advance(59s);
+  EXPECT_EQ(Reported("c", "state"), "finishing");
+  Advance(1s);
+  EXPECT_THAT(Reported("c", "error"), HasSubstr("no progress for 60 s"));
+  EXPECT_TRUE(tracker_.CheckFree().ok());
 }
 
 TEST_F(TrackerTest, InAnyOrderOfEventsOneCaptureHoldsTheProcessAndEndsStayEnded) {

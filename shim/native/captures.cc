@@ -1,12 +1,12 @@
 #include "shim/native/captures.h"
 
 #include "common/request/trace.h"
-#include "shim/native/output_folder.h"
 
 namespace npud::shim {
 namespace {
 
-constexpr std::chrono::milliseconds kGuardPeriod{100};
+constexpr std::chrono::milliseconds kFolderPeriod{10};
+constexpr std::chrono::milliseconds kWriterPeriod{500};
 constexpr std::chrono::milliseconds kInterruptRest{2};
 
 int64_t NowUnixMs() {
@@ -14,14 +14,7 @@ int64_t NowUnixMs() {
   return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
 }
 
-Expected<void> PrepareOutput(Plan& plan, const PathRules& rules) {
-  Request& request = plan.request;
-  const auto folder = PrepareOutputFolder(request.output_dir, rules, request.output_roots);
-  if (!folder.ok()) return folder.problem();
-  request.output_dir = folder->path;
-  if (folder->warning) request.warnings.push_back(*folder->warning);
-  return CheckRoom(FreeDiskBytes(folder->path), FreeMemoryBytes(kMemoryToBeginBytes), folder->path);
-}
+Outcome Cancelled() { return {ipc::State::kCancelled, "cancelled"}; }
 
 }  // namespace
 
@@ -31,7 +24,11 @@ Expected<std::optional<Request>> Captures::ArmOwn(Request request, bool begin_he
   Plan plan = Plan::For(std::move(request));
   plan.begins_here = begin_here;
   Lock lock = connection_.Acquire();
-  const Expected<void> armed = Arm(std::move(plan), lock);
+  Expected<FolderCheck> check = BeginArming(plan);
+  lock.unlock();
+  const Expected<OutputFolder> folder = check.ok() ? check->Take() : check.problem();
+  lock.lock();
+  const Expected<void> armed = Arm(std::move(plan), folder);
   connection_.Wake();
   if (!armed.ok()) return armed.problem();
   return begin_here ? ClaimLocked(true) : std::nullopt;
@@ -46,8 +43,19 @@ std::optional<Request> Captures::ClaimLocked(bool at_boundary) {
   const bool was_active = tracker_.plan() != nullptr;
   auto request = tracker_.Claim(at_boundary, pthread_self(), Clock::now());
   if (request) request->runtime_dir = connection_.runtime_dir();
+  if (request) estimate_ = {};
   if (request || (was_active && tracker_.plan() == nullptr)) connection_.Wake();
   return request;
+}
+
+Captures::Estimate Captures::estimate() {
+  const Lock lock = connection_.Acquire();
+  return estimate_;
+}
+
+void Captures::WatchWriter(clockid_t clock) {
+  const Lock lock = connection_.Acquire();
+  writer_clock_ = clock;
 }
 
 void Captures::OnInterrupted() {
@@ -68,16 +76,42 @@ void Captures::Fail(const std::string& reason) {
 }
 
 void Captures::OnMessage(const ipc::Message& message, Lock& lock) {
+  const auto is_pending = [&](const std::string& id) {
+    return pending_ && pending_->plan.id() == id;
+  };
   if (const auto cancel = ipc::As<ipc::Cancel>(message)) {
-    tracker_.RequestStop(cancel->capture, {ipc::State::kCancelled, "cancelled"}, Clock::now());
+    if (is_pending(cancel->capture)) pending_->is_cancelled = true;
+    tracker_.RequestStop(cancel->capture, Cancelled(), Clock::now());
   } else if (const auto release = ipc::As<ipc::Release>(message)) {
+    if (is_pending(release->capture)) pending_->release = release;
     tracker_.Release(*release);
   } else if (auto arm = ipc::As<ipc::Arm>(message)) {
-    // The report carries a refusal back.
-    if (request::CheckId(arm->capture).ok() && !tracker_.Repeat(arm->capture)) {
-      std::ignore = Arm(Plan::For({*std::move(arm)}), lock);
+    const std::string& id = arm->capture;
+    if (request::CheckId(id).ok() && !is_pending(id) && !tracker_.Repeat(id)) {
+      OnArm(Plan::For({*std::move(arm)}), lock);
     }
   }
+}
+
+// The report carries a refusal back.
+void Captures::OnArm(Plan plan, Lock& lock) {
+  Expected<FolderCheck> check =
+      pending_
+          ? Problem{"capture " + pending_->plan.id() + " is being armed; try again in a moment"}
+          : BeginArming(plan);
+  if (!check.ok()) return void(tracker_.Refuse(plan, check.problem()));
+  pending_.emplace(Pending{std::move(plan), std::move(*check)});
+  lock.unlock();
+  pending_->folder.IsOver(kFolderPeriod);  // A file system that is well answers at once.
+  lock.lock();
+}
+
+void Captures::FinishArming() {
+  Pending pending = *std::exchange(pending_, std::nullopt);
+  const std::string id = pending.plan.id();
+  std::ignore = Arm(std::move(pending.plan), pending.folder.Take());
+  if (pending.release) tracker_.Release(*pending.release);
+  if (pending.is_cancelled) tracker_.RequestStop(id, Cancelled(), Clock::now());
 }
 
 void Captures::OnMessageWhileOff(const ipc::Message& message) {
@@ -88,7 +122,8 @@ void Captures::OnMessageWhileOff(const ipc::Message& message) {
 }
 
 Time Captures::OnWake(Lock& lock) {
-  if (tracker_.is_recording() && Clock::now() >= next_guard_) GuardResources(lock);
+  if (pending_ && pending_->folder.IsOver({})) FinishArming();
+  const Time next_guard = Guard(lock);
   const Time now = Clock::now();
   const ipc::Facts& facts = connection_.facts();
   if (!Offers(facts.capabilities, ipc::Capability::kCapture)) Fail(facts.obstacle);
@@ -101,7 +136,7 @@ Time Captures::OnWake(Lock& lock) {
     if (now >= next_interrupt_) next_interrupt_ = interrupt_() ? Time::max() : now + kInterruptRest;
     next = std::min(next, next_interrupt_);
   }
-  return tracker_.is_recording() ? std::min(next, next_guard_) : next;
+  return std::min({next, next_guard, pending_ ? now + kFolderPeriod : Time::max()});
 }
 
 bool Captures::Flush() {
@@ -111,6 +146,7 @@ bool Captures::Flush() {
 
 // Nothing keeps a capture's deadlines from here on.
 void Captures::OnAbandoned() {
+  guard_.reset();
   if (tracker_.plan() == nullptr || connection_.is_closed()) return;
   tracker_.RequestStop(
       tracker_.plan()->id(),
@@ -119,7 +155,7 @@ void Captures::OnAbandoned() {
   if (tracker_.plan() != nullptr) interrupt_();
 }
 
-Expected<void> Captures::Arm(Plan plan, Lock& lock) {
+Expected<FolderCheck> Captures::BeginArming(Plan& plan) {
   const ipc::Facts& facts = connection_.facts();
   Expected<void> ready = tracker_.CheckFree();
   if (ready.ok()) ready = CheckAgainstFacts(facts, plan);
@@ -129,30 +165,52 @@ Expected<void> Captures::Arm(Plan plan, Lock& lock) {
     ready = Problem{std::string(kNoStepsCounted) +
                     ", so it cannot start a profiler on the model's thread; restart the job"};
   }
-  const PathRules rules{facts.ascend_names.value_or(false), facts.refused_in_paths};
-  lock.unlock();
-  if (ready.ok()) ready = PrepareOutput(plan, rules);
-  lock.lock();
+  if (!ready.ok()) return ready.problem();
+  return FolderCheck(plan.request.output_dir,
+                     {facts.ascend_names.value_or(false), facts.refused_in_paths},
+                     plan.request.output_roots);
+}
 
+Expected<void> Captures::Arm(Plan plan, const Expected<OutputFolder>& folder) {
   if (connection_.is_closed()) return Problem{"the shim is off"};
-  if (!ready.ok()) return tracker_.Refuse(plan, ready.problem());
+  if (!folder.ok()) return tracker_.Refuse(plan, folder.problem());
+  plan.request.output_dir = folder->path;
+  plan.request.runtime_dir = connection_.runtime_dir();
+  if (folder->warning) plan.request.warnings.push_back(*folder->warning);
   return tracker_.Arm(std::move(plan), Clock::now(), NowUnixMs());
 }
 
-void Captures::GuardResources(Lock& lock) {
+// Returns when to call it again. The guard and its claims last until the data is written.
+Time Captures::Guard(Lock& lock) {
+  if (std::exchange(guarded_recording_, tracker_.recording_since()) != guarded_recording_) {
+    guard_.reset();
+    next_guard_ = {};
+  }
+  if (tracker_.is_writing()) {
+    timespec used{};
+    if (writer_clock_) clock_gettime(*writer_clock_, &used);
+    const int64_t used_ns = used.tv_sec * 1'000'000'000 + used.tv_nsec;
+    if (std::exchange(writer_ns_, used_ns) != used_ns) tracker_.NoteWriting(Clock::now());
+    return Clock::now() + kWriterPeriod;
+  }
+  if (!tracker_.is_recording()) return Time::max();
+  if (Clock::now() < next_guard_) return next_guard_;
+
   const Plan plan = *tracker_.plan();
   lock.unlock();
-  next_guard_ = Clock::now() + kGuardPeriod;
-  if (!guard_ || guard_->first != plan.id()) {
-    guard_.emplace(plan.id(), ResourceGuard(!plan.growing_path.empty(), plan.storage_limit_bytes,
-                                            ResidentBytes()));
-  }
-  const Expected<void> room =
-      guard_->second.Check({FreeDiskBytes(plan.request.output_dir), FreeMemoryBytes(),
-                            ResidentBytes(), TreeBytes(plan.growing_path)});
+  if (!guard_) guard_.emplace(plan);
+  const Expected<std::chrono::milliseconds> rest = guard_->Check();
   lock.lock();
-  if (!room.ok())
-    tracker_.RequestStop(plan.id(), {ipc::State::kPartial, room.error()}, Clock::now());
+  next_guard_ = Clock::now() + (rest.ok() ? *rest : Budget::kLongestRest);
+  // A profiler that has begun to stop has taken its counters apart.
+  if (!tracker_.is_recording() || tracker_.recording_since() != guarded_recording_)
+    return next_guard_;
+  const StopCost& cost = guard_->cost();
+  estimate_ = {cost.stop_s, cost.write_s, cost.memory_bytes, cost.disk_bytes, guard_->fits_disk()};
+  if (!rest.ok()) {
+    tracker_.RequestStopAtOnce(plan.id(), {ipc::State::kPartial, rest.error()}, Clock::now());
+  }
+  return next_guard_;
 }
 
 }  // namespace npud::shim

@@ -1,22 +1,40 @@
-// The capture feature: arms requests, keeps their deadlines, and guards the disk and the memory.
+// The capture feature: arms requests, keeps their deadlines, and holds each to its budget.
+// Its thread never waits for the output's file system.
 #pragma once
 
 #include "shim/native/capture_tracker.h"
 #include "shim/native/connection.h"
-#include "shim/native/resources.h"
+#include "shim/native/folder_check.h"
+#include "shim/native/resource_guard.h"
 
 namespace npud::shim {
 
 // Thread-safe.
 class Captures : public Feature {
  public:
+  struct Estimate {
+    double stop_s = 0;
+    double write_s = 0;
+    int64_t memory_bytes = 0;
+    int64_t disk_bytes = 0;
+    bool fits_disk = true;
+
+    void Fields(auto visit) {
+      visit("stop_s", stop_s);
+      visit("write_s", write_s);
+      visit("memory_bytes", memory_bytes);
+      visit("disk_bytes", disk_bytes);
+      visit("fits_disk", fits_disk);
+    }
+  };
+
   // `interrupt` asks for a call on the main thread, which ends in OnInterrupted. It must not block,
   // and returns false if it could not ask.
   Captures(Connection& connection, StepCounter& steps, pthread_t main_thread,
            std::function<bool()> interrupt)
       : connection_(connection), interrupt_(std::move(interrupt)), tracker_(steps, main_thread) {}
 
-  // Arms a request of the job's own, and claims it if `begin_here`. This one waits for the disk.
+  // Arms a request of the job's own, and claims it if `begin_here`. It waits for its FolderCheck.
   Expected<std::optional<Request>> ArmOwn(Request request, bool begin_here);
   std::optional<Request> Claim(bool at_boundary);
 
@@ -34,6 +52,11 @@ class Captures : public Feature {
     connection_.Wake();
   }
 
+  // What stopping the capture that holds the process will take, as of the last check.
+  Estimate estimate();
+  // The processor clock of the thread that writes that capture, which shows its progress.
+  void WatchWriter(clockid_t clock);
+
   // Allows the next interruption, after a short rest.
   void OnInterrupted();
   // Gives the daemon a socket for a capture's files or its parser's verdict.
@@ -42,6 +65,14 @@ class Captures : public Feature {
   void Fail(const std::string& reason);
 
  private:
+  // A daemon's request whose folder is being checked, and the orders that came for it meanwhile.
+  struct Pending {
+    Plan plan;
+    FolderCheck folder;
+    std::optional<ipc::Release> release;
+    bool is_cancelled = false;
+  };
+
   ipc::Capability capability() const override { return ipc::Capability::kCapture; }
   void OnMessage(const ipc::Message& message, Lock& lock) override;
   void OnMessageWhileOff(const ipc::Message& message) override;
@@ -50,18 +81,26 @@ class Captures : public Feature {
   void OnConnected() override { tracker_.ResendAll(); }
   void OnAbandoned() override;
 
-  Expected<void> Arm(Plan plan, Lock& lock);
+  void OnArm(Plan plan, Lock& lock);
+  Expected<FolderCheck> BeginArming(Plan& plan);
+  Expected<void> Arm(Plan plan, const Expected<OutputFolder>& folder);
+  void FinishArming();
   std::optional<Request> ClaimLocked(bool at_boundary);
-  void GuardResources(Lock& lock);
+  Time Guard(Lock& lock);
 
   Connection& connection_;
   const std::function<bool()> interrupt_;
   CaptureTracker tracker_;
   Time next_interrupt_;  // Time::max() while one is outstanding.
+  Estimate estimate_;
+  std::optional<clockid_t> writer_clock_;
 
   // The connection's thread only.
+  std::optional<Pending> pending_;
+  std::optional<ResourceGuard> guard_;
+  std::optional<Time> guarded_recording_;
   Time next_guard_;
-  std::optional<std::pair<std::string, ResourceGuard>> guard_;  // With its capture's id.
+  int64_t writer_ns_ = 0;
 };
 
 }  // namespace npud::shim

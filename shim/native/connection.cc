@@ -3,11 +3,10 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <csignal>
-#include <functional>
 #include <system_error>
 
 #include "ipc/local_socket.h"
+#include "shim/native/background.h"
 
 namespace npud::shim {
 namespace {
@@ -19,20 +18,6 @@ int PollTimeoutMs(Time until) {
   if (until == Time::max()) return -1;
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now());
   return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
-}
-
-// Signals that are meant for the job must never be delivered to the new thread.
-std::thread StartWithoutSignals(std::function<void()> work) {
-  struct SignalsBlocked {
-    SignalsBlocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &previous);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
-    sigset_t previous{};
-  } blocked;
-  return std::thread(std::move(work));
 }
 
 }  // namespace

@@ -19,9 +19,6 @@ namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr int64_t kMegabyte = 1 << 20;
-constexpr int64_t kPlenty = int64_t{1} << 40;
-
 JsonCheck Check(const std::string& text, const std::vector<std::string>& prefixes = {}) {
   const UniqueFd file(memfd_create("json", 0));
   EXPECT_EQ(pwrite(file.get(), text.data(), text.size(), 0), static_cast<ssize_t>(text.size()));
@@ -81,24 +78,6 @@ TEST_F(OutputFolderTest, RefusesWhatCannotBeWrittenAndLeavesNothing) {
               HasSubstr("takes only"));
   EXPECT_FALSE(fs::exists(root_ + "/new"));
   EXPECT_EQ(TreeBytes(root_), 5 + 4);
-}
-
-TEST(ResourceGuard, IgnoresASpikeButNotATraceThatGrows) {
-  ResourceGuard guard(false, INT64_MAX, 1000 * kMegabyte);
-  const auto check = [&](int64_t growth_mb) {
-    return guard.Check({kPlenty, 1000 * kMegabyte, (1000 + growth_mb) * kMegabyte, 0}).error();
-  };
-  for (const int64_t growth_mb : {900, 900, 0, 100, 200, 300}) EXPECT_EQ(check(growth_mb), "");
-  EXPECT_THAT(check(400), HasSubstr("1000 MB of memory is free"));
-}
-
-TEST(ResourceGuard, WatchesWhatAStreamingProfilerWrites) {
-  ResourceGuard guard(true, 10 * kMegabyte, 0);
-  EXPECT_EQ(guard.Check({kPlenty, kPlenty, kPlenty, 9 * kMegabyte}).error(), "");
-  EXPECT_THAT(guard.Check({kPlenty, kPlenty, 0, 10 * kMegabyte}).error(),
-              HasSubstr("--storage-limit"));
-  EXPECT_THAT(guard.Check({kMegabyte, kPlenty, 0, 0}).error(), HasSubstr("disk has only 1 MB"));
-  EXPECT_THAT(CheckRoom(kPlenty, kMegabyte, "/x").error(), HasSubstr("1 MB of memory"));
 }
 
 }  // namespace

@@ -1,8 +1,15 @@
 // npushim._native: the binding of the step counter and the agent. _native.pyi states each
 // function's contract.
+#include <sys/syscall.h>
+
 #include "shim/native/agent.h"
+#include "shim/native/kineto_counters.h"
+#include "shim/native/kineto_functions.h"
 #include "shim/native/optimizer_call.h"
+#include "shim/native/parking.h"
 #include "shim/native/python_stacks.h"
+#include "shim/native/python_threads.h"
+#include "shim/native/signals.h"
 #include "shim/native/utilities.h"
 
 namespace npud::shim {
@@ -88,7 +95,7 @@ void Publish(PyObject* arguments, PyObject* keywords) {
   Parse(arguments, "k", &main_thread);
   auto facts = FromKeywords<ipc::Facts>(keywords);
   if (agent != nullptr) return agent->connection.SetFacts(std::move(facts));
-  const auto interrupt = [] { return Py_AddPendingCall(RunInterrupt, nullptr) == 0; };
+  const auto interrupt = [] { return InterruptMainThread(RunInterrupt); };
   const auto stacks = [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); };
   agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, stacks}, std::move(facts));
 }
@@ -100,9 +107,12 @@ void Close(PyObject* arguments) {
   if (current == nullptr) return;
   current->Close(Read<std::string>(reason));
   // No thread of ours may be on its way into the interpreter when that shuts down.
+  AwaitStartingThreads();
   if (current->stacks.AwaitIdle({})) return;
   WithoutGil([&] { return current->stacks.AwaitIdle(std::chrono::seconds(1)); });
 }
+
+void ParkWriters(PyObject*) { ParkThreads(); }
 
 std::optional<Request> ArmOwn(PyObject* arguments, PyObject* keywords) {
   int begin_here = 0;
@@ -155,10 +165,38 @@ template <Transition transition>
 void Apply(PyObject* arguments, PyObject* keywords) {
   const char* id = nullptr;
   Parse(arguments, "s", &id);
-  const auto progress = FromKeywords<Progress>(keywords);
+  const auto measures = FromKeywords<ipc::Measures>(keywords);
   if (agent == nullptr) return;
-  const auto apply = [&](auto& tracker) { tracker.Apply(id, transition, progress, Clock::now()); };
+  const auto apply = [&](auto& tracker) { tracker.Apply(id, transition, measures, Clock::now()); };
   transition == Transition::kProgress ? agent->captures.With(apply) : agent->captures.Change(apply);
+}
+
+void DescribeRecording(PyObject* arguments) {
+  Recording recording{.thread = static_cast<pid_t>(syscall(SYS_gettid))};
+  PyObject* growing_path = nullptr;
+  int is_kineto = 0;
+  int buffers_device_events = 0;
+  PyObject* hook = nullptr;
+  Parse(arguments, "dUppO", &recording.paused_s, &growing_path, &is_kineto, &buffers_device_events,
+        &hook);
+  recording.growing_path = Read<std::string>(growing_path);
+  recording.buffers_device_events = buffers_device_events != 0;
+  if (is_kineto != 0) recording.count_events = FindKinetoCounters(hook);
+  if (agent != nullptr) agent->captures.With([&](auto& tracker) { tracker.Describe(recording); });
+}
+
+Captures::Estimate Estimate(PyObject*) {
+  return agent != nullptr ? agent->captures.estimate() : Captures::Estimate{};
+}
+
+int64_t ThreadClock(PyObject*) {
+  clockid_t clock = 0;
+  pthread_getcpuclockid(pthread_self(), &clock);
+  return clock;
+}
+
+void WatchWriter(PyObject*) {
+  if (agent != nullptr) agent->captures.WatchWriter(static_cast<clockid_t>(ThreadClock(nullptr)));
 }
 
 void End(PyObject* arguments, PyObject* keywords) {
@@ -199,6 +237,7 @@ bool AddAgentFunctions(PyObject* module) {
       Method<SetAlarm>("set_alarm"),
       Method<Publish>("publish"),
       Method<Close>("close"),
+      Method<ParkWriters>("park_writers"),
       Method<ArmOwn>("arm"),
       Method<Claim>("claim"),
       Method<ReadReport>("report"),
@@ -212,6 +251,10 @@ bool AddAgentFunctions(PyObject* module) {
       Method<Apply<Transition::kStopping>>("stopping"),
       Method<Apply<Transition::kWriting>>("writing"),
       Method<Apply<Transition::kParsing>>("parsing"),
+      Method<DescribeRecording>("describe_recording"),
+      Method<Estimate>("estimate"),
+      Method<ThreadClock>("thread_clock"),
+      Method<WatchWriter>("watch_writer"),
       Method<End>("end"),
       Method<FailCapture>("fail_capture"),
       Method<HandOver<ipc::FilesHandover>>("hand_over_files"),
@@ -246,6 +289,8 @@ void AfterForkInParent() {
 void AfterForkInChild() {
   if (forking_agent != nullptr) forking_agent->connection.AfterForkInChild();
   agent = nullptr;
+  ForgetHeldSignals();
+  ForgetStartingThreads();
   explicit_steps_count = false;
   SetSteadyOptimizer(nullptr);
   steps.SetAlarm(StepCounter::kNever);
@@ -262,6 +307,7 @@ PyMODINIT_FUNC PyInit__native() {
   Ref module(PyModule_Create(&definition));
   const bool is_ready = module && PreparePythonStacks() && PreparePythonValues(module.get()) &&
                         AddAgentFunctions(module.get()) && AddUtilities(module.get()) &&
+                        AddKinetoFunctions(module.get()) && AddSignalFunctions(module.get()) &&
                         AddConstants(module.get());
   return is_ready ? module.release() : nullptr;
 }

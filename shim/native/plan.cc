@@ -56,13 +56,18 @@ Plan Plan::For(Request request) {
   plan.max_duration = Seconds(number("max_duration_s", 0, kMaxSeconds));
   if (!values("timeout_s").empty()) plan.timeout = Seconds(number("timeout_s", 0, kMaxSeconds));
   if (!values("storage_limit_mb").empty()) {
-    plan.storage_limit_bytes =
+    plan.limits.storage_bytes =
         static_cast<int64_t>(number("storage_limit_mb", 0, kMaxMegabytes) * 0x1p20);
   }
+  if (!values("max_pause_s").empty()) plan.limits.pause_s = number("max_pause_s", 0, kMaxSeconds);
   plan.held = plan.request.hold;
   plan.open_ended = plan.request.own && plan.iterations == 0 && plan.duration.count() == 0;
   if (!values("log_file").empty()) plan.request.output_dir = values("log_file").front();
   return plan;
+}
+
+bool Plan::IsOn(const char* option) const {
+  return ValuesOf(request.options, option) == ipc::Strings{"true"};
 }
 
 Request Plan::AsUnderstood() const {

@@ -4,6 +4,7 @@
 
 #include "common/base/expected.h"
 #include "ipc/protocol.h"
+#include "shim/native/budget.h"
 #include "shim/native/step_counter.h"
 
 namespace npud::shim {
@@ -14,6 +15,7 @@ inline constexpr char kNoStepsCounted[] =
 // What Python is given when a capture begins.
 struct Request : ipc::Arm {
   bool own = false;           // The job asked for it, and no daemon.
+  bool await_data = false;    // The job's exit waits for its data, however long that takes.
   bool await_parser = false;  // The job's exit waits for its parser.
   ipc::Strings warnings;
   std::string output_dir;
@@ -22,11 +24,21 @@ struct Request : ipc::Arm {
   void Fields(auto visit) {
     Arm::Fields(visit);
     visit("own", own);
+    visit("await_data", await_data);
     visit("await_parser", await_parser);
     visit("warning", warnings);
     visit("output_dir", output_dir);
     visit("runtime_dir", runtime_dir);
   }
+};
+
+// What is known of a profiler once it has started.
+struct Recording {
+  pid_t thread = 0;
+  double paused_s = 0;
+  std::string growing_path;            // Of a profiler that writes as it records.
+  EventCounter count_events;           // Of one that keeps them in memory, if they can be counted.
+  bool buffers_device_events = false;  // It also keeps some that cannot.
 };
 
 struct Plan {
@@ -44,10 +56,11 @@ struct Plan {
   Clock::duration duration{};
   Clock::duration max_duration{};
   std::optional<Clock::duration> timeout;
-  int64_t storage_limit_bytes = INT64_MAX;
-  std::string growing_path;  // Of a profiler that writes as it records.
+  Budget::Limits limits;
+  Recording recording;
 
   std::string id() const { return request.capture; }
+  bool IsOn(const char* option) const;
   // The request, with the numbers that Python reads as they were understood here.
   Request AsUnderstood() const;
 

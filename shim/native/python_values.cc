@@ -66,6 +66,8 @@ Ref ToPython(const std::string& text) {
 
 Ref ToPython(bool is_set) { return Ref(PyBool_FromLong(is_set ? 1 : 0)); }
 Ref ToPython(int64_t number) { return Checked(PyLong_FromLongLong(number)); }
+Ref ToPython(double number) { return Checked(PyFloat_FromDouble(number)); }
+
 Ref ToPython(ipc::State state) { return ToPython(std::string(NameOf(state))); }
 
 Ref ToPython(const ipc::Strings& texts) {

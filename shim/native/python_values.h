@@ -18,7 +18,10 @@ namespace npud::shim {
 struct PythonError {};
 
 struct Decref {
-  void operator()(PyObject* object) const { Py_DecRef(object); }
+  // During shutdown, Python ends a thread by unwinding its stack, without the GIL.
+  void operator()(PyObject* object) const {
+    if (Py_IsInitialized() != 0) Py_DecRef(object);
+  }
 };
 using Ref = std::unique_ptr<PyObject, Decref>;
 
@@ -68,6 +71,7 @@ T Read(PyObject* object) {
 Ref ToPython(const std::string& text);
 Ref ToPython(bool is_set);
 Ref ToPython(int64_t number);
+Ref ToPython(double number);
 Ref ToPython(ipc::State state);
 Ref ToPython(const ipc::Strings& texts);
 Ref ToPython(const ipc::Options& options);

@@ -2,8 +2,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -14,11 +15,6 @@
 namespace npud::shim {
 namespace {
 
-constexpr int64_t kMegabyte = 1 << 20;
-constexpr int64_t kDiskReserve = 32 * kMegabyte;
-constexpr int64_t kMemoryReserve = kMemoryToBeginBytes / 2;
-// Stopping PyTorch's profiler takes about 2.5 times the recorded bytes again; the rest is margin.
-constexpr int64_t kStopMemoryFactor = 4;
 constexpr int kMaxTreeDepth = 16;
 
 std::string ReadSmallFile(const std::string& path) {
@@ -50,17 +46,16 @@ constexpr CgroupLayout kCgroupV1 = {":memory:/", "/sys/fs/cgroup/memory", "memor
                                     "memory.usage_in_bytes", "total_"};
 constexpr CgroupLayout kCgroupV2 = {"\n0::/", "/sys/fs/cgroup", "memory.max", "memory.current", ""};
 
-int64_t CgroupFreeBytes(int64_t enough) {
+void AddControlGroups(int64_t enough, std::vector<Pool>& pools) {
   const std::string membership = "\n" + ReadSmallFile("/proc/self/cgroup");
   // Where both versions are mounted, a controller belongs to only one.
   const CgroupLayout& layout =
       membership.find(kCgroupV1.line) != std::string::npos ? kCgroupV1 : kCgroupV2;
   const size_t at = membership.find(layout.line);
-  if (at == std::string::npos) return INT64_MAX;
+  if (at == std::string::npos) return;
   const size_t start = membership.find('/', at);
   std::string group = membership.substr(start, membership.find('\n', start) - start);
   if (group == "/") group.clear();
-  int64_t least = INT64_MAX;
   while (true) {
     const std::string folder = layout.root + group + "/";
     const int64_t limit = NumberAfter(ReadSmallFile(folder + layout.limit_file), "", INT64_MAX);
@@ -71,9 +66,11 @@ int64_t CgroupFreeBytes(int64_t enough) {
       const std::string prefix = std::string("\n") + layout.stat_prefix;
       const int64_t cache = NumberAfter(stats, prefix + "inactive_file ", 0) +
                             NumberAfter(stats, prefix + "active_file ", 0);
-      least = std::min(least, limit - used + cache);
+      struct stat identity {};
+      stat(folder.c_str(), &identity);
+      pools.push_back({identity.st_ino, limit - used + cache});
     }
-    if (group.empty()) return least;
+    if (group.empty()) return;
     group.erase(group.rfind('/'));
   }
 }
@@ -92,23 +89,17 @@ int64_t TreeBytes(const std::string& path, int depth) {
   return total;
 }
 
-std::string Megabytes(int64_t bytes) {
-  return std::to_string(std::max<int64_t>(bytes, 0) / kMegabyte) + " MB";
-}
-
 }  // namespace
 
-int64_t FreeDiskBytes(const std::string& path) {
-  struct statvfs disk {};
-  // Some network and FUSE file systems report no size at all.
-  if (statvfs(path.c_str(), &disk) != 0 || disk.f_blocks == 0) return INT64_MAX;
-  return static_cast<int64_t>(
-      std::min(static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize), 1e18));
+std::vector<Pool> ReadMemory(int64_t enough) {
+  const int64_t kilobytes = NumberAfter(ReadSmallFile("/proc/meminfo"), "MemAvailable:", -1);
+  std::vector<Pool> pools{{0, kilobytes < 0 ? INT64_MAX : kilobytes * 1024}};
+  AddControlGroups(enough, pools);
+  return pools;
 }
 
 int64_t FreeMemoryBytes(int64_t enough) {
-  const int64_t kilobytes = NumberAfter(ReadSmallFile("/proc/meminfo"), "MemAvailable:", -1);
-  return std::min(kilobytes < 0 ? INT64_MAX : kilobytes * 1024, CgroupFreeBytes(enough));
+  return std::ranges::min(ReadMemory(enough), {}, &Pool::free_bytes).free_bytes;
 }
 
 int64_t ResidentBytes() {
@@ -117,40 +108,23 @@ int64_t ResidentBytes() {
 
 int64_t TreeBytes(const std::string& path) { return TreeBytes(path, kMaxTreeDepth); }
 
-Expected<void> CheckRoom(int64_t free_disk_bytes, int64_t free_memory_bytes,
-                         const std::string& folder) {
-  if (free_disk_bytes < 2 * kDiskReserve) {
-    return Problem{"the disk under " + folder + " has only " + Megabytes(free_disk_bytes) +
-                   " free, and a capture needs " + Megabytes(2 * kDiskReserve) +
-                   "; free some, or choose another --log-file"};
-  }
-  if (free_memory_bytes < kMemoryToBeginBytes) {
-    return Problem{"only " + Megabytes(free_memory_bytes) +
-                   " of memory is free, and a capture needs " + Megabytes(kMemoryToBeginBytes) +
-                   "; free some, or raise the job's limit"};
-  }
-  return {};
+Disk ReadDisk(const std::string& path) {
+  constexpr int64_t kLocalTypes[] = {EXT4_SUPER_MAGIC,      0x58465342 /* XFS */, BTRFS_SUPER_MAGIC,
+                                     OVERLAYFS_SUPER_MAGIC, 0x2fc12fc1 /* ZFS */, TMPFS_MAGIC};
+  struct statfs disk {};
+  // Some network and FUSE file systems report no size at all.
+  if (statfs(path.c_str(), &disk) != 0 || disk.f_blocks == 0) return {{.key = UINT64_MAX}};
+  const double free_bytes = static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize);
+  // Containers see one disk under different device numbers, but with the same size.
+  return {{~disk.f_blocks, static_cast<int64_t>(std::min(free_bytes, 1e18))},
+          std::ranges::count(kLocalTypes, disk.f_type) == 0,
+          disk.f_type == TMPFS_MAGIC};
 }
 
-Expected<void> ResourceGuard::Check(const Usage& usage) {
-  // The job's own tensors come and go; the trace only grows. So a rise counts once it has lasted.
-  const int64_t growth = std::max<int64_t>(usage.resident_bytes - baseline_bytes_, 0);
-  const int64_t lasting = std::min({growth, recent_growth_[0], recent_growth_[1]});
-  recent_growth_ = {growth, recent_growth_[0]};
-  const int64_t unwritten = writes_as_it_goes_ ? 0 : lasting;
-
-  if (usage.written_bytes + unwritten >= storage_limit_bytes_) {
-    return Problem{"ended at its --storage-limit of " + Megabytes(storage_limit_bytes_)};
-  }
-  if (usage.free_disk_bytes < kDiskReserve + 2 * unwritten) {
-    return Problem{"ended early, because the disk has only " + Megabytes(usage.free_disk_bytes) +
-                   " free"};
-  }
-  if (usage.free_memory_bytes < kMemoryReserve + kStopMemoryFactor * unwritten) {
-    return Problem{"ended early, because only " + Megabytes(usage.free_memory_bytes) +
-                   " of memory is free"};
-  }
-  return {};
+ThreadTimes ReadThreadTimes(pid_t thread) {
+  const std::string text =
+      ReadSmallFile("/proc/self/task/" + std::to_string(thread) + "/schedstat");
+  return {NumberAfter(text, "", 0), NumberAfter(text, " ", 0)};
 }
 
 }  // namespace npud::shim

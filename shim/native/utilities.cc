@@ -1,16 +1,16 @@
 #include "shim/native/utilities.h"
 
-#include <malloc.h>
 #include <unistd.h>
 
 #include "common/base/json_check.h"
+#include "common/base/text.h"
 #include "common/request/config_file.h"
 #include "ipc/codec.h"
 #include "ipc/launch.h"
 #include "ipc/local_socket.h"
-#include "shim/native/kineto_result.h"
-#include "shim/native/output_folder.h"
+#include "shim/native/folder_check.h"
 #include "shim/native/own_request.h"
+#include "shim/native/python_threads.h"
 #include "shim/native/resources.h"
 
 namespace npud::shim {
@@ -89,17 +89,19 @@ bool IsTaken(PyObject* arguments) {
   return answer && ipc::As<ipc::Taken>(*answer);
 }
 
-int RaiseNow(void* error) {
-  const Ref value(static_cast<PyObject*>(error));
-  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(value.get())), value.get());
-  return -1;
+double SecondsIn(PyObject* arguments) {
+  return OrRaise(ParseSeconds(OnlyArgument<std::string>(arguments)));
 }
 
-PyObject* RaiseWhenFreed(PyObject*, PyObject* error) {
-  Py_IncRef(error);
-  return PyCapsule_New(error, nullptr, [](PyObject* capsule) {
-    Py_AddPendingCall(RaiseNow, PyCapsule_GetPointer(capsule, nullptr));
+void StartThread(PyObject* arguments) {
+  PyObject* function = nullptr;
+  Parse(arguments, "O", &function);
+  StartWithGil([function] {
+    PyObject* result = PyObject_CallObject(function, nullptr);
+    result != nullptr ? Py_DecRef(result) : PyErr_WriteUnraisable(function);
+    Py_DecRef(function);
   });
+  Py_IncRef(function);  // The thread is still waiting for the GIL.
 }
 
 void SkipEarlierExitHandlers(PyObject*) {
@@ -115,13 +117,20 @@ void PrepareFolder(PyObject* arguments) {
   OrRaise(WithoutGil([&] { return PrepareOutputFolder(path, {}); }));
 }
 
-PyObject* Room(PyObject* arguments) {
+void CheckFolder(PyObject* arguments) {
   const auto path = OnlyArgument<std::string>(arguments);
-  const auto [used, disk, memory] = WithoutGil([&] {
-    return std::array<long long, 3>{TreeBytes(path), FreeDiskBytes(path), FreeMemoryBytes()};
-  });
-  return Py_BuildValue("LLL", used, disk, memory);
+  OrRaise(WithoutGil([&] { return FolderCheck(path, {}, {}).Take(); }));
 }
+
+template <auto read>
+int64_t OfPath(PyObject* arguments) {
+  const auto path = OnlyArgument<std::string>(arguments);
+  return WithoutGil([&] { return read(path); });
+}
+
+int64_t FreeDiskBytes(const std::string& path) { return ReadDisk(path).free_bytes; }
+
+int64_t FreeMemory(PyObject*) { return FreeMemoryBytes(); }
 
 PyObject* CheckJsonFile(PyObject* arguments) {
   int fd = -1;
@@ -134,22 +143,6 @@ PyObject* CheckJsonFile(PyObject* arguments) {
     PyList_Append(counts.get(), ToPython(count).get());
   }
   return Py_BuildValue("LO", check.valid ? -1LL : check.bytes_read, counts.get());
-}
-
-bool SaveKineto(PyObject* arguments) {
-  PyObject* instance = nullptr;
-  unsigned long long start_ns = 0;
-  PyObject* text = nullptr;
-  Parse(arguments, "OKU", &instance, &start_ns, &text);
-  const auto path = Read<std::string>(text);
-  // A pybind11 instance holds the address of its C++ object right after the header.
-  const auto result = KinetoResult::From(*reinterpret_cast<void**>(instance + 1), start_ns);
-  return result && WithoutGil([&] {
-           if (!result->Save(path)) return false;
-           result->Clear();
-           malloc_trim(0);
-           return true;
-         });
 }
 
 }  // namespace
@@ -167,12 +160,15 @@ bool AddUtilities(PyObject* module) {
       Method<Send<ipc::End>>("send_end"),
       Method<Send<ipc::Report>>("send_verdict"),
       Method<IsTaken>("is_taken"),
-      {"raise_when_freed", RaiseWhenFreed, METH_O, nullptr},
+      Method<SecondsIn>("parse_seconds"),
+      Method<StartThread>("start_thread"),
       Method<SkipEarlierExitHandlers>("skip_earlier_exit_handlers"),
       Method<PrepareFolder>("prepare_folder"),
-      Method<Room>("room"),
+      Method<CheckFolder>("check_folder"),
+      Method<OfPath<TreeBytes>>("tree_bytes"),
+      Method<OfPath<FreeDiskBytes>>("free_disk"),
+      Method<FreeMemory>("free_memory"),
       Method<CheckJsonFile>("check_json"),
-      Method<SaveKineto>("save_kineto"),
       {},
   };
   return PyModule_AddFunctions(module, methods) == 0;

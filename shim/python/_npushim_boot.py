@@ -51,10 +51,18 @@ def _start_shim(_framework: ModuleType) -> None:
     try:
         from npushim._runtime import shim
     except Exception as error:
-        if sys.stderr is not None:
-            print(f"npushim: cannot load, so this job cannot be profiled: {error}", file=sys.stderr)
-    else:
-        shim.start()
+        # Nothing holds the job's signal handlers yet. Their exceptions do not repeat, as ours do.
+        try:
+            from npushim._runtime import shim
+        except Exception:
+            if sys.stderr is not None:
+                text = f"npushim: cannot load, so this job cannot be profiled: {error}"
+                print(text, file=sys.stderr)
+            return
+        if not isinstance(error, (ImportError, MemoryError)) and not getattr(error, "errno", None):
+            shim.start()
+            raise
+    shim.start()
 
 
 class _NotifyingLoader:

@@ -33,6 +33,6 @@ def measure() -> Iterator[Figure]:
         f"{rank['size_bytes'] / 2**20:.0f} MB trace",
         f"{median(losses):.0f} ms (worst run {max(losses):.0f}; longest stall {max(stalls):.0f})",
         f"export and free inline: {median(inline):.0f} ms",
-        "50 ms",
-        median(losses) <= 50,
+        "A quarter of that",
+        median(losses) <= median(inline) / 4,
     )

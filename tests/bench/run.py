@@ -19,6 +19,8 @@ BENCHMARKS = (
     "idle",
     "compare",
     "pause",
+    "costs",
+    "budget",
     "pollers",
     "large_timeline",
 )

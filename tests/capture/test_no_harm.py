@@ -393,7 +393,8 @@ def test_a_signal_during_a_compiled_steps_boundary_reaches_the_job(site):
         model, optimizer = make_model()
         update = torch.compile(lambda: optimizer.step(), backend="eager")
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(9))
-        torch.profiler.profile.start_trace = lambda _: signal.raise_signal(signal.SIGTERM)
+        start = torch.profiler.profile.start_trace
+        torch.profiler.profile.start_trace = lambda p: signal.raise_signal(15) or start(p)
         for i in iterations():
             backward(model, i)
             update()

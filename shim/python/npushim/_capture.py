@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import threading
 import time
 from typing import Callable, Iterator
@@ -12,7 +11,7 @@ from npushim import _native
 from npushim._backends.base import Profiler, explain
 from npushim._native import CANCELLED, DONE, FAILED
 from npushim._request import Request
-from npushim._safety import belongs_to_job
+from npushim._task import remove_tree
 
 # Threads of libraries that run no model code.
 _HELPER_THREADS = ("QueueFeederThread", "_pin_memory_loop", "tqdm", "_read_thread")
@@ -33,6 +32,7 @@ class Capture:
         self.restarts = False  # It began at a step that other ranks missed.
         self.began_in_backward = False
         self.is_driving = False  # Its thread is inside a call into the profiler.
+        self.is_written = False  # Its writer has come back from the file system.
         self.stopped = threading.Event()
         # The job's profiler began while this one was on, and this one's thread did not respond.
         self.is_overtaken = False
@@ -40,6 +40,7 @@ class Capture:
         self._thread = threading.get_ident()
         self._warmup_left = request.warmup
         self._open_step: int | None = None
+        self._driving_since = 0.0
 
     @property
     def is_on_this_thread(self) -> bool:
@@ -123,16 +124,12 @@ class Capture:
 
     def _start(self, profiler: Profiler, at_boundary: bool) -> None:
         profiler.start()
+        profiler.describe(self.pause_s + time.perf_counter() - self._driving_since)
         # A step that is already under way is not a whole one. Step 0 has no boundary before it.
         # An open-ended capture may be of code that has no steps at all.
         if (at_boundary or self.request.has("start_step")) and not self.request.is_open_ended:
             self._open(profiler)
-        _native.recording(
-            self.id,
-            growing_path=profiler.growing_path,
-            start_step=self._open_step,
-            warnings=profiler.warnings,
-        )
+        _native.recording(self.id, start_step=self._open_step, warnings=profiler.warnings)
         self.tell_listener()
 
     def _open(self, profiler: Profiler) -> None:
@@ -143,7 +140,7 @@ class Capture:
     @contextlib.contextmanager
     def _driving(self, action: str, is_pause: bool = True) -> Iterator[None]:
         """Times a call into the profiler, and turns its failure into the capture's."""
-        began = time.perf_counter()
+        began = self._driving_since = time.perf_counter()
         error: BaseException | None = None
         try:
             self.is_driving = True
@@ -156,15 +153,21 @@ class Capture:
         if error is None:
             return
         self.abandon(FAILED, explain(error, f"the profiler's {action} failed: "))
-        if belongs_to_job(error):
-            raise error
+        if not isinstance(error, Exception):
+            raise error  # Another thread of the job has sent it.
 
     def discard(self) -> None:
         """Turns the profiler off, and removes what it has written."""
         folder = self.profiler and self.profiler.raw_folder()
         self.turn_off()
         if folder:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
+
+    def drop(self, reason: str) -> None:
+        """For a process that is exiting: skips the stop and the data, if the profiler allows it."""
+        if self.profiler is not None and self.profiler.drop():
+            self.profiler = None
+            self.abandon(FAILED, reason)
 
     def turn_off(self) -> None:
         profiler, self.profiler = self.profiler, None

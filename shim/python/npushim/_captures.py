@@ -16,10 +16,14 @@ from npushim._capture import Capture
 from npushim._connection import Connection, Feature
 from npushim._native import ARMED, CANCELLED, DONE, FAILED, PARTIAL
 from npushim._request import COMMON_OPTIONS, Request
-from npushim._safety import contained
+from npushim._safety import contained, say
 from npushim._writers import Writers
 
 JOB_PROFILER = "the job's profiler"
+_EXIT_VARIABLE = "NPUD_MAX_EXIT_DELAY"
+_DEFAULT_EXIT_DELAY_S = 8.0
+# How long a capture of the job's own waits for a previous writer that has stopped running.
+_OWN_PATIENCE_S = 5
 
 
 class Schedule(Protocol):
@@ -40,6 +44,7 @@ class Captures(Feature):
         super().__init__(connection, "capture", "capturing")
         self.active: Capture | None = None
         self.writers = Writers(self.guard)
+        self.is_exiting = False
         self.schedules: list[Schedule] = []
         self.before_exit: list[Callable[[], None]] = []
         # By capture id: called after each change of state.
@@ -54,7 +59,7 @@ class Captures(Feature):
 
     @property
     def is_off(self) -> bool:
-        return not self.guard.is_on or self.writers.is_exiting
+        return not self.guard.is_on or self.is_exiting
 
     def is_driving_profiler(self) -> bool:
         """Tells the shim's own calls into a profiler from the job's."""
@@ -86,23 +91,37 @@ class Captures(Feature):
         self.schedules.clear()
         self.listeners.clear()
         self.writers = Writers(self.guard)
+        self.is_exiting = False
         if inherited is not None and inherited.profiler is not None:
             self._inherited.append(inherited)
             inherited.profiler.silence_in_child()
             self.obstacles["fork"] = "the process was forked during a capture, and cannot run one"
 
     def at_exit(self) -> None:
-        self.writers.is_exiting = True
+        began, was_exiting, self.is_exiting = time.monotonic(), self.is_exiting, True
         for callback in self.before_exit:
             callback()
-        is_stopped = self.end_early("the job exited", ends_open_ended=True)
-        is_written = self.writers.wait()
-        self.writers.wait_for_parsers()
-        _native.fail_capture(
-            f"the job exited at step {_native.current_step()}, before the capture began"
-            if is_stopped and is_written
-            else "the job exited before the capture could be stopped and written"
+        limit_s = (
+            _exit_limit_s() if (self.active or self.writers.is_busy) and not was_exiting else 0
         )
+        remedy = f"the limit of {limit_s:g} s, which {_EXIT_VARIABLE} sets"
+        capture, cost = self.active, _native.estimate()
+        may_drop = capture and capture.is_on_this_thread and not capture.request.awaits_data
+        if capture and may_drop and (delay_s := cost.stop_s + cost.write_s) > limit_s:
+            with self._uninterrupted():
+                capture.drop(
+                    f"the job exited, and saving the trace would have held it up for about "
+                    f"{delay_s:.1f} s, which is over {remedy}"
+                )
+        is_stopped = self.end_early("the job exited", ends_open_ended=True)
+        self.writers.wait_at_exit(began + limit_s)
+        if not is_stopped:
+            reason = "the job exited before the capture could be stopped and written"
+        elif self.writers.is_busy:
+            reason = f"the job exited, and the trace was not written within {remedy}"
+        else:
+            reason = f"the job exited at step {_native.current_step()}, before the capture began"
+        _native.fail_capture(reason)
         self.tell_listeners()
 
     @contained
@@ -156,7 +175,7 @@ class Captures(Feature):
         if self.connection.backend.is_capturing_graph():
             raise CaptureError("a profiler cannot start while a graph is being captured")
         began = time.perf_counter()
-        self.writers.wait()
+        self.writers.wait(_OWN_PATIENCE_S)
         with self._uninterrupted():
             self._begin(arm(), at_boundary=True, pause_s=time.perf_counter() - began)
 
@@ -221,7 +240,6 @@ class Captures(Feature):
     def _create_profiler(self, request: Request) -> Profiler:
         if obstacle := self._obstacle():
             raise CaptureError(obstacle)
-        _native.prepare_folder(request.output_dir)
         return self.connection.backend.create(request, self.connection.rank)
 
     def _act(self, at_boundary: bool) -> None:
@@ -306,6 +324,14 @@ class Captures(Feature):
         # Its other threads may go on training after this.
         if self.active is None or self.active.is_on_this_thread:
             self.connection.at_exit()
+
+
+def _exit_limit_s() -> float:
+    try:
+        return _native.parse_seconds(os.environ.get(_EXIT_VARIABLE) or str(_DEFAULT_EXIT_DELAY_S))
+    except _native.Problem as problem:
+        say(f"{_EXIT_VARIABLE} is ignored: {problem}")
+        return _DEFAULT_EXIT_DELAY_S
 
 
 class _ThreadEndWatch:

@@ -6,13 +6,13 @@ Its state is in module variables, as Dynamo's own is, because traced code reads 
 from __future__ import annotations
 
 import sys
+import weakref
 from types import CodeType
 from typing import Any, Callable
 
-from npushim import _native
 from npushim._private import nothing
 from npushim._private import torch as private
-from npushim._safety import Function
+from npushim._safety import Function, callback
 
 # True only in code that Dynamo is tracing. Look it up through this module at each call.
 tracing: Callable[[], bool] = bool
@@ -44,44 +44,38 @@ def run_as_is(function: Function) -> Function:
 def call_outside(function: Callable[..., None], *args: Any) -> None:
     """Calls `function` with Dynamo off, even from the middle of a compiled function."""
     set_callback = _set_callback
-    callback = set_callback(None)
+    previous = set_callback(None)
     try:
         function(*args)
     finally:
-        set_callback(callback)
+        set_callback(previous)
 
 
 class Trigger:
     """Calls a function each time that a compiled graph has run, from inside the traced code.
 
     Traced code sets `token` to None. Dynamo keeps that out of the graph and replays it afterwards,
-    which frees the token, whose finalizer makes the call.
+    which frees the token, whose weak reference makes the call.
     """
 
     # Dynamo would keep what it finds in a __dict__ alive.
-    __slots__ = ("function", "token")
+    __slots__ = ("_watch", "function", "token")
 
     def __init__(self, function: Callable[[], None]) -> None:
         """`function` must be guarded."""
         self.function = function
-        self.token: _Token | None = _Token(self)
+        self._renew()
+
+    def _renew(self) -> None:
+        token = _Token()
+        self.token: _Token | None = token
+        self._watch = weakref.ref(token, callback(call_outside, self._fire))
+
+    def _fire(self, _watch: object, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_finalizing():
+            self._renew()
+            self.function()
 
 
 class _Token:
-    def __init__(self, trigger: Trigger) -> None:
-        self._trigger = trigger
-
-    @run_as_is
-    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> object:
-        try:
-            # The token is also freed when its trigger is collected.
-            if not _is_finalizing() and self._trigger.token is None:
-                call_outside(self._fire)
-        except BaseException as error:
-            # It is the job's own, from a signal, and Python would drop it on leaving a finalizer.
-            return _native.raise_when_freed(error)
-        return None
-
-    def _fire(self) -> None:
-        self._trigger.token = _Token(self._trigger)
-        self._trigger.function()
+    pass

@@ -1,11 +1,13 @@
 """The native core. Each class here is a view of the C++ struct of the same name."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict, TypeVar
 
 from typing_extensions import Unpack
 
 VERSION: str
+
+_Result = TypeVar("_Result")
 
 State = Literal[
     "armed", "running", "finishing", "done", "partial", "failed", "cancelled", "refused"
@@ -101,6 +103,7 @@ class Request(Protocol):
     options: dict[str, list[str]]
     pid: int
     own: bool
+    await_data: bool
     await_parser: bool
     output_dir: str
     runtime_dir: str
@@ -120,6 +123,7 @@ def read_options(typed: dict[str, list[str]], /) -> OwnRequest:
     """Raises Problem, as the next does."""
 
 def read_config(entries: dict[str, list[str]], is_mindspore: bool, /) -> OwnRequest: ...
+def parse_seconds(text: str, /) -> float: ...
 def tidy_config(text: str, /) -> str: ...
 def arm(
     begin_here: bool,
@@ -127,6 +131,7 @@ def arm(
     capture: str,
     options: dict[str, list[str]],
     warnings: list[str],
+    await_data: bool,
     await_parser: bool,
 ) -> Request | None:
     """Arms a request of the job's own, and claims it if `begin_here`. A refusal is a Problem."""
@@ -156,12 +161,19 @@ class Report(Protocol):
     path: str
     warnings: list[str]
 
+class Estimate(Protocol):
+    stop_s: float
+    write_s: float
+    memory_bytes: int
+    disk_bytes: int
+    fits_disk: bool
+
 def claim(at_boundary: bool, /) -> Request | None:
     """The request, if a capture has to begin here and now."""
 
 def progress(capture: str, /, **measures: Unpack[Measures]) -> None: ...
 def warming_up(capture: str, /) -> None: ...
-def recording(capture: str, /, growing_path: str | None, **measures: Unpack[Measures]) -> None: ...
+def recording(capture: str, /, **measures: Unpack[Measures]) -> None: ...
 def discarded(capture: str, /) -> None: ...
 def stopping(capture: str, /, **measures: Unpack[Measures]) -> None: ...
 def writing(capture: str, /, **measures: Unpack[Measures]) -> None: ...
@@ -169,6 +181,20 @@ def parsing(capture: str, /) -> None: ...
 def end(capture: str, state: State, reason: str, /, **measures: Unpack[Measures]) -> None: ...
 def fail_capture(reason: str, /) -> None:
     """Ends whichever capture holds the process."""
+
+def describe_recording(
+    paused_s: float, growing_path: str, is_kineto: bool, on_device: bool, python_hook: object, /
+) -> None:
+    """See Recording in plan.h, and kineto_counters.h."""
+
+def estimate() -> Estimate:
+    """What stopping the capture that holds the process will take."""
+
+def park_writers() -> None:
+    """For the exit: stops for good each thread that is still inside `save_kineto`."""
+
+def watch_writer() -> None:
+    """This thread writes that capture. It is given up if it stops running."""
 
 def request_stop(capture: str, state: State, reason: str, /) -> None: ...
 def stop_request() -> Outcome | None: ...
@@ -186,19 +212,44 @@ def is_taken(answer: bytes, /) -> bool: ...
 def prepare_folder(path: str, /) -> None:
     """Makes it if it is missing. Raises Problem if it is not safe to write to."""
 
-def room(path: str, /) -> tuple[int, int, int]:
-    """Bytes at or below the path, free on its disk, and free in memory."""
+def check_folder(path: str, /) -> None:
+    """Likewise, and also if it is nearly full or does not answer in time."""
 
+def tree_bytes(path: str, /) -> int: ...
+def free_disk(path: str, /) -> int: ...
+def free_memory() -> int: ...
 def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
     """The offset of any damage, or -1; and how many strings start with each prefix."""
 
+# PyTorch's profiler: see kineto_state.h and kineto_result.h.
+
+def detach_kineto() -> object | None: ...
+def attach_kineto(state: object, /) -> None:
+    """At most once for each state."""
+
 def save_kineto(result: object, start_ns: int, path: str, /) -> bool:
-    """Saves and empties a pybind11 _ProfilerResult without the GIL. False if it cannot."""
+    """Saves a _ProfilerResult, if there is a path, and empties it. False if it cannot."""
+
+# The job's signal handlers: see signals.h.
+
+def watch_signals() -> None: ...
+def hold_signals(function: Callable[..., _Result], /, *args: Any) -> _Result:
+    """Calls it. Handlers that come due meanwhile run as the outermost such call returns."""
+
+def hold_signals_in_callback(function: Callable[..., object], /, *args: Any) -> None:
+    """Likewise, but they run at the main thread's next bytecode."""
+
+def wait(function: Callable[..., _Result], /, *args: Any) -> _Result | None:
+    """Lets handlers run during a call that only waits. If one raises, the result is None, and the
+    exception is raised when the hold ends."""
 
 # The interpreter.
 
-def raise_when_freed(error: BaseException, /) -> object:
-    """Soon after the result is freed, `error` is raised in whatever the main thread is running."""
+def start_thread(function: Callable[[], None], /) -> None:
+    """It gets no signals. Raises RuntimeError if it cannot start."""
+
+def thread_clock() -> int:
+    """The id of the clock of this thread's processor time."""
 
 def skip_earlier_exit_handlers() -> None:
     """C's exit() will skip the handlers and static destructors that are registered by now."""

@@ -46,6 +46,10 @@ def retry_hint(capture_dir: str) -> str:
     return f"the raw data is kept for 'npuctl parse' (log: {log_path(capture_dir)})"
 
 
+def _open_log(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o640)
+
+
 class ParserProcess:
     def __init__(self, request: Request, path: str, state: _native.State, error: str) -> None:
         """`state` and `error` are the capture's result if parsing succeeds."""
@@ -72,6 +76,9 @@ class ParserProcess:
             copies = [
                 fcntl.fcntl(s, fcntl.F_DUPFD_CLOEXEC, JOB_FD + 1) for s in (to_daemon, to_job)
             ]
+            # Not in the child: posix_spawn would hold the GIL while that waits for the disk.
+            log = stack.enter_context(open(log_path(path), "ab", opener=_open_log))
+            copies.append(fcntl.fcntl(log, fcntl.F_DUPFD_CLOEXEC, JOB_FD + 1))
             for copy in copies:
                 stack.callback(os.close, copy)
             # posix_spawn does not copy the job's memory or run its fork handlers.
@@ -83,7 +90,7 @@ class ParserProcess:
                     (os.POSIX_SPAWN_DUP2, copies[0], DAEMON_FD),
                     (os.POSIX_SPAWN_DUP2, copies[1], JOB_FD),
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_OPEN, 1, log_path(path), os.O_WRONLY | os.O_CREAT, 0o640),
+                    (os.POSIX_SPAWN_DUP2, copies[2], 1),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
                 setpgroup=0,

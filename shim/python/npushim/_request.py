@@ -16,6 +16,7 @@ COMMON_OPTIONS = (
     "profile_start_time",
     "timeout_s",
     "max_duration_s",
+    "max_pause_s",
     "storage_limit_mb",
     "log_file",
     "activities",
@@ -36,6 +37,7 @@ class Request:
         self.runtime_dir = claimed.runtime_dir
         self.pid = claimed.pid  # As the daemon sees it, which tells containers apart.
         self.is_own = claimed.own  # The job asked for it, and no daemon.
+        self.awaits_data = claimed.await_data
         self.awaits_parser = claimed.await_parser
         self.host = socket.gethostname().replace("/", "-")
 

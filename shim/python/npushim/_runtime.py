@@ -12,7 +12,7 @@ from npushim import _compiler, _native
 from npushim._captures import Captures
 from npushim._connection import Connection, Feature
 from npushim._hooks.pytorch import PyTorchHooks
-from npushim._safety import contained
+from npushim._safety import callback, contained
 from npushim._steps import Priority, Steps
 
 
@@ -26,16 +26,28 @@ class Shim:
         self.pytorch: PyTorchHooks | None = None
 
         handlers = (self._on_explicit_step, self.captures.on_boundary, self.captures.on_interrupt)
-        _native.set_handlers(*(functools.partial(_compiler.call_outside, h) for h in handlers))
+        held: Any = functools.partial(_native.hold_signals, _compiler.call_outside)
+        _native.set_handlers(*(functools.partial(held, handler) for handler in handlers))
+
+    def start(self) -> None:
+        if not self.connection.is_open and switch("NPUD_ENABLE") is not False:
+            _native.watch_signals()
+            self._open()
+
+    def start_explicitly(self) -> bool:
+        """Returns whether the shim is on."""
+        was_open = self.connection.is_open
+        self.start()
+        return self.connection.is_open and bool(self._become_target(was_open))
 
     @contained
-    def start(self) -> None:
+    def _open(self) -> None:
         connection = self.connection
-        if connection.is_open or switch("NPUD_ENABLE") is False:
+        if connection.is_open:
             return
         connection.is_open = True
         atexit.register(connection.at_exit)
-        os.register_at_fork(after_in_child=connection.after_fork_in_child)
+        os.register_at_fork(after_in_child=callback(connection.after_fork_in_child))
         when_imported("torch", self._attach_to_torch)
         when_imported("torch_npu.profiler", self._attach_to_torch_npu)
         when_imported("mindspore", self._attach_to_mindspore)
@@ -46,15 +58,11 @@ class Shim:
             self.captures.guard.run(self._start_own_captures)
 
     @contained
-    def start_explicitly(self) -> bool:
-        """Returns whether the shim is on."""
-        was_open = self.connection.is_open
-        self.start()
-        if self.connection.is_open:
-            if not was_open and self.pytorch is not None:
-                self.pytorch.optimizers.adopt_existing()
-            self.connection.qualify()
-        return self.connection.is_open
+    def _become_target(self, was_open: bool) -> bool:
+        if not was_open and self.pytorch is not None:
+            self.pytorch.optimizers.adopt_existing()
+        self.connection.qualify()
+        return True
 
     def set_step(self, finished_steps: Any) -> None:
         count = self.steps.check_count(finished_steps)

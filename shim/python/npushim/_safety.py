@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import signal
-import traceback
 from typing import Any, Callable, TypeVar, cast
+
+from npushim import _native
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -22,18 +22,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def belongs_to_job(error: BaseException) -> bool:
-    """Whether this is the job's exception, raised by a signal that arrived during our code."""
-    if not isinstance(error, Exception):
-        return True
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    handlers = [getattr(handler, "func", handler) for handler in handlers]
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
 class Guard:
-    """Stands around one part of the shim. The first failure turns that part off, and is said once."""
+    """Stands around one part of the shim. The first failure turns that part off, and is said once.
+
+    The job's signal handlers wait until it returns, so every Exception inside it is the shim's.
+    """
 
     def __init__(
         self, title: str, on_failure: Callable[[], None], while_off: Callable[[], None]
@@ -52,30 +45,35 @@ class Guard:
 
     def run(self, function: Callable[..., Result], *args: Any, **keywords: Any) -> Result | None:
         """The result is None if the part fails, or is off."""
+        return _native.hold_signals(self._run, function, args, keywords)
+
+    def attempt(self, function: Callable[[], None]) -> None:
+        """For cleaning up after the failure, where another changes nothing."""
+        with contextlib.suppress(Exception):
+            function()
+
+    def _run(
+        self, function: Callable[..., Result], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Result | None:
         if self.failure is not None:
             self._while_off()
             return None
         try:
             return function(*args, **keywords)
         except Exception as error:
-            if belongs_to_job(error):
-                raise
             self._fail(error)
             return None
-
-    def attempt(self, function: Callable[[], None]) -> None:
-        """For cleaning up after the failure, where another changes nothing."""
-        try:
-            function()
-        except Exception as error:
-            if belongs_to_job(error):
-                raise
 
     def _fail(self, error: Exception) -> None:
         if self.failure is None:
             self.failure = f"{self._title} failed and has turned itself off ({describe(error)})"
             say(f"{self.failure}; the job goes on; run 'npuctl doctor' in its Python")
             self.attempt(self._on_failure)
+
+
+def callback(function: Callable[..., object], *args: Any) -> Callable[..., None]:
+    """For a weak reference or a fork handler, where Python would drop a signal handler's exception."""
+    return functools.partial(_native.hold_signals_in_callback, function, *args)
 
 
 def contained(method: Function) -> Function:

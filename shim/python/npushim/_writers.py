@@ -2,75 +2,78 @@
 
 from __future__ import annotations
 
-import _thread
-import contextlib
-import time
+import math
 
-from npushim import _cores, _files, _native
+from npushim import _files, _native
 from npushim._backends.base import Output, explain
 from npushim._capture import Capture
 from npushim._native import CANCELLED, DONE, FAILED, PARTIAL
 from npushim._parser_process import ParserProcess
-from npushim._safety import Guard, belongs_to_job, describe
+from npushim._safety import Guard, describe
+from npushim._task import PATIENCE_S, Task
 
-_WRITE_TIMEOUT_S = 600
+# As long as the native thread waits before it gives a writer up.
+_AWAITED_PATIENCE_S = 61
 
 
 class Writers:
     def __init__(self, guard: Guard) -> None:
-        self.is_exiting = False
         self._guard = guard
-        # One for each capture that is being written, held until it is.
-        self._writing: list[_thread.LockType] = []
-        # Likewise for each parser that the job's exit has to wait for.
-        self._parsing: list[_thread.LockType] = []
+        self._writing: dict[Task, Capture] = {}
+        self._awaited_parsers: list[Task] = []
 
     def write(self, capture: Capture) -> None:
-        writing, parsing = _thread.allocate_lock(), _thread.allocate_lock()
-        writing.acquire()
-        parsing.acquire()
-        self._writing.append(writing)
-        if capture.request.awaits_parser:
-            self._parsing.append(parsing)
-        if not self.is_exiting:
-            with contextlib.suppress(RuntimeError):
-                # Unlike threading, this takes no lock that the interrupted job might hold.
-                _thread.start_new_thread(self._write_and_parse, (capture, writing, parsing, False))
-                return
-        self._write_and_parse(capture, writing, parsing, True)
-
-    def wait(self) -> bool:
-        """Returns whether all is written."""
-        for writing in list(self._writing):
-            if writing.acquire(timeout=_WRITE_TIMEOUT_S):
-                writing.release()
-        return not self._writing
-
-    def wait_for_parsers(self) -> None:
-        while self._parsing:
-            self._parsing.pop().acquire()
-
-    def _write_and_parse(
-        self,
-        capture: Capture,
-        writing: _thread.LockType,
-        parsing: _thread.LockType,
-        on_job_thread: bool,
-    ) -> None:
+        self._writing = {task: each for task, each in self._writing.items() if not task.is_done}
         try:
-            try:
-                if not on_job_thread:
-                    _cores.use(_cores.allowed())
-                parser = self._guard.run(_write, capture, on_job_thread)
-                self._guard.run(capture.tell_listener)
-            finally:
-                self._writing.remove(writing)
-                writing.release()
-            # The parser tells the daemon too, so the job never has to wait for it.
-            if parser is not None and (not on_job_thread or capture.request.awaits_parser):
-                self._guard.run(_await_verdict, capture, parser)
-        finally:
-            parsing.release()
+            self._writing[Task(lambda: self._guard.run(self._write, capture))] = capture
+        except RuntimeError:
+            capture.profiler = None
+            reason = "no thread could start to write the trace: the job is at its limit of threads"
+            _native.end(capture.id, FAILED, reason, steps_captured=0)
+            capture.tell_listener()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unfinished())
+
+    def wait(self, patience_s: float = PATIENCE_S) -> None:
+        """Waits while they make progress."""
+        for task in self._unfinished():
+            task.wait(patience_s)
+
+    def wait_at_exit(self, deadline: float) -> None:
+        """`deadline` does not apply to what the job itself has asked for."""
+        for task, capture in self._unfinished().items():
+            if capture.request.awaits_data:
+                task.wait(_AWAITED_PATIENCE_S)
+            else:
+                task.wait(math.inf, deadline)
+        while self._awaited_parsers:
+            self._awaited_parsers.pop().wait(math.inf)
+        _native.park_writers()
+
+    def _unfinished(self) -> dict[Task, Capture]:
+        """Without those that hang, and that the native thread has given up."""
+        return {
+            task: capture
+            for task, capture in self._writing.copy().items()
+            if not task.is_done and (capture.is_written or not _has_ended(capture))
+        }
+
+    def _write(self, capture: Capture) -> None:
+        _native.watch_writer()
+        parser = _write(capture)
+        capture.tell_listener()
+        # The parser tells the daemon too, so the job never has to wait for it.
+        if parser is not None:
+            task = Task(lambda: self._guard.run(_await_verdict, capture, parser))
+            if capture.request.awaits_parser:
+                self._awaited_parsers.append(task)
+
+
+def _has_ended(capture: Capture) -> bool:
+    report = _native.report(capture.id)
+    return report is None or _native.is_final(report.state)
 
 
 def _await_verdict(capture: Capture, parser: ParserProcess) -> None:
@@ -79,23 +82,22 @@ def _await_verdict(capture: Capture, parser: ParserProcess) -> None:
     capture.tell_listener()
 
 
-def _write(capture: Capture, on_job_thread: bool) -> ParserProcess | None:
+def _write(capture: Capture) -> ParserProcess | None:
     profiler, capture.profiler = capture.profiler, None
     assert profiler is not None
-    began = time.perf_counter()
     try:
         output = profiler.write(capture.steps)
     except Exception as error:
         reason = explain(error, "writing the trace failed: ")
+        capture.is_written = True
         _native.end(capture.id, FAILED, reason, steps_captured=0)
-        if on_job_thread and belongs_to_job(error):
-            raise
         return None
-    capture.pause_s += time.perf_counter() - began if on_job_thread else output.gil_held_s
+    capture.is_written = True
+    capture.pause_s += output.gil_held_s
     _native.progress(
         capture.id,
         path=output.path,
-        size_bytes=_native.room(output.path)[0],
+        size_bytes=_native.tree_bytes(output.path),
         pause_us=capture.pause_us,
         warnings=[*profiler.warnings, *filter(None, [output.warning])],
     )

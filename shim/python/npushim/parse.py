@@ -103,8 +103,8 @@ def _give_up_after(seconds: int, capture_dir: str) -> None:
 
 
 def _check_room(capture_dir: str) -> None:
-    raw_bytes, free_disk, free_memory = _native.room(capture_dir)
-    needed = raw_bytes * _ROOM_FACTOR
+    free_disk, free_memory = _native.free_disk(capture_dir), _native.free_memory()
+    needed = _native.tree_bytes(capture_dir) * _ROOM_FACTOR
     if needed > min(free_disk, free_memory):
         lacking = "disk" if free_disk < free_memory else "memory"
         raise CaptureError(
@@ -130,13 +130,13 @@ def _parse_for_job(capture_dir: str, plan: dict[str, Any]) -> Verdict:
         _check_room(capture_dir)
     except CaptureError as error:
         return Verdict(_native.PARTIAL, f"{error}; {hint}")
-    raw_bytes = _native.room(capture_dir)[0]
+    raw_bytes = _native.tree_bytes(capture_dir)
     _give_up_after(_TIME_LIMIT_S + _TIME_LIMIT_S_PER_GB * raw_bytes // 2**30, capture_dir)
     try:
         parse(capture_dir)
     except CaptureError as error:
         return Verdict(_native.FAILED, f"parsing failed: {error}; {hint}")
-    return Verdict(plan["state"], plan["error"], _native.room(capture_dir)[0])
+    return Verdict(plan["state"], plan["error"], _native.tree_bytes(capture_dir))
 
 
 def main() -> int:

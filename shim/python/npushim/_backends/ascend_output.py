@@ -129,7 +129,7 @@ def _data_files(paths: Iterable[Path]) -> list[str]:
 
 
 def _has_data(path: Path) -> bool:
-    return _native.room(str(path))[0] > 0
+    return _native.tree_bytes(str(path)) > 0
 
 
 def _check_timeline(path: Path, hint: str) -> bool:

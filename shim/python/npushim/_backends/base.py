@@ -74,6 +74,14 @@ class Profiler(ABC):
     def cleanups(self) -> Sequence[Callable[[], object]]:
         """Calls that leave the profiler off, whatever state a failure left it in."""
 
+    def describe(self, paused_s: float) -> None:
+        """Tells the budget how to see what is recorded. Call it just after `start`."""
+        _native.describe_recording(paused_s, self.growing_path or "", False, False, None)
+
+    def drop(self) -> bool:
+        """Records no more, and never stops. Returns False if it has to be stopped all the same."""
+        return False
+
     def silence_in_child(self) -> None:  # noqa: B027
         """Keeps a forked child from recording into a trace that no one will write."""
 

@@ -18,10 +18,13 @@ from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.open_ranges import OpenRanges
 from npushim._private import torch as private
 from npushim._request import Request
+from npushim._scratch import scratch_folder
+from npushim._task import Task
 
 SWITCHES = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
 _NEARLY_FULL_BYTES = 1 << 20
+_LOCAL_RESERVE_BYTES = 1 << 30
 _PREPARE_ATTEMPTS = 5
 _KINETO_PATIENCE_S = 1.9  # It allows itself 2 s.
 
@@ -37,6 +40,7 @@ class KinetoProfiler(Profiler):
             raise CaptureError("the process has no accelerator in use; use --activities CPU")
         self._ranges = OpenRanges(torch)
         self._prepared = False
+        self._python_hook: object = None
         # Its own step() is never called: that would also advance PyTorch's global step count.
         with _own_activities(torch):
             self._profile = torch.profiler.profiler.profile(
@@ -62,11 +66,16 @@ class KinetoProfiler(Profiler):
 
     def start(self) -> None:
         self._profile.start_trace()
+        self._python_hook = sys.getprofile() if self.request.switch("with_stack") else None
         self._prepared = False
         self._ranges.watch()
         distributed = self._torch.distributed
         if not (distributed.is_available() and distributed.is_initialized()):
             self._profile.add_metadata_json("distributedInfo", json.dumps({"rank": self.rank}))
+
+    def describe(self, paused_s: float) -> None:
+        hook, self._python_hook = self._python_hook, None
+        _native.describe_recording(paused_s, "", True, self._on_cuda, hook)
 
     def step_range(self, step: int) -> contextlib.AbstractContextManager[Any]:
         scope: contextlib.AbstractContextManager[Any]
@@ -75,7 +84,23 @@ class KinetoProfiler(Profiler):
 
     def stop(self) -> None:
         self._ranges.end_all()
-        self._profile.stop_trace()
+        owner, name = private.disable_profiler.place()
+        disable = getattr(owner, name)
+        setattr(owner, name, _disable_on_another_thread)
+        try:
+            self._profile.stop_trace()
+        finally:
+            setattr(owner, name, disable)
+
+    def drop(self) -> bool:
+        self._ranges.end_all()
+        self.end_step()
+        if _native.detach_kineto() is None:
+            return False
+        if self.request.switch("with_stack"):
+            sys.setprofile(None)
+        private.on_profiler_stop()
+        return True
 
     def cleanups(self) -> Sequence[Callable[[], object]]:
         return (self._ranges.end_all, self._enable_if_only_prepared, self._disable)
@@ -89,12 +114,24 @@ class KinetoProfiler(Profiler):
     def write(self, steps: Sequence[int]) -> Output:
         request = self.request
         name = f"{request.host}_rank{self.rank}_pid{request.pid}.{request.id}.pt.trace.json"
+        try:
+            return self._write(name, len(steps))
+        finally:
+            self._free()
+
+    def _write(self, name: str, step_count: int) -> Output:
+        request, estimate = self.request, _native.estimate()
+        if not estimate.fits_disk:
+            raise CaptureError(
+                f"the trace, of about {estimate.disk_bytes >> 20} MB, was not written, because it "
+                "would have filled the job's disk; free some, or choose another --log-file"
+            )
+        _native.prepare_folder(request.output_dir)
         # The trace appears under its name only when it is whole and has its mode.
-        with _scratch_folder(request.output_dir) as scratch:
+        with scratch_folder(request.output_dir) as (scratch, plain_name):
             draft = os.path.join(scratch, name)
-            with _plain_path(scratch) as folder:
-                gil_held_s = self._export(os.path.join(folder, name))
-            problem = self._check(draft, len(steps))
+            gil_held_s = self._export(os.path.join(plain_name, name), estimate.disk_bytes)
+            problem = self._check(draft, step_count)
             draft = self._fit_storage_limit(draft)
             os.chmod(draft, os.stat(draft).st_mode & 0o640)
             suffix = os.path.basename(draft)[len(name) :]
@@ -115,24 +152,41 @@ class KinetoProfiler(Profiler):
             private.on_profiler_stop()
             private.disable_unobserved()
 
-    def _export(self, path: str) -> float:
+    def _export(self, path: str, expected_bytes: int) -> float:
         """Returns how long it held the GIL."""
-        profile, self._profile = self._profile, None
-        result = profile.profiler.kineto_results
-        if private.has_stock_export(profile) and _native.save_kineto(
-            result, result.trace_start_ns(), path
-        ):
+        if self._save_and_free(path):
             return 0.0
         self.warnings.append(
             "this PyTorch can export only while training waits; the pause shows it"
         )
-        began = time.thread_time()
-        profile.export_chrome_trace(path)
-        profile.profiler = result = None
-        return time.thread_time() - began
+        # So it goes to a local folder first, which does not hang.
+        local = tempfile.gettempdir()
+        if _native.free_disk(local) < 2 * expected_bytes + _LOCAL_RESERVE_BYTES:
+            local = os.path.dirname(path)
+        with scratch_folder(local) as (_, plain_name):
+            draft = os.path.join(plain_name, os.path.basename(path))
+            began = time.thread_time()
+            self._profile.export_chrome_trace(draft)
+            self._free()
+            held_s = time.thread_time() - began
+            if os.path.exists(draft):
+                shutil.move(draft, path)
+        return held_s
+
+    def _save_and_free(self, path: str) -> bool:
+        """Without the GIL. An empty path only frees."""
+        result = self._profile.profiler.kineto_results
+        return private.has_stock_export(self._profile) and _native.save_kineto(
+            result, result.trace_start_ns(), path
+        )
+
+    def _free(self) -> None:
+        if self._profile.profiler is not None:
+            self._save_and_free("")
+            self._profile.profiler = None
 
     def _check(self, path: str, step_count: int) -> str | None:
-        disk_is_full = _native.room(os.path.dirname(path))[1] < _NEARLY_FULL_BYTES
+        disk_is_full = _native.free_disk(os.path.dirname(path)) < _NEARLY_FULL_BYTES
         if not os.path.exists(path):
             raise CaptureError("the profiler wrote no trace" + ": the disk is full" * disk_is_full)
         with open(path, "rb") as file:
@@ -188,22 +242,26 @@ def _own_activities(torch: Any) -> Iterator[None]:
             setattr(kinds, name, value)
 
 
-@contextlib.contextmanager
-def _scratch_folder(parent: str) -> Iterator[str]:
-    """A TemporaryDirectory would also be removed by the exit of any child that the job forks."""
-    folder = tempfile.mkdtemp(prefix=".npushim-", dir=parent)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def _disable_on_another_thread() -> Any:
+    """This thread waits for it. kineto_state.h gives the reason."""
+    state = _native.detach_kineto()
+    if state is None:
+        return private.disable_unobserved()
+    results: list[Any] = []
 
+    def disable() -> None:
+        _native.attach_kineto(state)
+        try:
+            results.append(private.disable_unobserved())
+        except Exception as error:
+            results.append(error)
 
-@contextlib.contextmanager
-def _plain_path(folder: str) -> Iterator[str]:
-    """Another name for `folder`. Kineto copies the path into the trace without escaping it."""
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        alias = f"/proc/self/fd/{fd}"
-        yield alias if os.path.isdir(alias) else folder
-    finally:
-        os.close(fd)
+        task = Task(disable)
+    except RuntimeError:
+        disable()
+    else:
+        task.join()
+    if isinstance(results[0], Exception):
+        raise results.pop()
+    return results.pop()

@@ -20,7 +20,7 @@ class OpenRanges:
     def __init__(self, torch: Any) -> None:
         self._class = torch.autograd.profiler.record_function
         self._enter = self._class.__enter__
-        self._ranges: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._ranges: dict[int, weakref.ref[Any]] = {}
         self._order = itertools.count()
         self._thread = threading.get_ident()
 
@@ -42,11 +42,14 @@ class OpenRanges:
     def end_all(self) -> None:
         """Ending a range twice is harmless, so the job's own exit from it still works."""
         self.unwatch()
-        for _, scope in sorted(self._ranges.items(), reverse=True):
+        for reference in reversed(self._ranges.copy().values()):
+            scope: Any = reference()
             if getattr(scope, "record", None) is not None and scope.run_callbacks_on_exit:
                 private.end_range(scope.record)
         self._ranges.clear()
 
     def _note(self, scope: Any) -> None:
         if threading.get_ident() == self._thread:
-            self._ranges[next(self._order)] = scope
+            # A callback in Python would drop the exception of a signal handler that ran in it.
+            key = next(self._order)
+            self._ranges[key] = weakref.ref(scope, functools.partial(self._ranges.pop, key))

@@ -11,7 +11,6 @@ import ctypes
 import importlib
 import inspect
 import os
-import shutil
 import sys
 import time
 import warnings
@@ -26,6 +25,7 @@ from npushim._backends.open_ranges import OpenRanges
 from npushim._private import torch as torch_private
 from npushim._private import torch_npu as private
 from npushim._request import Request
+from npushim._task import remove_tree
 
 # The options that _ExperimentalConfig takes under the same name, and that only the NPU side uses.
 _DEVICE_OPTIONS = (
@@ -120,7 +120,7 @@ class TorchNpu:
             self.half_stopped = None
         finally:
             private.finalize_profiler()
-            shutil.rmtree(failed.prof_path, ignore_errors=True)
+            remove_tree(failed.prof_path)
 
     def create(self, request: Request, rank: int) -> Profiler:
         device = self.find_device()
@@ -135,6 +135,7 @@ class TorchNpu:
 class _NpuProfiler(Profiler):
     def __init__(self, vendor: TorchNpu, request: Request, rank: int) -> None:
         super().__init__(request, rank)
+        _native.check_folder(request.output_dir)
         self._vendor = vendor
         self._ranges = OpenRanges(vendor.torch)
         self._paths = private.path_creator()
@@ -233,7 +234,7 @@ class _NpuProfiler(Profiler):
 
     def _remove_unused_folder(self) -> None:
         if not self._recorded and self._interface.prof_path:
-            shutil.rmtree(self._interface.prof_path, ignore_errors=True)
+            remove_tree(self._interface.prof_path)
 
     def _check_markers(self, config: Any) -> None:
         """Without CANN's library for them, each marker fails, the job's own too."""

@@ -86,7 +86,8 @@ class _Entry:
             with self._changed:
                 if all(map(self._has_settled, self._results.values())):
                     return
-                self._changed.wait(1)
+                if _native.wait(self._changed.wait, 1) is None:
+                    return
 
     @contained
     def leave(self) -> list[Result]:
@@ -108,8 +109,16 @@ class _Entry:
         return results
 
 
-@shim.captures.guard
 def _enter(owner: profile) -> _Entry | None:
     if not shim.start_explicitly():
         return None
-    return _Entry(owner._request, _native.current_step() if owner._counts_from_entry else 0)
+    origin = _native.current_step() if owner._counts_from_entry else 0
+    entries: list[_Entry] = []
+    try:
+        shim.captures.guard.run(lambda: entries.append(_Entry(owner._request, origin)))
+    except BaseException:
+        # A signal handler has raised, so the block will not run.
+        for entry in entries:
+            entry.leave()
+        raise
+    return entries[0] if entries else None

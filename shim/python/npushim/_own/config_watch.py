@@ -6,7 +6,6 @@ time, because that is what makes such a file system look again.
 
 from __future__ import annotations
 
-import _thread
 import json
 import os
 import re
@@ -17,6 +16,7 @@ from npushim import _native
 from npushim._captures import Captures
 from npushim._own import windows
 from npushim._safety import contained, say
+from npushim._task import Task
 
 _PERIOD_S = 0.5
 _MAX_BYTES = 1 << 20
@@ -68,12 +68,18 @@ class _Watch:
         if not self._connection.is_target or self._watching_pid == os.getpid():
             return
         self._watching_pid = os.getpid()
-        self._write_defaults()
-        self._look(at_launch=True)
-        _thread.start_new_thread(self._watch, ())
+        launch = Task(self._at_launch)
+        launch.wait()  # The file may ask for the first step.
+        Task(lambda: self._watch(launch))
 
     @contained
-    def _watch(self) -> None:
+    def _at_launch(self) -> None:
+        self._write_defaults()
+        self._look(at_launch=True)
+
+    @contained
+    def _watch(self, launch: Task) -> None:
+        launch.join()
         while not self._captures.is_off:
             time.sleep(_PERIOD_S)
             self._captures.tell_listeners()  # Of captures that the native thread has ended.
@@ -119,7 +125,7 @@ class _Watch:
 
     def _apply(self, saved: bytes, at_launch: bool) -> None:
         request = _native.read_config(_entries(saved), self._connection.backend.name == "mindspore")
-        requester = windows.Requester(self._captures, request, self._announce)
+        requester = windows.Requester(self._captures, request, self._announce, awaits_data=False)
         applies = not request.is_off and (request.at_launch or not at_launch)
         if applies and requester.is_for_this_rank():
             requester.start(begin_here=False)

@@ -19,14 +19,14 @@ from npushim import _launch, _native
 from npushim._captures import Captures
 from npushim._hooks import named_function, patch
 from npushim._own import windows
-from npushim._safety import contained
+from npushim._safety import callback, contained
 from npushim._steps import Steps
 
 
 def install(steps: Steps, captures: Captures, setting: str) -> None:
     if setting:
         run = _Run(steps, captures, json.loads(setting))
-        os.register_at_fork(after_in_child=run.reset)
+        os.register_at_fork(after_in_child=callback(run.reset))
 
 
 class _Run:

@@ -79,6 +79,7 @@ class Requester(NamedTuple):
     on_result: Callable[[Result], None]
     id: str | None = None  # Of the first window. Without it, each gets a random one.
     awaits_parser: bool = False
+    awaits_data: bool = True  # Whether the job's exit waits for it without a limit.
 
     def is_for_this_rank(self) -> bool:
         return not self.request.ranks or str(self.captures.connection.rank) in self.request.ranks
@@ -94,6 +95,7 @@ class Requester(NamedTuple):
             capture=capture_id,
             options=self.request.options,
             warnings=[*self.request.warnings, *warnings],
+            await_data=self.awaits_data,
             await_parser=self.awaits_parser,
         )
         listener = self.captures.listeners[capture_id] = self._listener(capture_id)

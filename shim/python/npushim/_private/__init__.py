@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from npushim import _native
-from npushim._safety import belongs_to_job, describe, say
+from npushim._safety import describe, say
 
 NO_CAPTURE = "no capture can run"
 
@@ -41,7 +41,7 @@ class Name:
         try:
             return self.get()(*args, **keywords)
         except Exception as error:
-            if self._fallback is None or not self._getters or belongs_to_job(error):
+            if self._fallback is None or not self._getters:
                 raise
             self._getters = []
             if self.without:
@@ -53,7 +53,7 @@ class Name:
         for module, getter in self._getters:
             try:
                 return getter(_imported(module))
-            except (AttributeError, ImportError):
+            except Exception:  # Importing a module of another version may raise anything.
                 continue
         return None
 

@@ -1,0 +1,53 @@
+#include "shim/native/kineto_functions.h"
+
+#include <malloc.h>
+
+#include "shim/native/kineto_result.h"
+#include "shim/native/kineto_state.h"
+
+namespace npud::shim {
+namespace {
+
+// The capsule has no destructor: a profiler that is never stopped must never be freed.
+PyObject* Detach(PyObject*) {
+  KinetoState state = DetachKineto();
+  return state ? PyCapsule_New(new KinetoState(std::move(state)), nullptr, nullptr) : None();
+}
+
+void Attach(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  Parse(arguments, "O!", &PyCapsule_Type, &capsule);
+  const std::unique_ptr<KinetoState> state(
+      static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr)));
+  AttachKineto(std::move(*state));
+}
+
+bool SaveKineto(PyObject* arguments) {
+  PyObject* instance = nullptr;
+  unsigned long long start_ns = 0;
+  PyObject* text = nullptr;
+  Parse(arguments, "OKU", &instance, &start_ns, &text);
+  const auto path = Read<std::string>(text);
+  // A pybind11 instance holds the address of its C++ object right after the header.
+  const auto result = KinetoResult::From(*reinterpret_cast<void**>(instance + 1), start_ns);
+  return result && WithoutGil([&] {
+           if (!path.empty() && !result->Save(path)) return false;
+           result->Clear();
+           malloc_trim(0);
+           return true;
+         });
+}
+
+}  // namespace
+
+bool AddKinetoFunctions(PyObject* module) {
+  static PyMethodDef methods[] = {
+      Method<Detach>("detach_kineto"),
+      Method<Attach>("attach_kineto"),
+      Method<SaveKineto>("save_kineto"),
+      {},
+  };
+  return PyModule_AddFunctions(module, methods) == 0;
+}
+
+}  // namespace npud::shim
