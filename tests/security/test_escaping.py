@@ -1,6 +1,7 @@
 """Names that a job chooses cannot drive a terminal, or reorder what it shows."""
 
 import json
+import sys
 import urllib.request
 
 ODD = "\x1b[2J\x7f\x9b\u202e\u2066\u200b\u2028\U000e0041"
@@ -39,3 +40,9 @@ def test_every_output_escapes_a_jobs_names(bare_site):
         assert SHOWN.replace("\\", "\\\\") in assert_escaped(page.read().decode())
     site.daemon.expect("GET /metrics")
     assert_escaped(site.daemon.output)
+
+
+def test_the_shim_escapes_what_it_writes_to_the_jobs_log(bare_site):
+    env = {"NPUD_STEP_FN": ODD, "NPUD_ENABLE": "1"}
+    job = bare_site.spawn([sys.executable, "-c", "import npushim; npushim.init()"], env)
+    assert job.wait() == 0 and r"\x1b[2J\x7f\x9b\u202e" in assert_escaped(job.output)

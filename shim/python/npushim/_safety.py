@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 
 def say(text: str) -> None:
+    """To the job's log. A path or a name in `text` cannot drive a terminal."""
+    text = "".join(c if c.isprintable() or c in "\n\xa0\u3000" else ascii(c)[1:-1] for c in text)
     with contextlib.suppress(OSError):
         os.write(2, f"npushim: {text}\n".encode(errors="replace"))
 
