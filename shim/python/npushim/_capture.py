@@ -9,6 +9,7 @@ from typing import Callable, Iterator
 
 from npushim import _native
 from npushim._backends.base import Profiler, explain
+from npushim._clock import JUMP_KEY, ClockWatch
 from npushim._native import CANCELLED, DONE, FAILED
 from npushim._request import Request
 from npushim._task import remove_tree
@@ -29,6 +30,7 @@ class Capture:
         self.pause_s = 0.0
         self.state = DONE  # What it becomes if it has data, and why.
         self.reason = ""
+        self.clock = ClockWatch()
         self.restarts = False  # It began at a step that other ranks missed.
         self.began_in_backward = False
         self.is_driving = False  # Its thread is inside a call into the profiler.
@@ -58,6 +60,7 @@ class Capture:
             self.profiler = create(self.request)
             self.warn(*_uncovered_threads())
             self.profiler.prepare()
+            self.clock = ClockWatch()
             if self._warmup_left == 0:
                 self._start(self.profiler, at_boundary)
             else:
@@ -68,6 +71,7 @@ class Capture:
         """Returns whether the capture has to end here."""
         profiler = self.profiler
         assert profiler is not None
+        self.clock.look()
         if self._warmup_left > 0:
             self._warmup_left -= 1
             if self._warmup_left == 0:
@@ -114,6 +118,10 @@ class Capture:
             return False
         with self._driving("stop"):
             profiler.end_step()
+            self.clock.look()
+            if self.clock.jump_s:
+                self.warn(self.clock.warning())
+                profiler.add_metadata(JUMP_KEY, self.clock.jump_s)
             profiler.stop()
         if self.profiler is None:
             return False

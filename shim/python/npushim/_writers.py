@@ -92,6 +92,7 @@ def _write(capture: Capture) -> ParserProcess | None:
         capture.is_written = True
         _native.end(capture.id, FAILED, reason, steps_captured=0)
         return None
+    capture.clock.mark_folder(output.path)
     capture.is_written = True
     capture.pause_s += output.gil_held_s
     _native.progress(

@@ -85,6 +85,9 @@ class Profiler(ABC):
     def silence_in_child(self) -> None:  # noqa: B027
         """Keeps a forked child from recording into a trace that no one will write."""
 
+    def add_metadata(self, key: str, value: float) -> None:  # noqa: B027
+        """Puts it into a trace that is a single file. Call it before `stop`."""
+
     def raw_folder(self) -> str | None:
         """The folder that this run alone has made, if it has."""
         return self.growing_path

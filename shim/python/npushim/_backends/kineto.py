@@ -105,6 +105,9 @@ class KinetoProfiler(Profiler):
     def cleanups(self) -> Sequence[Callable[[], object]]:
         return (self._ranges.end_all, self._enable_if_only_prepared, self._disable)
 
+    def add_metadata(self, key: str, value: float) -> None:
+        self._profile.add_metadata_json(key, json.dumps(value))
+
     def silence_in_child(self) -> None:
         self._ranges.unwatch()
         private.enable_record_function(False)
