@@ -151,7 +151,7 @@ RuleRunner::Answer RuleRunner::Serve(const daemon::StoredRule& stored,
 absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
                                             const daemon::PeerRequest& request,
                                             const std::string& id) {
-  if (core_.OnLoop([&] { return core_.core().Get({.sees_all_jobs = true}, id).ok(); })) {
+  if (core_.OnLoop([&] { return core_.core().IsIdTaken(AuthorOf(stored), id); })) {
     return absl::AlreadyExistsError("capture " + id + " was not taken: another has that id");
   }
   v1::StartCaptureRequest start = stored.rule().request();

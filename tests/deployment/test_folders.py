@@ -96,6 +96,21 @@ def test_two_users_rules_with_one_id_outlive_a_restart(bare_site, root):
     assert rows == [("x",), (f"x/{users.SECOND}",)]
 
 
+@pytest.mark.full
+def test_another_users_ids_do_not_use_up_a_rule(bare_site, root):
+    site, both = bare_site, (users.FIRST, users.SECOND)
+    users.start_daemon(site)
+    for user in both:
+        users.start_job(site, user).run_freely()
+    site.processes(2)
+    for user in both:
+        users.ctl(site, user, *RULE, "1s", "--id", "x")
+    eventually(lambda: len(site.json("captures")["captures"]) == 2, "both rules to fire")
+    for user in both:
+        assert f"home{user}" in users.ctl(site, user, "wait", "x-1")
+    assert [rule["firing_error"] for rule in site.json("rules")["rules"]] == [None, None]
+
+
 def answers(site):
     return site.ctl("status", code=None).returncode == 0
 
