@@ -29,6 +29,8 @@ add_library(npushim_native MODULE
             native/module.cc
             native/optimizer_call.cc
             native/parking.cc
+            native/profile_hooks.cc
+            native/profiler_leftovers.cc
             native/python_stacks.cc
             native/python_threads.cc
             native/python_values.cc

@@ -14,17 +14,21 @@ auto* PushFunction() { return StateFunction<void(KinetoState &&)>("4pushEOSt10sh
 
 }  // namespace
 
-KinetoState DetachKineto() {
+KinetoState PopKineto() {
   auto* const pop = StateFunction<KinetoState(bool global)>("3popEb");
-  auto* const remove_callback = StateFunction<void(void*)>("14removeCallbackEv");
-  if (pop == nullptr || remove_callback == nullptr || PushFunction() == nullptr) return nullptr;
+  if (pop == nullptr || PushFunction() == nullptr) return nullptr;
   try {
-    KinetoState state = pop(false);
-    if (state) remove_callback(state.get());
-    return state;
+    return pop(false);
   } catch (const std::exception&) {
     return nullptr;  // Other state of the thread lies on top of the profiler's.
   }
+}
+
+KinetoState DetachKineto() {
+  auto* const remove_callback = StateFunction<void(void*)>("14removeCallbackEv");
+  KinetoState state = remove_callback != nullptr ? PopKineto() : nullptr;
+  if (state) remove_callback(state.get());
+  return state;
 }
 
 void AttachKineto(KinetoState state) { PushFunction()(std::move(state)); }

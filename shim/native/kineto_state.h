@@ -13,6 +13,8 @@ using KinetoState = std::shared_ptr<void>;
 // This thread records nothing from here on. The result is null, and nothing has changed, if the
 // thread has no profiler or the loaded PyTorch lacks the functions.
 KinetoState DetachKineto();
+// Likewise, but its callback stays on the thread.
+KinetoState PopKineto();
 // Lets this thread stop that profiler.
 void AttachKineto(KinetoState state);
 

@@ -7,6 +7,8 @@
 #include "shim/native/kineto_functions.h"
 #include "shim/native/optimizer_call.h"
 #include "shim/native/parking.h"
+#include "shim/native/profile_hooks.h"
+#include "shim/native/profiler_leftovers.h"
 #include "shim/native/python_stacks.h"
 #include "shim/native/python_threads.h"
 #include "shim/native/signals.h"
@@ -307,7 +309,8 @@ PyMODINIT_FUNC PyInit__native() {
   Ref module(PyModule_Create(&definition));
   const bool is_ready = module && PreparePythonStacks() && PreparePythonValues(module.get()) &&
                         AddAgentFunctions(module.get()) && AddUtilities(module.get()) &&
-                        AddKinetoFunctions(module.get()) && AddSignalFunctions(module.get()) &&
-                        AddConstants(module.get());
+                        AddProfileHookFunctions(module.get()) &&
+                        AddLeftoverFunctions(module.get()) && AddKinetoFunctions(module.get()) &&
+                        AddSignalFunctions(module.get()) && AddConstants(module.get());
   return is_ready ? module.release() : nullptr;
 }

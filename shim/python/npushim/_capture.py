@@ -7,10 +7,10 @@ import threading
 import time
 from typing import Callable, Iterator
 
-from npushim import _native
+from npushim import _native, _profile_hooks
 from npushim._backends.base import Profiler, explain
 from npushim._clock import JUMP_KEY, ClockWatch
-from npushim._native import CANCELLED, DONE, FAILED
+from npushim._native import CANCELLED, DONE, FAILED, REFUSED
 from npushim._request import Request
 from npushim._task import remove_tree
 
@@ -57,7 +57,11 @@ class Capture:
 
     def begin(self, create: Callable[[Request], Profiler], at_boundary: bool) -> None:
         with self._driving("start"):
-            self.profiler = create(self.request)
+            profiler = create(self.request)
+            if reason := _profile_hooks.conflict(profiler):
+                self.abandon(FAILED if self.request.is_own else REFUSED, reason)
+                return
+            self.profiler = profiler
             self.warn(*_uncovered_threads())
             self.profiler.prepare()
             self.clock = ClockWatch()
@@ -122,7 +126,7 @@ class Capture:
             if self.clock.jump_s:
                 self.warn(self.clock.warning())
                 profiler.add_metadata(JUMP_KEY, self.clock.jump_s)
-            profiler.stop()
+            _profile_hooks.stop(profiler)
         if self.profiler is None:
             return False
         if self.steps and self.steps[-1] - self.steps[0] != len(self.steps) - 1:
@@ -131,7 +135,7 @@ class Capture:
         return True
 
     def _start(self, profiler: Profiler, at_boundary: bool) -> None:
-        profiler.start()
+        _profile_hooks.start(profiler)
         profiler.describe(self.pause_s + time.perf_counter() - self._driving_since)
         # A step that is already under way is not a whole one. Step 0 has no boundary before it.
         # An open-ended capture may be of code that has no steps at all.
@@ -173,7 +177,7 @@ class Capture:
 
     def drop(self, reason: str) -> None:
         """For a process that is exiting: skips the stop and the data, if the profiler allows it."""
-        if self.profiler is not None and self.profiler.drop():
+        if self.profiler is not None and _profile_hooks.spare(self.profiler, self.profiler.drop):
             self.profiler = None
             self.abandon(FAILED, reason)
 
@@ -182,7 +186,7 @@ class Capture:
         if profiler is not None:
             try:
                 self.is_driving = True
-                profiler.abandon()
+                _profile_hooks.spare(profiler, profiler.abandon)
             finally:
                 self.is_driving = False
 

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, Callable, Iterator, Protocol
 
-from npushim import _native
+from npushim import _native, _profile_hooks
 from npushim._backends.base import CaptureError, Profiler
 from npushim._capture import Capture
 from npushim._connection import Connection, Feature
@@ -20,6 +20,7 @@ from npushim._safety import contained, say
 from npushim._writers import Writers
 
 JOB_PROFILER = "the job's profiler"
+OVERTAKEN = "the job's own profiler, on another thread or inside backward, took over from it"
 _EXIT_VARIABLE = "NPUD_MAX_EXIT_DELAY"
 _DEFAULT_EXIT_DELAY_S = 8.0
 # How long a capture of the job's own waits for a previous writer that has stopped running.
@@ -94,7 +95,7 @@ class Captures(Feature):
         self.is_exiting = False
         if inherited is not None and inherited.profiler is not None:
             self._inherited.append(inherited)
-            inherited.profiler.silence_in_child()
+            _profile_hooks.spare(inherited.profiler, inherited.profiler.silence_in_child)
             self.obstacles["fork"] = "the process was forked during a capture, and cannot run one"
 
     def at_exit(self) -> None:
@@ -262,9 +263,10 @@ class Captures(Feature):
                 self._begin(_native.claim(at_boundary), at_boundary)
             elif capture.is_overtaken:
                 # Stopping ours now would stop the job's profiler, so it waits for that one's end.
-                if JOB_PROFILER not in self.obstacles:
-                    reason = "the job's own profiler, on another thread, took over from it"
-                    capture.abandon(FAILED, reason)
+                if JOB_PROFILER in self.obstacles:
+                    _native.set_profiler_aside()
+                else:
+                    capture.abandon(FAILED, OVERTAKEN)
             elif capture.on_boundary() if at_boundary else capture.has_to_stop():
                 self._end(capture)
                 if capture.restarts:

@@ -230,6 +230,34 @@ def attach_kineto(state: object, /) -> None:
 def save_kineto(result: object, start_ns: int, path: str, /) -> bool:
     """Saves a _ProfilerResult, if there is a path, and empties it. False if it cannot."""
 
+# What that profiler leaves in the job: see profiler_leftovers.h.
+
+def mark_profiler() -> bool:
+    """Takes the profiler that is on for this thread to be the shim's. False if there is none."""
+
+def set_profiler_aside() -> None:
+    """Takes the marked profiler off this thread, if it is on it, and does not stop it."""
+
+def take_profiler_back() -> bool:
+    """Lets this thread stop it, and removes the mark. False if another profiler is in the way."""
+
+def stop_kineto_thread() -> bool:
+    """False if this PyTorch does not allow it."""
+
+# The job's profile hooks: see profile_hooks.h.
+
+def has_profile_hook() -> bool:
+    """On any thread. Call it before `start_tracer`."""
+
+def start_tracer(start: Callable[[], None], /) -> None:
+    """From then on sys.getprofile() hides the hook that `start` has set, except inside `start`."""
+
+def has_lost_tracer() -> bool:
+    """Whether the job has replaced that hook on this thread."""
+
+def stop_tracer(stop: Callable[[], _Result], /) -> _Result:
+    """Puts back the job's hooks after `stop`."""
+
 # The job's signal handlers: see signals.h.
 
 def watch_signals() -> None: ...

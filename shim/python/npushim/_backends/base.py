@@ -50,6 +50,8 @@ class Profiler(ABC):
         self.warnings: list[str] = []
         # Where the profiler writes while it records; None if it keeps its trace in memory.
         self.growing_path: str | None = None
+        # Whether it takes the threads' profile hooks.
+        self.traces_python = request.switch("with_stack") and request.wants("CPU")
         self._open_step = contextlib.ExitStack()
 
     @abstractmethod
@@ -81,6 +83,12 @@ class Profiler(ABC):
     def drop(self) -> bool:
         """Records no more, and never stops. Returns False if it has to be stopped all the same."""
         return False
+
+    def give_way(self) -> None:  # noqa: B027
+        """Frees the process's one session for the job's profiler, on the thread that starts that.
+
+        For one that has no `growing_path`. `abandon` follows, once the job's has stopped.
+        """
 
     def silence_in_child(self) -> None:  # noqa: B027
         """Keeps a forked child from recording into a trace that no one will write."""

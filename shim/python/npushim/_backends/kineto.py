@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gzip
 import json
 import os
@@ -14,6 +13,7 @@ import time
 from typing import Any, Callable, Iterator, Sequence
 
 from npushim import _native
+from npushim._backends import kineto_thread
 from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.open_ranges import OpenRanges
 from npushim._private import torch as private
@@ -40,6 +40,7 @@ class KinetoProfiler(Profiler):
             raise CaptureError("the process has no accelerator in use; use --activities CPU")
         self._ranges = OpenRanges(torch)
         self._prepared = False
+        self._has_given_way = False
         self._python_hook: object = None
         # Its own step() is never called: that would also advance PyTorch's global step count.
         with _own_activities(torch):
@@ -48,14 +49,13 @@ class KinetoProfiler(Profiler):
             )
 
     def prepare(self) -> None:
-        _let_forked_children_exit()
         # If the process stalls or the clock leaps while it is being prepared, Kineto may give up in
         # silence, and then crash the job at the stop. Preparing anew sets it right.
         # This thread's own work, such as an import, is no stall.
         for _ in range(_PREPARE_ATTEMPTS):
             began = time.time() - time.thread_time()
             self._profile.profiler = None
-            with _own_activities(self._torch):
+            with kineto_thread.ended_after(), _own_activities(self._torch):
                 private.without_loading_inductor(type(self._profile).prepare_trace)(self._profile)
             if time.time() - time.thread_time() - began < _KINETO_PATIENCE_S:
                 self._prepared = True
@@ -102,6 +102,12 @@ class KinetoProfiler(Profiler):
         private.on_profiler_stop()
         return True
 
+    def give_way(self) -> None:
+        # The stop of an empty profiler ends the session, and leaves our buffers as they are.
+        self._prepared, self._has_given_way = False, True
+        private.enable_unobserved(*self._plain_settings())
+        private.disable_unobserved()
+
     def cleanups(self) -> Sequence[Callable[[], object]]:
         return (self._ranges.end_all, self._enable_if_only_prepared, self._disable)
 
@@ -111,6 +117,7 @@ class KinetoProfiler(Profiler):
     def silence_in_child(self) -> None:
         self._ranges.unwatch()
         private.enable_record_function(False)
+        _native.detach_kineto()  # Or the child's exit would destroy it, and crash.
         if self.request.switch("with_stack"):
             sys.setprofile(None)
 
@@ -153,7 +160,22 @@ class KinetoProfiler(Profiler):
     def _disable(self) -> None:
         if private.profiler_enabled():
             private.on_profiler_stop()
-            private.disable_unobserved()
+            if not self._has_given_way or self._open_session():
+                private.disable_unobserved()
+
+    def _open_session(self) -> bool:
+        """A stop without one would crash."""
+        state = _native.detach_kineto()
+        if state is not None:
+            private.prepare_unobserved(*self._plain_settings())
+            private.enable_unobserved(*self._plain_settings())
+            _native.detach_kineto()
+            _native.attach_kineto(state)
+        return state is not None
+
+    def _plain_settings(self) -> tuple[Any, Any]:
+        with _own_activities(self._torch):
+            return private.plain_settings(self._torch.autograd.profiler.profile)
 
     def _export(self, path: str, expected_bytes: int) -> float:
         """Returns how long it held the GIL."""
@@ -219,12 +241,6 @@ class KinetoProfiler(Profiler):
             )
         self.warnings.append("the trace is compressed, to fit --storage-limit")
         return path + ".gz"
-
-
-@functools.lru_cache(maxsize=None)
-def _let_forked_children_exit() -> None:
-    """Once Kineto has run, its static destructor waits for a thread that a child does not have."""
-    os.register_at_fork(after_in_child=_native.skip_earlier_exit_handlers)
 
 
 @contextlib.contextmanager

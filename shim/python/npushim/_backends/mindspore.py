@@ -106,6 +106,7 @@ class _MindSporeProfiler(Profiler):
     def __init__(self, backend: MindSpore, request: Request, rank: int) -> None:
         super().__init__(request, rank)
         _native.check_folder(request.output_dir)
+        self.traces_python &= backend.on_ascend
         self._backend = backend
         self._api = backend.mindspore.profiler
         self._on_npu = request.wants("NPU") and backend.on_ascend

@@ -136,6 +136,7 @@ class _NpuProfiler(Profiler):
     def __init__(self, vendor: TorchNpu, request: Request, rank: int) -> None:
         super().__init__(request, rank)
         _native.check_folder(request.output_dir)
+        self.traces_python |= request.switch("with_modules") and request.wants("CPU")
         self._vendor = vendor
         self._ranges = OpenRanges(vendor.torch)
         self._paths = private.path_creator()

@@ -20,7 +20,7 @@ from npushim._backends.pytorch import PyTorch
 from npushim._hooks import patch
 from npushim._private import torch as private
 from npushim._rounds import Rounds
-from npushim._safety import Guard, contained
+from npushim._safety import Guard, callback, contained
 from npushim._steps import Priority, Steps
 
 _PRIORITY = Priority.OPTIMIZER
@@ -37,7 +37,8 @@ class _ThreadState(threading.local):
 class _Known:
     """An optimizer that has been built or has stepped."""
 
-    def __init__(self, optimizer: Any) -> None:
+    def __init__(self, optimizer: Any, on_free: Callable[..., None]) -> None:
+        self.watch = weakref.ref(optimizer, on_free)
         self.name = f"{type(optimizer).__name__}.step"
         self.key: Hashable = object()  # An optimizer that replaces another takes over its key.
         self.steps = 0
@@ -155,13 +156,15 @@ class Optimizers:
         self._steps.connection.qualify(self._backend)
 
     def _remember(self, optimizer: Any) -> _Known:
-        known = self._known[id(optimizer)] = _Known(optimizer)
-        weakref.finalize(optimizer, self._forget, id(optimizer)).atexit = False
-        return known
+        # It may run so late in the exit that this module's variables are gone.
+        address, all_known, set_steady = id(optimizer), self._known, _native.set_steady
 
-    def _forget(self, address: int) -> None:
-        self._known.pop(address, None)
-        _native.set_steady(None)  # Another object may get that address.
+        def forget(_watch: object) -> None:
+            all_known.pop(address, None)
+            set_steady(None)  # Another object may get that address.
+
+        known = all_known[address] = _Known(optimizer, callback(forget))
+        return known
 
     def _counting_scaler(self, inner: Callable[..., Any]) -> Callable[..., Any]:
         return self._counting(inner, is_scaler=True)

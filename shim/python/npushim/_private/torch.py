@@ -100,6 +100,8 @@ prepare_profiler = Name("torch:autograd.profiler._prepare_profiler")
 enable_profiler = Name("torch:autograd.profiler._enable_profiler")
 disable_profiler = Name("torch:autograd.profiler._disable_profiler")
 disable_unobserved = Name("torch:autograd._disable_profiler")
+prepare_unobserved = Name("torch:autograd._prepare_profiler")
+enable_unobserved = Name("torch:autograd._enable_profiler")
 start_trace = Name("torch:autograd.profiler.profile._start_trace")
 end_range = Name("torch:ops.profiler._record_function_exit._RecordFunction")
 
@@ -109,6 +111,12 @@ def skip_code(code: types.CodeType) -> None:
     action, strategy = _frame_action.find(), _frame_strategy.find()
     arguments = [strategy(action.SKIP, action.DEFAULT)] if action and strategy else []
     _skip(code, *arguments)
+
+
+def plain_settings(profile_class: Any) -> tuple[Any, Any]:
+    """The arguments that prepare or enable a profiler of the CPU, with no options."""
+    plain = profile_class(use_kineto=True)
+    return plain.config(), plain.kineto_activities
 
 
 def may_have_optimizers() -> bool:
