@@ -72,9 +72,18 @@ std::map<int, const v1::Capture*> PartsByPlace(const CaptureReplies& replies,
   return parts;
 }
 
+// A rule names its hosts with their ports, which a client leaves out where --port gives them.
+bool IsNamed(const RosterHost& host, const std::string& name) {
+  return host.name() == name || host.name().starts_with(name + ":");
+}
+
 std::string WhyAbsent(const RosterHost& host, const CaptureReplies& replies) {
   if (host.has_error()) return "it could not be armed there (" + host.error() + ")";
-  const auto asked = std::ranges::find(replies, host.name(), &Reply::host);
+  auto asked = std::ranges::find(replies, host.name(), &Reply::host);
+  if (asked == replies.end()) {
+    asked = std::ranges::find_if(
+        replies, [&](const Reply& each) { return !each.reply.ok() && IsNamed(host, each.host); });
+  }
   if (asked == replies.end()) {
     return "not asked by that name; give all the capture's hosts with --hostname";
   }
