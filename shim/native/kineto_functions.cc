@@ -16,9 +16,11 @@ PyObject* Detach(PyObject*) {
 
 void Attach(PyObject* arguments) {
   PyObject* capsule = nullptr;
-  Parse(arguments, "O!", &PyCapsule_Type, &capsule);
+  long long expected_bytes = 0;
+  Parse(arguments, "O!L", &PyCapsule_Type, &capsule, &expected_bytes);
   const std::unique_ptr<KinetoState> state(
       static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr)));
+  GrowArena(expected_bytes);
   AttachKineto(std::move(*state));
 }
 

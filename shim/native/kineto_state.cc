@@ -1,5 +1,8 @@
 #include "shim/native/kineto_state.h"
 
+#include <cstdlib>
+#include <vector>
+
 #include "shim/native/torch_symbols.h"
 
 namespace npud::shim {
@@ -32,5 +35,16 @@ KinetoState DetachKineto() {
 }
 
 void AttachKineto(KinetoState state) { PushFunction()(std::move(state)); }
+
+void GrowArena(int64_t bytes) {
+  constexpr int64_t kStep = 120 << 10;  // A larger block would get a mapping of its own.
+  using Block = std::unique_ptr<void, decltype(&std::free)>;
+  thread_local Block last(nullptr, std::free);  // While it is in use, the arena cannot shrink.
+  std::vector<Block> blocks;
+  for (int64_t grown = 0; grown < bytes; grown += kStep) {
+    blocks.emplace_back(std::malloc(kStep), std::free);
+  }
+  if (!blocks.empty()) last = std::move(blocks.back());
+}
 
 }  // namespace npud::shim

@@ -4,6 +4,7 @@
 // thread's malloc arena, and freeing them would take a lock that the job needs all the time.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 namespace npud::shim {
@@ -17,5 +18,9 @@ KinetoState DetachKineto();
 KinetoState PopKineto();
 // Lets this thread stop that profiler.
 void AttachKineto(KinetoState state);
+
+// glibc grows a thread's arena by one page for each system call, which would slow the stop. This
+// grows it in large steps, and touches few pages. The room lasts until the thread ends.
+void GrowArena(int64_t bytes);
 
 }  // namespace npud::shim

@@ -224,7 +224,7 @@ def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
 # PyTorch's profiler: see kineto_state.h and kineto_result.h.
 
 def detach_kineto() -> object | None: ...
-def attach_kineto(state: object, /) -> None:
+def attach_kineto(state: object, expected_bytes: int, /) -> None:
     """At most once for each state."""
 
 def save_kineto(result: object, start_ns: int, path: str, /) -> bool:

@@ -269,7 +269,7 @@ def _disable_on_another_thread() -> Any:
     results: list[Any] = []
 
     def disable() -> None:
-        _native.attach_kineto(state)
+        _native.attach_kineto(state, _native.estimate().memory_bytes)
         try:
             results.append(private.disable_unobserved())
         except Exception as error:
