@@ -9,6 +9,8 @@ namespace {
 constexpr std::chrono::milliseconds kLasting{200};
 // Kineto keeps no more of CUPTI's records than this.
 constexpr int64_t kMostDeviceBytes = 128 << 20;
+// More than torch_npu was seen to hold back. Any further growth is the job's own.
+constexpr int64_t kMostBacklogBytes = 512 << 20;
 // Below this, a stop is too short for the speed of the core to matter.
 constexpr double kNegligibleStopS = 0.02;
 constexpr int64_t kEnoughSpareMemory = int64_t{4} << 30;
@@ -69,8 +71,12 @@ Recorded ResourceGuard::ReadRecorded() {
                     .has_memory_events = plan_.IsOn("profile_memory"),
                     .written_bytes = output_ ? output_->written_bytes : 0};
   if (recording.count_events) recorded.events = recording.count_events();
-  if (!recorded.events.operators) {
-    if (recording.growing_path.empty()) recorded.grown_bytes = LastingGrowth();
+  if (!recording.growing_path.empty()) {
+    recorded.storage = Storage::kFiles;
+    recorded.grown_bytes = std::min(LastingGrowth(), kMostBacklogBytes);
+  } else if (!recorded.events.operators) {
+    recorded.storage = recording.count_events ? Storage::kKineto : Storage::kMemory;
+    recorded.grown_bytes = LastingGrowth();
   } else if (recording.buffers_device_events) {
     recorded.grown_bytes = std::min(LastingGrowth(), kMostDeviceBytes);
   }

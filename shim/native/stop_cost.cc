@@ -21,8 +21,9 @@ constexpr Rate kShapes{1900, 140, 7.0, 3.5};
 // Allocations cannot be counted, so each operator is taken to allocate and free a tensor.
 constexpr Rate kMemoryEvents{3700, 600, 9.0, 7.5};
 constexpr Rate kPythonCall{1750, 290, 4.0, 2.8};
-// An operator takes 220 bytes while it is being recorded.
-constexpr Rate kGrownByte{8, 1.3, 0.018, 0.014};
+// For each byte of the process's growth, by Storage. Kineto takes 220 of them for an operator. The
+// others were measured on MindSpore on the CPU, and on the framework's side of torch_npu.
+constexpr Rate kGrownByte[] = {{8, 1.3, 0.018, 0.014}, {1, 0.5, 0.03, 0}, {0.25, 0.25, 0.003, 0}};
 
 // What TimeReference gave where the rates were measured.
 constexpr double kReferenceS = 0.0008;
@@ -57,7 +58,7 @@ StopCost EstimateStop(const Recorded& recorded, double slowness) {
   if (recorded.has_memory_events) add(kMemoryEvents, operators);
   add(kPythonCall, recorded.events.python_calls);
   const auto counted_bytes = static_cast<int64_t>(total.disk_bytes);
-  add(kGrownByte, recorded.grown_bytes);
+  add(kGrownByte[static_cast<int>(recorded.storage)], recorded.grown_bytes);
   return {.memory_bytes = static_cast<int64_t>(total.memory_bytes),
           .disk_bytes = static_cast<int64_t>(total.disk_bytes),
           .trace_bytes = recorded.written_bytes + counted_bytes + counted_bytes / 8,

@@ -14,7 +14,15 @@ struct Events {
 // Safe on any thread, and never blocks.
 using EventCounter = std::function<Events()>;
 
+// Where a profiler keeps what it has recorded.
+enum class Storage {
+  kKineto,  // In memory. Its stop builds a trace of many times that size.
+  kMemory,  // In memory. Its stop writes that out.
+  kFiles,   // On disk, but for a backlog that its stop writes out.
+};
+
 struct Recorded {
+  Storage storage = Storage::kKineto;
   Events events;
   bool has_shapes = false;
   bool has_memory_events = false;
