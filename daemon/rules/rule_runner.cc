@@ -9,6 +9,7 @@
 #include "common/api/rules.h"
 #include "common/dyno/frame.h"
 #include "common/net/tcp.h"
+#include "daemon/rules/rule_roster.h"
 
 namespace npud {
 namespace {
@@ -89,14 +90,16 @@ void RuleRunner::Fire(const daemon::StoredRule& stored, const std::string& job,
   const std::string id = RuleCaptureId(rule.id(), request.number());
   spdlog::info("rule {}: fired capture {}: {}", rule.id(), id, reason);
   AskAll(stored, request, first, answers);
-  Agree(Combined(answers), asked_at, [&](const v1::ReleaseRequest& release) {
+  const v1::Capture armed = Combined(answers);
+  const v1::Roster roster = RosterOf(rule, answers);
+  Agree(armed, asked_at, [&](const v1::ReleaseRequest& release) {
     *request.mutable_release() = release;
-    AskAll(stored, request, -1, answers);
+    AskAll(stored, request, -1, answers, &roster);
     return Combined(answers);
   });
-  if (const std::string failures = DescribeFailures(rule, answers); !failures.empty()) {
-    rules_.NoteError(KeyOf(stored), "capture " + id + " lacks " + failures);
-  }
+  std::string lacking = DescribeFailures(rule, answers);
+  if (lacking.empty()) lacking = DescribeAbsentRanks(armed);
+  if (!lacking.empty()) rules_.NoteError(KeyOf(stored), "capture " + id + " lacks " + lacking);
 }
 
 std::string RuleRunner::AnswerFrame(const Caller& caller, std::string_view frame,
@@ -143,7 +146,8 @@ RuleRunner::Answer RuleRunner::Serve(const daemon::StoredRule& stored,
     }
     *reply.mutable_capture() = *std::move(capture);
   } else if (!absl::IsNotFound(capture.status())) {
-    rules_.NoteError(KeyOf(stored), ErrorText(capture.status()));
+    reply.set_arming_error(ErrorText(capture.status()));
+    rules_.NoteError(KeyOf(stored), reply.arming_error());
   }
   return reply;
 }
@@ -157,6 +161,8 @@ absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
   v1::StartCaptureRequest start = stored.rule().request();
   start.set_id(id);
   start.set_hold(true);
+  start.mutable_roster()->Clear();
+  start.mutable_roster()->set_host_count(std::max(stored.rule().hosts_size(), 1));
   start.set_reason(request.reason());
   if (!request.job().empty()) start.mutable_selector()->set_job(request.job());
   return core_.Start(AuthorOf(stored), start);
@@ -189,14 +195,18 @@ RuleRunner::Answer RuleRunner::Ask(const daemon::StoredRule& stored, int host,
 }
 
 void RuleRunner::AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request,
-                        int except, std::vector<Answer>& answers) {
+                        int except, std::vector<Answer>& answers, const v1::Roster* roster) {
   std::vector<std::future<void>> calls;
   for (int host = 0; host < std::ssize(answers); ++host) {
     if (host == except || !answers[host].ok()) continue;
     if (request.has_release() && !answers[host]->has_capture()) continue;
+    daemon::PeerRequest own = request;
+    if (roster != nullptr && roster->has_host_count()) {
+      *own.mutable_release()->mutable_roster() = ShareOf(*roster, host);
+    }
     // Deferred only if there is no thread to be had.
     calls.push_back(std::async(std::launch::async | std::launch::deferred,
-                               [&, host] { answers[host] = Ask(stored, host, request); }));
+                               [&, host, own] { answers[host] = Ask(stored, host, own); }));
   }
   for (std::future<void>& call : calls) call.get();
 }

@@ -36,9 +36,10 @@ class RuleRunner {
                                   const daemon::PeerRequest& request, const std::string& id);
   Answer Serve(const daemon::StoredRule& stored, const daemon::PeerRequest& request);
   Answer Ask(const daemon::StoredRule& stored, int host, const daemon::PeerRequest& request);
-  // Asks each host that is still in `answers`, all at once.
+  // Asks each host that is still in `answers`, all at once. A release takes along the host's
+  // share of `roster`.
   void AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request, int except,
-              std::vector<Answer>& answers);
+              std::vector<Answer>& answers, const v1::Roster* roster = nullptr);
 
   CoreClient& core_;
   RuleStore& rules_;

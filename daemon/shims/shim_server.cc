@@ -9,6 +9,7 @@
 #include "common/api/validate.h"
 #include "daemon/shims/shim_messages.h"
 #include "daemon/system/admission.h"
+#include "daemon/system/departure.h"
 #include "daemon/system/linux_host.h"
 #include "ipc/codec.h"
 #include "ipc/local_socket.h"
@@ -52,7 +53,7 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   ~Connection() override {
     if (process_ == 0) return;
     spdlog::debug("pid {} left", identity_.pid);
-    server_.core_.RemoveProcess(process_);
+    server_.core_.RemoveProcess(process_, DepartureOf(peer_.pid));
   }
 
   Features features() override {

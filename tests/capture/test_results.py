@@ -6,6 +6,7 @@ import pytest
 
 import traces
 import users
+from harness import TRAINING_LOOP, eventually
 from instant_hosts import naming, restart, start_host
 from namespaces import isolate
 from users import FIRST, SECOND
@@ -91,6 +92,27 @@ def test_a_rules_capture_lacks_the_ranks_that_its_job_promises(bare_site):
     host.ctl("nputrace", "--iterations", 1, "--id", "r", "--every", "1s", "--max-captures", 1)
     host.daemon.expect("capture r-1: pid .* is done")
     assert_lacks(host, [], [1], [], capture="r-1")
+    error = eventually(lambda: host.json("rules")["rules"][0]["firing_error"])
+    assert "r-1 lacks ranks 1 of" in error
+
+
+def test_a_rules_capture_names_a_host_that_has_forgotten_it(bare_site):
+    site = bare_site
+    a, b, empty = start_host(site, "a", [0]), start_host(site, "b", [1]), start_host(site, "c", [])
+    cluster = naming(a, b, empty)
+    site.ctl(*REQUEST[:3], "--id", "r", "--every", "1s", "--max-captures", 1, *cluster)
+    a.daemon.expect("capture r-1: pid .* is done")
+    site.ctl("wait", "r-1", *cluster)
+    restart(b, without=b.shims)
+    assert_lacks(site, cluster, [1], [b], capture="r-1")
+
+
+def test_another_users_capture_does_not_take_a_rules_id(bare_site):
+    host = start_host(bare_site, "a", [0])
+    host.ctl(*REQUEST[:3], "--id", "r-1", "--wait", *naming(host))  # As the anonymous caller.
+    host.ctl(*REQUEST[:3], "--id", "r", "--every", "1s", "--max-captures", 1)
+    host.daemon.expect(r"capture r-1-\w+: pid .* is done")
+    assert host.json("wait", "r-1")["reason"] == "routine, every 1s"
 
 
 def test_an_id_for_other_hosts_arms_none_of_them(bare_site):
@@ -177,3 +199,17 @@ def test_a_capture_ends_when_its_rank_and_its_daemon_are_both_killed(bare_site):
         result = site.json("wait", "x", code=3)
         (rank,) = result["ranks"]
         assert (result["state"], rank["state"], rank["unconfirmed"]) == ("failed", "failed", True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("steps", "code"), [(0, 1), (3, 3)], ids=["armed", "running"])
+def test_a_job_that_closes_its_descriptors_is_not_said_to_have_died(site, steps, code):
+    job = site.start_job("\n    import leash" + TRAINING_LOOP)
+    site.ctl("nputrace", "--start-step", 2, "--iterations", 10**6)
+    job.run(steps)
+    site.await_rank(lambda rank: rank["state"] == ("running" if steps else "armed"))
+    job.evaluate("[os.closerange(3, fd := leash._socket.fileno()), os.closerange(fd + 1, 99)]")
+    (rank,) = site.json("wait", code=code)["ranks"]
+    assert rank["state"] == "failed" and "the process runs on" in rank["error"]
+    job.run(2)
+    job.finish()

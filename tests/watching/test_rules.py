@@ -101,7 +101,8 @@ def test_a_routine_rule_fires_once_for_all_hosts_and_names_one_that_is_away(bare
     site.ctl(*cluster, *flags, 1, "--id", "one", code=3)
     error = eventually(lambda: hosts[1].json("rules")["rules"][1]["firing_error"], "a firing")
     assert f"one-1 lacks 127.0.0.1:{hosts[0].port}" in error
-    assert hosts[1].json("wait", "one-1")["state"] == "done"
+    (missing,) = hosts[1].json("wait", "one-1", code=3)["missing_hosts"]
+    assert missing["host"] == f"127.0.0.1:{hosts[0].port}"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
