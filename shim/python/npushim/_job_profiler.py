@@ -36,7 +36,11 @@ class JobProfiler:
         if not (capture and capture.is_overtaken and (self._is_on or is_in_backward)):
             is_off = captures.end_early("ended early, because the job started its own profiler")
             must_wait = capture is not None and not is_off and not capture.is_overtaken
-            if capture and must_wait and not _native.wait(capture.stopped.wait, _YIELD_TIMEOUT_S):
+            if (
+                capture
+                and must_wait
+                and _native.wait(capture.stopped.wait, _YIELD_TIMEOUT_S) is False
+            ):
                 self._overtake(capture, is_marked=False)
         _native.set_profiler_aside()
         self._is_on = True
