@@ -170,7 +170,7 @@ class KinetoProfiler(Profiler):
             private.prepare_unobserved(*self._plain_settings())
             private.enable_unobserved(*self._plain_settings())
             _native.detach_kineto()
-            _native.attach_kineto(state)
+            _native.attach_kineto(state, 0)
         return state is not None
 
     def _plain_settings(self) -> tuple[Any, Any]:
