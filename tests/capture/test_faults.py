@@ -23,11 +23,11 @@ OBEDIENT = [sys.executable, ROOT / "tests" / "jobs" / "obedient_shims.py"]
 
 
 @pytest.mark.full
-def test_captures_among_kills_and_stops(bare_site):
+def test_captures_among_kills_stops_and_signals(bare_site):
     chaos = Chaos(bare_site, seed=1)
     for number in range(30):
         chaos.capture(f"c{number}")
-    assert chaos.outcomes["done"] > 0 and len(chaos.faults) == 6
+    assert chaos.outcomes["done"] > 0 and len(chaos.faults) == len(chaos.choices)
 
 
 def test_what_a_caller_was_told_survives_a_kill_at_any_moment(bare_site):

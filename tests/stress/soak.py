@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from chaos import Chaos
+from chaos import with_every_fault
 from harness import ROOT, eventually
 from packages import python_with
 from tls import client_context
@@ -37,13 +37,14 @@ def assert_flat(what, samples):
     assert samples[-1][0] <= samples[0][0] + 1024 and samples[-1][1] <= samples[0][1] + 4
 
 
-def test_1000_captures_among_kills_and_stops(bare_site):
+def test_1000_captures_among_faults(bare_site, root):
     seed = int(os.environ.get("NPUD_SOAK_SEED", "1"))
-    chaos = Chaos(bare_site, seed)
-    for number in range(1000):
-        chaos.capture(f"c{number}")
+    with with_every_fault(bare_site, seed) as chaos:
+        for number in range(int(os.environ.get("NPUD_SOAK_CAPTURES", "1000"))):
+            chaos.capture(f"c{number}")
     print(f"\nseed {seed}: faults {dict(chaos.faults)}; ranks {dict(chaos.outcomes)}")
-    assert chaos.outcomes["done"] > 0
+    print(f"the job got all {chaos.exceptions} exceptions of its signal handlers")
+    assert chaos.outcomes["done"] > 0 and chaos.exceptions > 0
 
 
 def test_1024_processes_on_one_daemon(site):

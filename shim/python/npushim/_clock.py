@@ -41,7 +41,8 @@ class ClockWatch:
             return
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with contextlib.suppress(OSError):  # The result still has the warning.
-            with open(os.open(os.path.join(path, JUMP_FILE), flags, 0o640), "w") as file:
+            descriptor = os.open(os.path.join(path, JUMP_FILE), flags, 0o640)
+            with open(descriptor, "w") as file:
                 json.dump({JUMP_KEY: self.jump_s}, file)
 
 
