@@ -7,8 +7,10 @@ import pytest
 
 import namespaces
 import traces
+from ascend import MIDDLE, OLDEST
 from cgroup import memory_group
 from harness import TRAINING_LOOP
+from packages import python_with_torch_npu
 
 pytestmark = pytest.mark.full
 
@@ -101,12 +103,18 @@ def test_the_jobs_own_tensors_do_not_count_towards_the_storage_limit(site):
     traces.assert_iterations(site.json("wait")["ranks"][0]["path"], range(1, 7))
 
 
-def test_a_trace_ends_near_its_storage_limit(site):
-    job = site.start_job(SMALL_OPERATORS)
+@pytest.mark.parametrize("version", [None, MIDDLE, OLDEST])
+def test_a_trace_ends_near_its_storage_limit(site, version):
+    """That shows that this version's counters of operators and Python calls are read."""
+    python = python_with_torch_npu(version) if version else sys.executable
+    if python is None:
+        pytest.skip("needs conda or micromamba, to install an older PyTorch")
+    job = site.start_job(SMALL_OPERATORS, python=python, env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
     job.run_freely()
-    (rank,) = site.json("nputrace", *FOREVER, "--storage-limit", "200MB", "--wait", code=3)["ranks"]
-    assert "--storage-limit of 200 MB" in rank["error"] and rank["path"].endswith(".json")
-    assert 100 * MEGABYTE < rank["size_bytes"] <= 200 * MEGABYTE
+    flags = ["--storage-limit", "100MB", "--with-stack", "--wait"]
+    (rank,) = site.json("nputrace", *FOREVER, *flags, code=3)["ranks"]
+    assert "--storage-limit of 100 MB" in rank["error"] and rank["path"].endswith(".json")
+    assert 60 * MEGABYTE < rank["size_bytes"] <= 100 * MEGABYTE
 
 
 def test_max_pause_ends_a_long_capture_and_not_a_short_one(site):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from harness import ROOT
 BUILD = Path(os.environ["NPUD_TEST_SANITIZED"])
 IS_THREAD = BUILD.name.endswith("thread")
 JOB = """
-    import npushim, threading
+    import npushim, signal
     assert "sanitized" in npushim._native.__file__
     npushim.init()
+    signal.signal(signal.SIGUSR1, lambda *_: print("signalled", flush=True))
     for i in iterations():
         with mark(i):
             torch.ones(2) + 1
@@ -53,6 +55,10 @@ def test_captures_cancels_and_reconnects(site, env):
     job.run_freely()
     assert "<module>" in site.ctl("stacks").stdout
     site.ctl("nputrace", "--duration-ms", 150, "--wait")
+    site.ctl("nputrace", "--iterations", 10**6, "--with-stack", "--max-pause", "200ms")
+    job.signal(signal.SIGUSR1)
+    assert "--max-pause" in site.ctl("wait", code=3).stdout
+    job.expect("signalled")
     site.ctl("nputrace", "--iterations", 10**6)
     site.daemon.kill()
     site.start_daemon()
