@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kMegabyte = 1 << 20;
 constexpr int64_t kLeastDiskReserve = 32 * kMegabyte;
 constexpr int64_t kLeastMemoryReserve = kMemoryToBeginBytes / 2;
+// Any stop takes about this much.
+constexpr int64_t kNegligibleMemory = 8 * kMegabyte;
 // For the error of an estimate, and for what is recorded until the job's thread responds.
 constexpr double kMargin = 1.25;
 // The most that one second of recording adds, with Python stacks on a fast core.
@@ -56,6 +58,10 @@ Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
     rest_s = std::min(rest_s, seconds_left);
     return seconds_left <= 0;
   };
+  fits_memory_ = std::ranges::all_of(sample.memory, [](const Demand& memory) {
+    return memory.needed_bytes <= kNegligibleMemory ||
+           SecondsLeft(memory, kNegligibleMemory * memory.captures, kFastestMemory) > 0;
+  });
   if (sample.disk) {
     Demand disk = *sample.disk;
     if (first_free_disk_ < 0) first_free_disk_ = disk.free_bytes;

@@ -46,6 +46,8 @@ class Budget {
 
   // False if the recording could not end in time, and its traces would now fill the disk.
   bool fits_disk() const { return fits_disk_; }
+  // False if free memory has shrunk so fast that a stop would now get the job killed.
+  bool fits_memory() const { return fits_memory_; }
 
  private:
   Limits limits_;
@@ -54,6 +56,7 @@ class Budget {
   // A checkpoint needs its room only for a moment, and will need it again.
   int64_t least_free_disk_ = INT64_MAX;
   bool fits_disk_ = true;
+  bool fits_memory_ = true;
 };
 
 }  // namespace npud::shim

@@ -49,6 +49,15 @@ TEST(Budget, KeepsTheRoomThatACheckpointHasOnceTaken) {
   EXPECT_FALSE(budget.fits_disk());
 }
 
+TEST(Budget, SaysWhenMemoryHasShrunkBelowWhatTheStopNeeds) {
+  Budget budget({});
+  for (const auto& [free_mb, fits] :
+       {std::pair(900, true), {300, true}, {200, false}, {300, true}}) {
+    EXPECT_EQ(budget.Check({.memory = {{free_mb * kMb, 200 * kMb}}}).ok(), free_mb == 900);
+    EXPECT_EQ(budget.fits_memory(), fits) << free_mb;
+  }
+}
+
 TEST(Budget, TheStorageLimitCountsOnlyWhatWasRecorded) {
   Budget budget({.storage_bytes = 10 * kMb});
   const auto check = [&](const Recorded& recorded) {

@@ -101,6 +101,7 @@ class CaptureTracker {
     return steps_.has_stepped() && !steps_.SteppedLastOn(main_thread_);
   }
   bool is_recording() const { return active_ && active_->phase == Phase::kRecording; }
+  bool is_stopping() const { return active_ && active_->phase == Phase::kStopping; }
   bool is_writing() const { return active_ && active_->phase == Phase::kWriting; }
   // Names one run of a profiler, from its start until its data is written or discarded.
   std::optional<Time> recording_since() const {

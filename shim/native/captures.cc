@@ -6,6 +6,7 @@ namespace npud::shim {
 namespace {
 
 constexpr std::chrono::milliseconds kFolderPeriod{10};
+constexpr std::chrono::milliseconds kStoppingPeriod{20};
 constexpr std::chrono::milliseconds kWriterPeriod{500};
 constexpr std::chrono::milliseconds kInterruptRest{2};
 
@@ -186,6 +187,9 @@ Time Captures::Guard(Lock& lock) {
     guard_.reset();
     next_guard_ = {};
   }
+  if (guard_ && (tracker_.is_stopping() || tracker_.is_writing()))
+    guard_->Settle(tracker_.is_writing());
+  if (tracker_.is_stopping()) return Clock::now() + kStoppingPeriod;
   if (tracker_.is_writing()) {
     timespec used{};
     if (writer_clock_) clock_gettime(*writer_clock_, &used);
@@ -206,7 +210,12 @@ Time Captures::Guard(Lock& lock) {
   if (!tracker_.is_recording() || tracker_.recording_since() != guarded_recording_)
     return next_guard_;
   const StopCost& cost = guard_->cost();
-  estimate_ = {cost.stop_s, cost.write_s, cost.memory_bytes, cost.disk_bytes, guard_->fits_disk()};
+  estimate_ = {cost.stop_s,
+               cost.write_s,
+               cost.memory_bytes,
+               cost.disk_bytes,
+               guard_->budget().fits_disk(),
+               guard_->budget().fits_memory()};
   if (!rest.ok()) {
     tracker_.RequestStopAtOnce(plan.id(), {ipc::State::kPartial, rest.error()}, Clock::now());
   }

@@ -18,6 +18,7 @@ class Captures : public Feature {
     int64_t memory_bytes = 0;
     int64_t disk_bytes = 0;
     bool fits_disk = true;
+    bool fits_memory = true;
 
     void Fields(auto visit) {
       visit("stop_s", stop_s);
@@ -25,6 +26,7 @@ class Captures : public Feature {
       visit("memory_bytes", memory_bytes);
       visit("disk_bytes", disk_bytes);
       visit("fits_disk", fits_disk);
+      visit("fits_memory", fits_memory);
     }
   };
 

@@ -8,7 +8,7 @@
 namespace npud::shim {
 namespace {
 
-// The capsule has no destructor: a profiler that is never stopped must never be freed.
+// The capsule has no destructor: an operator that is under way still writes to the profiler.
 PyObject* Detach(PyObject*) {
   KinetoState state = DetachKineto();
   return state ? PyCapsule_New(new KinetoState(std::move(state)), nullptr, nullptr) : None();
@@ -22,6 +22,13 @@ void Attach(PyObject* arguments) {
       static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr)));
   GrowArena(expected_bytes);
   AttachKineto(std::move(*state));
+}
+
+void Free(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  Parse(arguments, "O!", &PyCapsule_Type, &capsule);
+  delete static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr));
+  malloc_trim(0);
 }
 
 bool SaveKineto(PyObject* arguments) {
@@ -46,6 +53,7 @@ bool AddKinetoFunctions(PyObject* module) {
   static PyMethodDef methods[] = {
       Method<Detach>("detach_kineto"),
       Method<Attach>("attach_kineto"),
+      Method<Free>("free_kineto"),
       Method<SaveKineto>("save_kineto"),
       {},
   };

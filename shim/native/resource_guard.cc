@@ -33,9 +33,10 @@ Expected<std::chrono::milliseconds> ResourceGuard::Check() {
   if (cost_.stop_s > kNegligibleStopS) cost_ = EstimateStop(recorded, Slowness());
 
   Budget::Sample sample{.cost = cost_, .paused_s = plan_.recording.paused_s};
-  const bool writes_to_memory = output_ && output_->disk.is_memory;
-  const int64_t memory_bytes = cost_.memory_bytes + (writes_to_memory ? cost_.disk_bytes : 0);
-  for (const Pool& pool : ReadMemory(memory_needed_ * 2 + kEnoughSpareMemory)) {
+  const int64_t memory_bytes = cost_.memory_bytes + FileInMemory();
+  resident_at_check_ = ResidentBytes();
+  memory_ = ReadMemory(memory_needed_ * 2 + kEnoughSpareMemory);
+  for (const Pool& pool : memory_) {
     sample.memory.push_back(Share(pool, memory_bytes));
     memory_needed_ = std::max(memory_needed_, sample.memory.back().needed_bytes);
   }
@@ -52,6 +53,16 @@ Expected<std::chrono::milliseconds> ResourceGuard::Check() {
   const auto rest = budget_.Check(sample);
   const bool awaits_first_answer = !output_ && Clock::now() < next_output_due_;
   return rest.ok() && awaits_first_answer ? std::chrono::milliseconds(5) : rest;
+}
+
+void ResourceGuard::Settle(bool has_stopped) {
+  const int64_t taken = has_stopped ? cost_.memory_bytes : ResidentBytes() - resident_at_check_;
+  const int64_t left = cost_.memory_bytes - std::clamp<int64_t>(taken, 0, cost_.memory_bytes);
+  for (const Pool& pool : memory_) Share(pool, left + FileInMemory());
+}
+
+int64_t ResourceGuard::FileInMemory() const {
+  return output_ && output_->disk.is_memory ? cost_.disk_bytes : 0;
 }
 
 // One request is under way at a time, so a file system that hangs holds one thread.

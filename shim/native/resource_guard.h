@@ -17,9 +17,12 @@ class ResourceGuard {
   // Fails if the recording has to end now. Else says how soon to check again.
   Expected<std::chrono::milliseconds> Check();
 
+  // From the stop on. Memory that the stop has taken is no longer free, so it is claimed no longer.
+  void Settle(bool has_stopped);
+
   // As of the last check.
   const StopCost& cost() const { return cost_; }
-  bool fits_disk() const { return budget_.fits_disk(); }
+  const Budget& budget() const { return budget_; }
 
  private:
   struct Output {
@@ -29,6 +32,7 @@ class ResourceGuard {
 
   void ReadOutput();
   Recorded ReadRecorded();
+  int64_t FileInMemory() const;
   int64_t LastingGrowth();
   double Slowness() const;
   Demand Share(const Pool& pool, int64_t bytes);
@@ -43,6 +47,8 @@ class ResourceGuard {
   std::future<Output> next_output_;
   Time next_output_due_;
   StopCost cost_;
+  int64_t resident_at_check_ = 0;
+  std::vector<Pool> memory_;
   int64_t memory_needed_ = 0;  // By all captures.
 };
 

@@ -19,7 +19,7 @@ FOREVER = ["--iterations", 10**7]
 
 SMALL_OPERATORS = """
     x = torch.ones(2)
-    optimizer = torch.optim.SGD([torch.nn.Parameter(x)])
+    optimizer = torch.optim.SGD([torch.nn.Parameter(x)], lr=1)
     for i in iterations():
         for _ in range(400):
             x.add(x)
@@ -52,6 +52,21 @@ def test_all_ranks_together_stay_inside_their_control_group(site, count, flags):
             job.finish()
         assert group.oom_kills() == 0
         assert sum(rank["size_bytes"] for rank in ranks) > 25 * MEGABYTE
+
+
+@pytest.mark.parametrize("flags", [[], ["--with-stack"]])
+def test_a_recording_whose_stop_no_longer_fits_is_dropped(site, flags):
+    with memory_group(8 << 30) as group:
+        job = site.start_job(SMALL_OPERATORS, wrapper=group.wrapper)
+        site.ctl("nputrace", *FOREVER, *flags)
+        job.run(500)
+        group.leave_free(100 * MEGABYTE)
+        rank = site.await_rank(lambda rank: job.run(0) and rank["state"] == "failed")
+        assert "the recording was dropped" in rank["error"]
+        group.set_limit(8 << 30)
+        (rank,) = site.capture(job, "--iterations", 2, *flags, run=3)
+        assert traces.names(rank["path"]).count("aten::add") == 800
+        job.finish()
 
 
 def test_a_long_step_of_plain_python_is_interrupted_before_memory_runs_out(site):

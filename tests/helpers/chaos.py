@@ -143,8 +143,7 @@ class Chaos:
         """Before the ranks are armed, or while they record."""
         time.sleep(self.random.uniform(0, 0.4))
         self.note("squeeze memory")
-        # About the job's reserve, and enough to stop what has been recorded by now.
-        self.memory.leave_free(self.random.randint(400, 900) << 20)
+        self.memory.leave_free(self.random.randint(100, 900) << 20)
 
     def capture(self, name):
         ranks, iterations, choices = self.ranks(), self.random.randint(1, 4), self.choices

@@ -8,7 +8,7 @@ import time
 from typing import Callable, Iterator
 
 from npushim import _native, _profile_hooks
-from npushim._backends.base import Profiler, explain
+from npushim._backends.base import CaptureError, Profiler, explain
 from npushim._clock import JUMP_KEY, ClockWatch
 from npushim._native import CANCELLED, DONE, FAILED, REFUSED
 from npushim._request import Request
@@ -121,6 +121,14 @@ class Capture:
             self.abandon(state, f"{self.reason}, during the warm-up")
             return False
         with self._driving("stop"):
+            cost = _native.estimate()
+            if not cost.fits_memory and _profile_hooks.spare(profiler, profiler.release):
+                self.profiler = None
+                raise CaptureError(
+                    "free memory shrank during the capture, so the recording was dropped: saving "
+                    f"it would have taken about {cost.memory_bytes >> 20} MB for this rank; try "
+                    "again with fewer steps"
+                )
             profiler.end_step()
             self.clock.look()
             if self.clock.jump_s:

@@ -167,6 +167,7 @@ class Estimate(Protocol):
     memory_bytes: int
     disk_bytes: int
     fits_disk: bool
+    fits_memory: bool
 
 def claim(at_boundary: bool, /) -> Request | None:
     """The request, if a capture has to begin here and now."""
@@ -226,6 +227,9 @@ def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
 def detach_kineto() -> object | None: ...
 def attach_kineto(state: object, expected_bytes: int, /) -> None:
     """At most once for each state."""
+
+def free_kineto(state: object, /) -> None:
+    """In place of `attach_kineto`, at a point where no operator is under way."""
 
 def save_kineto(result: object, start_ns: int, path: str, /) -> bool:
     """Saves a _ProfilerResult, if there is a path, and empties it. False if it cannot."""

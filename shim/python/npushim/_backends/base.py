@@ -80,6 +80,10 @@ class Profiler(ABC):
         """Tells the budget how to see what is recorded. Call it just after `start`."""
         _native.describe_recording(paused_s, self.growing_path or "", False, False, None)
 
+    def release(self) -> bool:
+        """Like `drop`, for a job that goes on: it frees the recording, and allows the next one."""
+        return False
+
     def drop(self) -> bool:
         """Records no more, and never stops. Returns False if it has to be stopped all the same."""
         return False

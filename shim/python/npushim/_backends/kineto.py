@@ -92,6 +92,16 @@ class KinetoProfiler(Profiler):
         finally:
             setattr(owner, name, disable)
 
+    def release(self) -> bool:
+        self._ranges.end_all()
+        self.end_step()
+        state = _native.detach_kineto()
+        if state is not None:
+            _native.free_kineto(state)
+            private.on_profiler_stop()
+            self.give_way()
+        return state is not None
+
     def drop(self) -> bool:
         self._ranges.end_all()
         self.end_step()
