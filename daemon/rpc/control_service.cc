@@ -71,7 +71,13 @@ class ControlService : public v1::Npud::Service {
 
   grpc::Status CancelCapture(ServerContext*, const v1::CaptureRef* request,
                              v1::Capture* reply) override {
-    return Reply(__func__, *request, reply, [&] { return core_.Cancel(caller_, *request); });
+    return Reply(__func__, *request, reply, [&] {
+      // npuctl cancels the capture and the rule of an id. One that the caller uses is not
+      // another's.
+      v1::CaptureRef ref = *request;
+      if (rules_.IsIdTaken(caller_, ref.id())) ref.set_own_only(true);
+      return core_.Cancel(caller_, ref);
+    });
   }
 
   grpc::Status ListCaptures(ServerContext*, const v1::ListCapturesRequest* request,
@@ -103,7 +109,11 @@ class ControlService : public v1::Npud::Service {
   }
 
   grpc::Status CancelRule(ServerContext*, const v1::RuleRef* request, v1::Rule* reply) override {
-    return Reply(__func__, *request, reply, [&] { return rules_.Cancel(caller_, request->id()); });
+    return Reply(__func__, *request, reply, [&] {
+      const std::string& id = request->id();
+      const bool is_own = core_.OnLoop([&] { return core_.core().IsIdTaken(caller_, id); });
+      return is_own ? rules_.Cancel(OwnKey(caller_, id), caller_.name) : rules_.Cancel(caller_, id);
+    });
   }
 
   grpc::Status ListRules(ServerContext*, const v1::ListRulesRequest* request,

@@ -104,6 +104,11 @@ absl::StatusOr<v1::Rule> RuleStore::Cancel(const RuleKey& key, const std::string
   return View(cancelled, saved);
 }
 
+bool RuleStore::IsIdTaken(const Caller& caller, const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return Find(OwnKey(caller, id)) != nullptr;
+}
+
 v1::RuleList RuleStore::List(const Caller& caller) {
   const absl::Status saved = AwaitSaved();
   const std::lock_guard lock(mutex_);
@@ -211,7 +216,7 @@ absl::StatusOr<daemon::StoredRule> RuleStore::Resolve(const Caller& caller, cons
         (name != rule.id() && name != full_name) || (only_shared && rule.hosts().empty())) {
       continue;
     }
-    if (KeyOf(entry.stored) == RuleKey{name, caller.uid, caller.sees_all_jobs}) return entry.stored;
+    if (KeyOf(entry.stored) == OwnKey(caller, name)) return entry.stored;
     // A user who has joined the admin group may have two.
     if (!found.contains(full_name) || IsActive(rule)) found[full_name] = &entry;
   }

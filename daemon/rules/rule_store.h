@@ -49,6 +49,7 @@ class RuleStore {
   // `name` is an id, or ID@REQUESTER. An id means the caller's own rule, if it has one.
   absl::StatusOr<v1::Rule> Cancel(const Caller& caller, const std::string& name);
   absl::StatusOr<v1::Rule> Cancel(const RuleKey& key, const std::string& canceller);
+  bool IsIdTaken(const Caller& caller, const std::string& id);
   v1::RuleList List(const Caller& caller);
   // The rule that another daemon means, which is never one for this host alone.
   absl::StatusOr<daemon::StoredRule> FindShared(const Caller& caller, const std::string& id);
@@ -96,5 +97,9 @@ class RuleStore {
   std::list<Entry> rules_;    // Oldest first.
   std::optional<Saver> saver_;
 };
+
+inline RuleKey OwnKey(const Caller& caller, const std::string& id) {
+  return {id, caller.uid, caller.sees_all_jobs};
+}
 
 }  // namespace npud

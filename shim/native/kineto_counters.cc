@@ -25,25 +25,32 @@ constexpr uintptr_t kMostThreads = 1 << 14;
 constexpr std::chrono::nanoseconds kFastestCall{200};
 constexpr size_t kWord = sizeof(uintptr_t);
 
-// The words of an AppendOnlyList. A block is a link, and then one word for each call.
-enum ListWord { kFirstBlock, kBlockCount, kNext, kEnd, kLastBlock, kListWords };
+// Where an AppendOnlyList has its words. A block is a link, and then one word for each call.
+struct ListLayout {
+  size_t block_count, next, end, last_block;
+};
+constexpr ListLayout kListLayouts[] = {{1, 2, 3, 4}, {2, 3, 4, 1}};  // The second is of 2.1.
+constexpr size_t kListWords = 5;
 
-bool IsList(std::span<const uintptr_t> list, uintptr_t address) {
-  if (list[kBlockCount] == 0) return list[kEnd] == 0 && list[kLastBlock] == address;
-  return list[kEnd] == list[kLastBlock] + (1 + kCallsInBlock) * kWord &&
-         list[kNext] > list[kLastBlock] && list[kNext] <= list[kEnd];
+bool IsList(std::span<const uintptr_t> list, uintptr_t address, const ListLayout& at) {
+  if (list[at.block_count] == 0) return list[at.end] == 0 && list[at.last_block] == address;
+  return list[at.end] == list[at.last_block] + (1 + kCallsInBlock) * kWord &&
+         list[at.next] > list[at.last_block] && list[at.next] <= list[at.end];
 }
 
 // A thread's results have two lists side by side: the returns of Python functions and of C
-// functions. Returns the address of the first, or 0.
+// functions. Returns the address of the first one's count of blocks, or 0.
 uintptr_t FindLists(uintptr_t results) {
   std::array<uintptr_t, 128> words{};
   if (!ReadWords(results, words)) return 0;
-  const auto is_list = [&](size_t at) {
-    return IsList(std::span(words).subspan(at), results + at * kWord);
-  };
-  for (size_t at = 0; at + size_t{2} * kListWords <= words.size(); ++at) {
-    if (is_list(at) && is_list(at + kListWords)) return results + at * kWord;
+  for (size_t at = 0; at + 2 * kListWords <= words.size(); ++at) {
+    for (const ListLayout& layout : kListLayouts) {
+      const auto is_list = [&](size_t first) {
+        return IsList(std::span(words).subspan(first), results + first * kWord, layout);
+      };
+      if (is_list(at) && is_list(at + kListWords))
+        return results + (at + layout.block_count) * kWord;
+    }
   }
   return 0;
 }
@@ -103,12 +110,11 @@ std::vector<uintptr_t> ListsOfAllThreads(PyObject* hook) {
 }
 
 int64_t CallsIn(uintptr_t lists) {
-  std::array<uintptr_t, size_t{2} * kListWords> words{};
+  std::array<uintptr_t, kListWords + 1> words{};
   ReadWords(lists, words);
   // If the job's own profiler has taken over, the memory holds something else by now.
   const auto blocks = [&](size_t at) { return words[at] < (1U << 24) ? words[at] : 0; };
-  return static_cast<int64_t>(blocks(kBlockCount) + blocks(kListWords + kBlockCount)) *
-         kCallsInBlock;
+  return static_cast<int64_t>(blocks(0) + blocks(kListWords)) * kCallsInBlock;
 }
 
 }  // namespace

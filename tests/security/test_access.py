@@ -154,3 +154,21 @@ def test_output_roots_confine_what_cannot_check_for_itself(bare_site, root):
     start_plugin(site)
     monitor = ["npu-monitor", "--npu-monitor-start", "--log-file", "/tmp"]
     assert "allows output only under" in site.ctl(*monitor, code=1).stderr
+
+
+@pytest.mark.full
+def test_an_admins_cancel_of_its_own_id_leaves_another_users_alone(bare_site, root):
+    site = bare_site
+    users.start_daemon(site)
+    users.start_job(site, FIRST)
+    (process,) = site.processes(1)
+    capture, rule = ["nputrace", "--iterations", 1, "--id"], ["--every", "9h"]
+    users.ctl(site, FIRST, *capture, "x", *rule)
+    site.ctl(*capture, "x")
+    assert site.json("cancel", "x")["state"] == "cancelled"
+    assert [each["state"] for each in site.json("rules")["rules"]] == ["active"]
+
+    site.ctl(*capture, "y", *rule)
+    users.ctl(site, FIRST, *capture, "y", "--pids", process["pid"])
+    assert site.json("cancel", "y")["rule"]["state"] == "cancelled"
+    assert site.processes(1)[0]["state"] == "armed"
