@@ -24,6 +24,7 @@ find_package(Python 3.8 REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(npushim_native MODULE
             native/kineto_counters.cc
             native/kineto_functions.cc
+            native/kineto_inputs.cc
             native/kineto_result.cc
             native/kineto_state.cc
             native/module.cc

@@ -1,6 +1,10 @@
 #include "daemon/files/held_files.h"
 
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <set>
 
 namespace npud {
 namespace {
@@ -9,6 +13,18 @@ size_t FileLimit() {
   rlimit descriptors{RLIM_INFINITY};
   getrlimit(RLIMIT_NOFILE, &descriptors);
   return std::min<size_t>(HeldFiles::kMaxFiles, descriptors.rlim_cur / 2);
+}
+
+bool WastesScarceSpace(const HeldFiles::Files& files) {
+  const int first = files.begin()->second->get();
+  struct stat file {};
+  struct statvfs disk {};
+  if (fstat(first, &file) != 0 || file.st_nlink > 0 || fstatvfs(first, &disk) != 0) return false;
+  double bytes = 0;
+  for (const auto& [name, fd] : files) {
+    if (fstat(fd->get(), &file) == 0) bytes += static_cast<double>(file.st_size);
+  }
+  return bytes * HeldFiles::kLeastFreeSizes > static_cast<double>(disk.f_bavail * disk.f_frsize);
 }
 
 }  // namespace
@@ -45,6 +61,7 @@ void HeldFiles::Keep(const Key& key, Files files) {
     return;
   expiries_.emplace_back(std::chrono::steady_clock::now() + kHoldTime, key);
   ScheduleDrop();
+  if (!sweep_timer_) ScheduleSweep();
 }
 
 std::shared_ptr<const HeldFiles::Files> HeldFiles::Find(const Key& key) const {
@@ -56,6 +73,26 @@ void HeldFiles::Drop(const Expiries::iterator& entry) {
   held_.erase(entry->second);
   expiries_.erase(entry);
   ScheduleDrop();
+}
+
+void HeldFiles::ScheduleSweep() {
+  const auto due = std::chrono::steady_clock::now() + kSweepPeriod;
+  sweep_timer_ = held_.empty() ? nullptr : loop_.RunAt(due, [this] { Sweep(); });
+}
+
+void HeldFiles::Sweep() {
+  workers_.Run([this, held = held_]() mutable -> EventLoop::Task {
+    std::set<Key> wasteful;
+    for (const auto& [key, files] : held) {
+      if (WastesScarceSpace(*files)) wasteful.insert(key);
+    }
+    return [this, wasteful, held = std::move(held)] {
+      for (const Key& key : wasteful) held_.erase(key);
+      std::erase_if(expiries_, [&](const auto& entry) { return wasteful.contains(entry.second); });
+      ScheduleDrop();
+      ScheduleSweep();
+    };
+  });
 }
 
 void HeldFiles::ScheduleDrop() {

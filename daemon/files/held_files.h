@@ -17,6 +17,10 @@ class HeldFiles {
  public:
   // A held file keeps its disk space when it is deleted, so the hold has an end.
   static constexpr std::chrono::hours kHoldTime{1};
+  // A deleted trace is held only while its disk has this many times its size free. It may have gone
+  // with its container, or because the job needs the room.
+  static constexpr int kLeastFreeSizes = 100;
+  static constexpr std::chrono::seconds kSweepPeriod{5};
   // Or half of the daemon's limit of descriptors. One user can have half of that.
   // The oldest captures make room.
   static constexpr size_t kMaxFiles = 16384;
@@ -42,6 +46,8 @@ class HeldFiles {
 
   void Drop(const Expiries::iterator& entry);
   void ScheduleDrop();
+  void ScheduleSweep();
+  void Sweep();
 
   EventLoop& loop_;
   WorkerPool& workers_;
@@ -51,6 +57,8 @@ class HeldFiles {
   std::map<Key, std::shared_ptr<const Files>> held_;
   Expiries expiries_;
   EventLoop::Handle timer_;
+  EventLoop::Handle
+      sweep_timer_;  // Set until the sweep has ended, so one that hangs holds one worker.
 };
 
 struct RankFiles {

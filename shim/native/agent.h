@@ -12,11 +12,13 @@ struct Agent {
     pthread_t main_thread{};
     std::function<bool()> interrupt_main_thread;
     std::function<ipc::Stacks()> read_stacks;
+    std::function<void()> silence_recording = [] {};
   };
 
   Agent(StepCounter& steps, const Options& options, ipc::Facts facts)
       : connection(steps, options.dirs, std::move(facts)),
-        captures(connection, steps, options.main_thread, options.interrupt_main_thread),
+        captures(connection, steps, options.main_thread, options.interrupt_main_thread,
+                 options.silence_recording),
         stacks(connection, options.read_stacks) {
     connection.Start({&captures, &stacks});
   }

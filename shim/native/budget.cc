@@ -13,6 +13,9 @@ constexpr int64_t kLeastMemoryReserve = kMemoryToBeginBytes / 2;
 constexpr int64_t kNegligibleMemory = 8 * kMegabyte;
 // For the error of an estimate, and for what is recorded until the job's thread responds.
 constexpr double kMargin = 1.25;
+constexpr double kMostOverPause = 1.5;
+// For the last events before the job's thread responds.
+constexpr double kSlackS = 0.2;
 // The most that one second of recording adds, with Python stacks on a fast core.
 constexpr double kFastestMemory = 8e9;
 constexpr double kFastestDisk = 2e9;
@@ -58,6 +61,8 @@ Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
     rest_s = std::min(rest_s, seconds_left);
     return seconds_left <= 0;
   };
+  fits_pause_ =
+      !limits_.pause_s || sample.cost.stop_s <= *limits_.pause_s * kMostOverPause + kSlackS;
   fits_memory_ = std::ranges::all_of(sample.memory, [](const Demand& memory) {
     return memory.needed_bytes <= kNegligibleMemory ||
            SecondsLeft(memory, kNegligibleMemory * memory.captures, kFastestMemory) > 0;

@@ -48,6 +48,8 @@ class Budget {
   bool fits_disk() const { return fits_disk_; }
   // False if free memory has shrunk so fast that a stop would now get the job killed.
   bool fits_memory() const { return fits_memory_; }
+  // False if it has gone on for so long past its pause limit that a stop would be far over it.
+  bool fits_pause() const { return fits_pause_; }
 
  private:
   Limits limits_;
@@ -57,6 +59,7 @@ class Budget {
   int64_t least_free_disk_ = INT64_MAX;
   bool fits_disk_ = true;
   bool fits_memory_ = true;
+  bool fits_pause_ = true;
 };
 
 }  // namespace npud::shim

@@ -394,6 +394,8 @@ void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
               ", but the job's thread is blocked, so its profiler is still on; it stops when that "
               "thread next runs");
   }
+  const Time late = asked + (active_->stops_at_once ? Clock::duration() : kBoundaryGrace);
+  wake.has_become_late = Reached(late, now, wake) && !std::exchange(active_->is_late, true);
   wake.interrupt_main_thread =
       active_->on_main_thread && (active_->stops_at_once || !steps_.has_stepped() ||
                                   Reached(asked + kBoundaryGrace, now, wake));

@@ -60,6 +60,7 @@ class CaptureTracker {
   struct Wake {
     bool interrupt_main_thread = false;
     Time next = Time::max();
+    bool has_become_late = false;  // Once for a recording whose thread has not come to stop it.
   };
 
   CaptureTracker(StepCounter& steps, pthread_t main_thread)
@@ -128,6 +129,7 @@ class CaptureTracker {
     std::optional<Outcome> stop;
     Time stop_requested_at;
     bool stops_at_once = false;
+    bool is_late = false;
     bool is_cancelled = false;
     std::optional<Time> recording_since;
     bool restarts = false;  // It has begun at a step that other ranks missed.

@@ -132,8 +132,10 @@ Time Captures::OnWake(Lock& lock) {
                                           !Offers(facts.capabilities, ipc::Capability::kSteps)) {
     tracker_.RequestStop(plan->id(), {ipc::State::kPartial, kNoStepsCounted}, now);
   }
-  auto [interrupt, next] = tracker_.Advance(now);
-  if (interrupt) {
+  const CaptureTracker::Wake wake = tracker_.Advance(now);
+  Time next = wake.next;
+  if (wake.has_become_late) silence_();
+  if (wake.interrupt_main_thread) {
     if (now >= next_interrupt_) next_interrupt_ = interrupt_() ? Time::max() : now + kInterruptRest;
     next = std::min(next, next_interrupt_);
   }
@@ -215,7 +217,8 @@ Time Captures::Guard(Lock& lock) {
                cost.memory_bytes,
                cost.disk_bytes,
                guard_->budget().fits_disk(),
-               guard_->budget().fits_memory()};
+               guard_->budget().fits_memory(),
+               guard_->budget().fits_pause()};
   if (!rest.ok()) {
     tracker_.RequestStopAtOnce(plan.id(), {ipc::State::kPartial, rest.error()}, Clock::now());
   }

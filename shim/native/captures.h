@@ -19,6 +19,7 @@ class Captures : public Feature {
     int64_t disk_bytes = 0;
     bool fits_disk = true;
     bool fits_memory = true;
+    bool fits_pause = true;
 
     void Fields(auto visit) {
       visit("stop_s", stop_s);
@@ -27,14 +28,19 @@ class Captures : public Feature {
       visit("disk_bytes", disk_bytes);
       visit("fits_disk", fits_disk);
       visit("fits_memory", fits_memory);
+      visit("fits_pause", fits_pause);
     }
   };
 
   // `interrupt` asks for a call on the main thread, which ends in OnInterrupted. It must not block,
-  // and returns false if it could not ask.
+  // and returns false if it could not ask. `silence` ends what any thread can end of a recording
+  // whose own thread is late. It must not block either.
   Captures(Connection& connection, StepCounter& steps, pthread_t main_thread,
-           std::function<bool()> interrupt)
-      : connection_(connection), interrupt_(std::move(interrupt)), tracker_(steps, main_thread) {}
+           std::function<bool()> interrupt, std::function<void()> silence)
+      : connection_(connection),
+        interrupt_(std::move(interrupt)),
+        silence_(std::move(silence)),
+        tracker_(steps, main_thread) {}
 
   // Arms a request of the job's own, and claims it if `begin_here`. It waits for its FolderCheck.
   Expected<std::optional<Request>> ArmOwn(Request request, bool begin_here);
@@ -92,6 +98,7 @@ class Captures : public Feature {
 
   Connection& connection_;
   const std::function<bool()> interrupt_;
+  const std::function<void()> silence_;
   CaptureTracker tracker_;
   Time next_interrupt_;  // Time::max() while one is outstanding.
   Estimate estimate_;

@@ -7,6 +7,9 @@
 #include <atomic>
 #include <vector>
 
+#include "shim/native/append_only_list.h"
+#include "shim/native/kineto_inputs.h"
+#include "shim/native/kineto_state.h"
 #include "shim/native/own_memory.h"
 #include "shim/native/step_counter.h"
 #include "shim/native/torch_symbols.h"
@@ -23,34 +26,22 @@ constexpr int64_t kCallsInBlock = 1024;
 constexpr uintptr_t kMostThreads = 1 << 14;
 // A recorded call takes a few bytes until the stop, so the process's growth says nothing of them.
 constexpr std::chrono::nanoseconds kFastestCall{200};
-constexpr size_t kWord = sizeof(uintptr_t);
 
-// Where an AppendOnlyList has its words. A block is a link, and then one word for each call.
-struct ListLayout {
-  size_t block_count, next, end, last_block;
-};
-constexpr ListLayout kListLayouts[] = {{1, 2, 3, 4}, {2, 3, 4, 1}};  // The second is of 2.1.
-constexpr size_t kListWords = 5;
-
-bool IsList(std::span<const uintptr_t> list, uintptr_t address, const ListLayout& at) {
-  if (list[at.block_count] == 0) return list[at.end] == 0 && list[at.last_block] == address;
-  return list[at.end] == list[at.last_block] + (1 + kCallsInBlock) * kWord &&
-         list[at.next] > list[at.last_block] && list[at.next] <= list[at.end];
-}
+std::atomic<int64_t> label_bytes{0};
 
 // A thread's results have two lists side by side: the returns of Python functions and of C
 // functions. Returns the address of the first one's count of blocks, or 0.
 uintptr_t FindLists(uintptr_t results) {
   std::array<uintptr_t, 128> words{};
   if (!ReadWords(results, words)) return 0;
+  const auto counter_at = [&](size_t at) -> uintptr_t {
+    const auto list = AsList(std::span(words).subspan(at), results + at * kWord);
+    const bool holds_times =
+        list && (list->block_bytes == 0 || list->block_bytes == kCallsInBlock * kWord);
+    return holds_times ? list->count_address : 0;
+  };
   for (size_t at = 0; at + 2 * kListWords <= words.size(); ++at) {
-    for (const ListLayout& layout : kListLayouts) {
-      const auto is_list = [&](size_t first) {
-        return IsList(std::span(words).subspan(first), results + first * kWord, layout);
-      };
-      if (is_list(at) && is_list(at + kListWords))
-        return results + (at + layout.block_count) * kWord;
-    }
+    if (counter_at(at) != 0 && counter_at(at + kListWords) != 0) return counter_at(at);
   }
   return 0;
 }
@@ -119,17 +110,24 @@ int64_t CallsIn(uintptr_t lists) {
 
 }  // namespace
 
+void CountLabel(int64_t bytes) { label_bytes += bytes; }
+
 EventCounter FindKinetoCounters(PyObject* hook) {
   const auto* blocks = TorchSymbol<const std::atomic<int64_t>*>(kOperatorBlocks);
+  label_bytes = 0;
   const bool has_stacks = hook != Py_None;
-  return [blocks, has_stacks, first = blocks != nullptr ? blocks->load() : 0, began = Clock::now(),
-          lists = has_stacks ? ListsOfAllThreads(hook) : std::vector<uintptr_t>()] {
-    Events events;
-    if (blocks != nullptr) events.operators = (blocks->load() - first) * kOperatorsInBlock;
-    for (const uintptr_t each : lists) events.python_calls += CallsIn(each);
-    if (has_stacks && lists.empty()) events.python_calls = (Clock::now() - began) / kFastestCall;
-    return events;
-  };
+  return
+      [blocks, has_stacks, first = blocks != nullptr ? blocks->load() : 0, began = Clock::now(),
+       inputs = std::make_shared<KinetoInputs>(reinterpret_cast<uintptr_t>(PeekKineto().get())),
+       lists = has_stacks ? ListsOfAllThreads(hook) : std::vector<uintptr_t>()](bool has_shapes) {
+        Events events{.label_bytes = label_bytes};
+        if (has_shapes) events.inputs = inputs->Count();
+        if (blocks != nullptr) events.operators = (blocks->load() - first) * kOperatorsInBlock;
+        for (const uintptr_t each : lists) events.python_calls += CallsIn(each);
+        if (has_stacks && lists.empty())
+          events.python_calls = (Clock::now() - began) / kFastestCall;
+        return events;
+      };
 }
 
 }  // namespace npud::shim

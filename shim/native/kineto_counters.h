@@ -14,4 +14,7 @@ namespace npud::shim {
 // can.
 EventCounter FindKinetoCounters(PyObject* hook);
 
+// The job chooses the text of its ranges, which may be of any length.
+void CountLabel(int64_t bytes);
+
 }  // namespace npud::shim

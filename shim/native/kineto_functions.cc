@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "shim/native/kineto_counters.h"
 #include "shim/native/kineto_result.h"
 #include "shim/native/kineto_state.h"
 
@@ -12,6 +13,17 @@ namespace {
 PyObject* Detach(PyObject*) {
   KinetoState state = DetachKineto();
   return state ? PyCapsule_New(new KinetoState(std::move(state)), nullptr, nullptr) : None();
+}
+
+PyObject* Pin(PyObject*) {
+  KinetoState state = PeekKineto();
+  return state ? PyCapsule_New(new KinetoState(std::move(state)), nullptr, nullptr) : None();
+}
+
+void NoteLabel(PyObject* arguments) {
+  long long bytes = 0;
+  Parse(arguments, "L", &bytes);
+  CountLabel(bytes);
 }
 
 void Attach(PyObject* arguments) {
@@ -27,7 +39,10 @@ void Attach(PyObject* arguments) {
 void Free(PyObject* arguments) {
   PyObject* capsule = nullptr;
   Parse(arguments, "O!", &PyCapsule_Type, &capsule);
-  delete static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr));
+  const std::unique_ptr<KinetoState> state(
+      static_cast<KinetoState*>(PyCapsule_GetPointer(capsule, nullptr)));
+  if (state->use_count() > 1) return;
+  state->reset();
   malloc_trim(0);
 }
 
@@ -52,6 +67,8 @@ bool SaveKineto(PyObject* arguments) {
 bool AddKinetoFunctions(PyObject* module) {
   static PyMethodDef methods[] = {
       Method<Detach>("detach_kineto"),
+      Method<Pin>("pin_kineto"),
+      Method<NoteLabel>("count_label"),
       Method<Attach>("attach_kineto"),
       Method<Free>("free_kineto"),
       Method<SaveKineto>("save_kineto"),

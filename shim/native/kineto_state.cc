@@ -36,6 +36,12 @@ KinetoState DetachKineto() {
 
 void AttachKineto(KinetoState state) { PushFunction()(std::move(state)); }
 
+KinetoState PeekKineto() {
+  KinetoState state = PopKineto();
+  if (state) AttachKineto(state);
+  return state;
+}
+
 void GrowArena(int64_t bytes) {
   constexpr int64_t kStep = 120 << 10;  // A larger block would get a mapping of its own.
   using Block = std::unique_ptr<void, decltype(&std::free)>;

@@ -16,6 +16,8 @@ using KinetoState = std::shared_ptr<void>;
 KinetoState DetachKineto();
 // Likewise, but its callback stays on the thread.
 KinetoState PopKineto();
+// It stays on the thread.
+KinetoState PeekKineto();
 // Lets this thread stop that profiler.
 void AttachKineto(KinetoState state);
 

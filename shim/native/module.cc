@@ -99,7 +99,8 @@ void Publish(PyObject* arguments, PyObject* keywords) {
   if (agent != nullptr) return agent->connection.SetFacts(std::move(facts));
   const auto interrupt = [] { return InterruptMainThread(RunInterrupt); };
   const auto stacks = [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); };
-  agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, stacks}, std::move(facts));
+  agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, stacks, SilenceTracerSoon},
+                    std::move(facts));
 }
 
 void Close(PyObject* arguments) {

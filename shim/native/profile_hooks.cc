@@ -4,14 +4,20 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <vector>
+
+#include "shim/native/python_threads.h"
+#include "shim/native/step_counter.h"
 
 namespace npud::shim {
 namespace {
 
 using HookFunction = int(PyObject* object, void* frame, int event, PyObject* argument);
 constexpr int kReturnOfBuiltin = 6;  // PyTrace_C_RETURN
+
+constexpr std::chrono::milliseconds kUnnoticedGap{50};
 
 // These lie side by side in the thread state of every CPython.
 struct HookSlots {
@@ -36,6 +42,9 @@ void* python_hook_caller = nullptr;  // The function that sys.setprofile install
 PyThreadState* starting_thread = nullptr;
 void* tracer = nullptr;                        // Its function, while it is on.
 auto& kept_hooks = *new std::vector<JobHook>;  // Of the other threads, during a stop.
+
+std::optional<Time> silenced_at;
+std::atomic<uint64_t> tracer_run{0};  // It is odd from a tracer's start to its stop.
 
 // A function that the limited API lacks. Null if this Python lacks it too.
 template <typename Function>
@@ -63,6 +72,17 @@ std::vector<PyThreadState*> AllThreads() {
       Api<void*()>("PyInterpreterState_Main")());
   for (; thread != nullptr; thread = next(thread)) threads.push_back(thread);
   return threads;
+}
+
+// Takes the tracer's place. Only a thread itself can safely remove its hook.
+int RemoveOwnHook(PyObject*, void*, int, PyObject*) {
+  SetOwnHook(nullptr, nullptr);
+  return 0;
+}
+
+bool IsOfJob(const HookSlots& slots) {
+  return slots.function != nullptr && slots.function != tracer &&
+         slots.function != reinterpret_cast<void*>(RemoveOwnHook);
 }
 
 bool HasTracer(PyThreadState* thread) {
@@ -131,17 +151,24 @@ void PrepareOnce() {
 
 bool HasProfileHook(PyObject*) {
   PrepareOnce();
-  return std::ranges::any_of(AllThreads(), [](auto* each) { return SlotsOf(each).function; });
+  return std::ranges::any_of(AllThreads(),
+                             [](auto* each) { return IsOfJob(SlotsOf(each)) || HasTracer(each); });
 }
 
 PyObject* StartTracer(PyObject*, PyObject* start) {
   starting_thread = PyThreadState_Get();
   PyObject* result = PyObject_CallObject(start, nullptr);
   tracer = SlotsOf(std::exchange(starting_thread, nullptr)).function;
+  silenced_at.reset();
+  tracer_run = (tracer_run + 1) | 1;
   return result;
 }
 
-bool HasLostTracer(PyObject*) { return tracer != nullptr && !HasTracer(PyThreadState_Get()); }
+bool HasLostTracer(PyObject*) {
+  return tracer != nullptr && !silenced_at && !HasTracer(PyThreadState_Get());
+}
+
+bool IsSilenced(PyObject*) { return silenced_at && Clock::now() > *silenced_at + kUnnoticedGap; }
 
 // A thread that changes its hook during the stop does not get the old one back.
 int OnAuditEvent(const char* event, PyObject*, void*) {
@@ -149,10 +176,6 @@ int OnAuditEvent(const char* event, PyObject*, void*) {
   for (JobHook& hook : kept_hooks)
     hook.is_current &= hook.thread != PyGILState_GetThisThreadState();
   return 0;
-}
-
-bool IsOfJob(const HookSlots& slots) {
-  return slots.function != nullptr && slots.function != tracer;
 }
 
 // Python 3.8 has no call that sets another thread's hook.
@@ -188,6 +211,7 @@ void RestoreHooksOfOtherThreads() {
 
 PyObject* StopTracer(PyObject*, PyObject* stop) {
   if (slots_word < 0) return PyObject_CallObject(stop, nullptr);
+  tracer_run += tracer_run % 2;
   const HookSlots own = SlotsOf(PyThreadState_Get());
   const Ref own_object = Share(own.object);
   const bool keeps_own = IsOfJob(own);
@@ -208,13 +232,27 @@ PyObject* StopTracer(PyObject*, PyObject* stop) {
 
 }  // namespace
 
+void SilenceTracerSoon() {
+  const uint64_t run = tracer_run;
+  if (run % 2 == 0) return;
+  try {
+    StartWithGil([run] {
+      if (run != tracer_run) return;
+      silenced_at = Clock::now();
+      for (PyThreadState* thread : AllThreads()) {
+        if (HasTracer(thread)) SlotsOf(thread).function = reinterpret_cast<void*>(RemoveOwnHook);
+      }
+    });
+  } catch (const std::system_error&) {
+    // The job is at its limit of threads. A recording that outgrows its budget is still dropped.
+  }
+}
+
 bool AddProfileHookFunctions(PyObject* module) {
   static PyMethodDef methods[] = {
-      Method<HasProfileHook>("has_profile_hook"),
-      {"start_tracer", StartTracer, METH_O, nullptr},
-      Method<HasLostTracer>("has_lost_tracer"),
-      {"stop_tracer", StopTracer, METH_O, nullptr},
-      {},
+      Method<HasProfileHook>("has_profile_hook"),   {"start_tracer", StartTracer, METH_O, nullptr},
+      Method<HasLostTracer>("has_lost_tracer"),     Method<IsSilenced>("is_tracer_silenced"),
+      {"stop_tracer", StopTracer, METH_O, nullptr}, {},
   };
   return PyModule_AddFunctions(module, methods) == 0;
 }

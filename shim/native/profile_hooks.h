@@ -9,6 +9,10 @@
 
 namespace npud::shim {
 
+// Takes the tracer off every thread, as soon as the GIL is free. Else a recording whose own thread
+// is blocked would go on to grow with the calls of the others. It needs no GIL, and never blocks.
+void SilenceTracerSoon();
+
 // Returns false with a Python exception set.
 bool AddProfileHookFunctions(PyObject* module);
 

@@ -9,31 +9,25 @@ namespace {
 // Guarded by the GIL. It is leaked, since a profiler that is never stopped must never be freed.
 auto& marked_state = *new KinetoState;
 
-KinetoState PeekState() {
-  KinetoState state = PopKineto();
-  if (state) AttachKineto(state);
-  return state;
-}
-
 auto* ClearCallbacksFunction() {
   return TorchSymbol<void (*)()>("_ZN2at25clearThreadLocalCallbacksEv");
 }
 
 bool MarkProfiler(PyObject*) {
-  marked_state = ClearCallbacksFunction() != nullptr ? PeekState() : nullptr;
+  marked_state = ClearCallbacksFunction() != nullptr ? PeekKineto() : nullptr;
   return marked_state != nullptr;
 }
 
 void SetProfilerAside(PyObject*) {
-  if (!marked_state || PeekState() != marked_state) return;
+  if (!marked_state || PeekKineto() != marked_state) return;
   PopKineto();
   // Removing its callback by the handle works only once, and the handle is needed for the stop.
   ClearCallbacksFunction()();
 }
 
 bool TakeProfilerBack(PyObject*) {
-  if (marked_state && !PeekState()) AttachKineto(marked_state);
-  if (!marked_state || PeekState() != marked_state) return false;
+  if (marked_state && !PeekKineto()) AttachKineto(marked_state);
+  if (!marked_state || PeekKineto() != marked_state) return false;
   marked_state = nullptr;
   return true;
 }

@@ -81,7 +81,7 @@ Recorded ResourceGuard::ReadRecorded() {
   Recorded recorded{.has_shapes = plan_.IsOn("record_shapes") || plan_.IsOn("with_flops"),
                     .has_memory_events = plan_.IsOn("profile_memory"),
                     .written_bytes = output_ ? output_->written_bytes : 0};
-  if (recording.count_events) recorded.events = recording.count_events();
+  if (recording.count_events) recorded.events = recording.count_events(recorded.has_shapes);
   if (!recording.growing_path.empty()) {
     recorded.storage = Storage::kFiles;
     recorded.grown_bytes = std::min(LastingGrowth(), kMostBacklogBytes);

@@ -17,7 +17,9 @@ struct Rate {
 };
 
 constexpr Rate kOperator{1500, 290, 4.0, 3.0};
-constexpr Rate kShapes{1900, 140, 7.0, 3.5};
+constexpr Rate kInput{480, 35, 1.7, 0.9};
+constexpr int64_t kUsualInputs = 8;
+constexpr Rate kLabelByte{2, 1, 0.002, 0.005};
 // Allocations cannot be counted, so each operator is taken to allocate and free a tensor.
 constexpr Rate kMemoryEvents{3700, 600, 9.0, 7.5};
 constexpr Rate kPythonCall{1750, 290, 4.0, 2.8};
@@ -54,7 +56,8 @@ StopCost EstimateStop(const Recorded& recorded, double slowness) {
   };
   const int64_t operators = recorded.events.operators.value_or(0);
   add(kOperator, operators);
-  if (recorded.has_shapes) add(kShapes, operators);
+  if (recorded.has_shapes) add(kInput, recorded.events.inputs.value_or(operators * kUsualInputs));
+  add(kLabelByte, recorded.events.label_bytes);
   if (recorded.has_memory_events) add(kMemoryEvents, operators);
   add(kPythonCall, recorded.events.python_calls);
   const auto counted_bytes = static_cast<int64_t>(total.disk_bytes);

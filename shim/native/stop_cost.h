@@ -9,10 +9,12 @@ namespace npud::shim {
 
 struct Events {
   std::optional<int64_t> operators;  // Absent if they cannot be counted.
+  std::optional<int64_t> inputs;     // Likewise.
   int64_t python_calls = 0;
+  int64_t label_bytes = 0;
 };
-// Safe on any thread, and never blocks.
-using EventCounter = std::function<Events()>;
+// For one thread at a time, which may be any. It never blocks.
+using EventCounter = std::function<Events(bool has_shapes)>;
 
 // Where a profiler keeps what it has recorded.
 enum class Storage {

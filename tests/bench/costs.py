@@ -13,6 +13,8 @@ OPTIONS = ("", "--record-shapes", "--profile-memory", "--with-stack")
 EVERYTHING = " ".join([*OPTIONS[1:], "--with-flops", "--with-modules"])
 CASES = [
     *((work, flags) for work in ("operators", "training") for flags in (*OPTIONS, EVERYTHING)),
+    ("lists", "--record-shapes"),
+    ("labels", ""),
     ("python", "--with-stack"),
 ]
 

@@ -1,7 +1,9 @@
 """A capture ends in time to leave the job its memory, its disk and its latency."""
 
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,7 @@ import namespaces
 import traces
 from ascend import MIDDLE, OLDEST
 from cgroup import memory_group
-from harness import TRAINING_LOOP
+from harness import TRAINING_LOOP, eventually
 from packages import python_with_torch_npu
 
 pytestmark = pytest.mark.full
@@ -85,10 +87,103 @@ def test_a_long_step_of_plain_python_is_interrupted_before_memory_runs_out(site)
         job.finish()
 
 
-def test_ranks_leave_room_for_the_checkpoints_on_their_disk(bare_site, root):
-    site = namespaces.isolate(bare_site)
-    namespaces.run(site, "mkdir disk; mount -t tmpfs -o size=120m disk disk")
+def test_other_threads_stop_recording_while_the_main_thread_is_blocked(site):
+    source = """
+    import npushim, threading, time
+    npushim.init()
+
+    def serve():
+        for _ in range(20_000_000):
+            abs(1)
+
+    begin = threading.Event()
+    worker = threading.Thread(target=lambda: begin.wait() and serve())
+    worker.start()
+    may_run(0)
+    while not torch.autograd._profiler_enabled():
+        time.sleep(0.01)
+    begin.set()
+    worker.join()
+    may_run(1)
+    """
+    with memory_group(8 << 30) as group:
+        job = site.start_job(source, wrapper=group.wrapper)
+        group.leave_free(700 * MEGABYTE)
+        site.ctl("nputrace", "--duration-ms", 60_000, "--with-stack")
+        job.run(1)
+        (rank,) = site.json("wait", code=3)["ranks"]
+        assert "of memory is free" in rank["error"]
+        assert any("was late to stop" in warning for warning in rank["warnings"])
+        job.finish()
+
+
+def test_a_recording_that_could_not_end_within_its_pause_is_dropped(site):
+    source = """
+    import threading, time
+    x = torch.ones(2)
+    optimizer = torch.optim.SGD([torch.nn.Parameter(x)], lr=1)
+
+    def train():
+        for i in iterations():
+            for _ in range(500_000 * (i == 1)):
+                x.add(x)
+            time.sleep(0.3 * (i == 1))
+            optimizer.step()
+
+    threading.Thread(target=train).start()
+    """
+    job = site.start_job(source)
+    (rank,) = site.capture(job, "--iterations", 2, "--max-pause", "50ms", run=3, code=1)
+    assert "dropped" in rank["error"] and "raise --max-pause" in rank["error"]
+    site.capture(job, "--iterations", 1, run=2)
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    "operation", ["torch.cat([torch.ones(1, 2, 3, 4)] * 25)", "with mark('long' * 500): pass"]
+)
+def test_lists_of_tensors_and_long_labels_count(site, operation):
+    job = site.start_job(SMALL_OPERATORS.replace("x.add(x)", operation))
+    job.run_freely()
+    flags = ["--storage-limit", "100MB", "--record-shapes", "--wait"]
+    (rank,) = site.json("nputrace", *FOREVER, *flags, code=3)["ranks"]
+    assert rank["path"].endswith(".json") and rank["size_bytes"] > 40 * MEGABYTE
+
+
+def small_disk(site, size):
+    namespaces.isolate(site)
+    namespaces.run(site, f"mkdir disk; mount -t tmpfs -o size={size} disk disk")
     site.start_daemon()
+    return Path(f"/proc/{site.holder}/root{site.folder}/disk")
+
+
+def test_a_write_that_outgrows_its_estimate_does_not_keep_the_disk_full(bare_site, root):
+    site, disk = bare_site, small_disk(bare_site, "100m")
+    source = """
+    def export(_, path):
+        with open(path, "wb", buffering=0) as file:
+            file.write(bytes(90 << 20))
+            while os.fstat(file.fileno()).st_size:
+                pass
+
+    torch.profiler.profile.export_chrome_trace = export
+    """
+    job = site.start_job(source + TRAINING_LOOP, env={"TMPDIR": str(site.folder / "disk")})
+    (rank,) = site.capture(job, "--iterations", 1, "--log-file", "disk/out", run=2, code=1)
+    assert "about to fill up" in rank["error"] and list((disk / "out").iterdir()) == []
+
+
+def test_deleting_a_trace_frees_a_disk_that_is_short_of_room(bare_site, root):
+    site, disk = bare_site, small_disk(bare_site, "100m")
+    job = site.start_job(SMALL_OPERATORS)
+    site.capture(job, "--iterations", 50, "--log-file", "disk/out", run=51)
+    shutil.rmtree(disk / "out")
+    eventually(lambda: shutil.disk_usage(disk).used == 0, "the disk's space")
+
+
+def test_ranks_leave_room_for_the_checkpoints_on_their_disk(bare_site, root):
+    site = bare_site
+    small_disk(site, "120m")
     checkpoint = """
         if i % 20 == 0:
             with open(f"disk/{os.getpid()}.tmp", "wb") as file:

@@ -163,6 +163,49 @@ def test_a_trace_that_would_delay_the_exit_too_long_is_dropped(site, flags):
     assert list((site.folder / "profiling_result").iterdir()) == []
 
 
+ON_A_THREAD = """
+    import npushim, signal, threading
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    is_daemon = os.environ["THREAD"] == "daemon"
+
+    # No operators: at the exit, a daemon thread inside one aborts the process, with or without us.
+    def train():
+        for i in iterations():
+            sum(abs(n) for n in range(100))
+            npushim.step()
+
+    npushim.init()
+    thread = threading.Thread(target=train, daemon=is_daemon)
+    thread.start()
+    threading.Event().wait() if is_daemon else thread.join()
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("limit", ["0", "8s"])
+@pytest.mark.parametrize("flags", [[], ["--with-stack"]])
+def test_the_exit_during_a_capture_on_a_daemon_thread(site, flags, limit):
+    job = site.start_job(ON_A_THREAD, env={"THREAD": "daemon", "NPUD_MAX_EXIT_DELAY": limit})
+    job.run(1)
+    site.ctl("nputrace", "--iterations", 10**6, *flags)
+    job.run(50)
+    job.run_freely()
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 7, job.output
+    assert "the job exited" in site.json("wait", code=None)["ranks"][0]["error"]
+
+
+@pytest.mark.full
+def test_the_limit_also_applies_when_the_capturing_thread_ends(site):
+    job = site.start_job(ON_A_THREAD, env={"THREAD": "", "NPUD_MAX_EXIT_DELAY": "10ms"})
+    job.run(1)
+    site.ctl("nputrace", "--iterations", 10**6, "--with-stack")
+    job.run(1000)
+    job.finish()
+    (rank,) = site.json("wait", code=1)["ranks"]
+    assert "the thread that was stepping ended, and saving" in rank["error"]
+
+
 @pytest.mark.full
 def test_the_job_exits_cleanly_at_any_point_of_the_write(site):
     for limit_ms in (0, 30, 100, 300, 600):

@@ -33,6 +33,7 @@ class Capture:
         self.clock = ClockWatch()
         self.restarts = False  # It began at a step that other ranks missed.
         self.began_in_backward = False
+        self.drop_reason = ""  # Why its stop has to be skipped, if the profiler allows that.
         self.is_driving = False  # Its thread is inside a call into the profiler.
         self.is_written = False  # Its writer has come back from the file system.
         self.stopped = threading.Event()
@@ -121,14 +122,10 @@ class Capture:
             self.abandon(state, f"{self.reason}, during the warm-up")
             return False
         with self._driving("stop"):
-            cost = _native.estimate()
-            if not cost.fits_memory and _profile_hooks.spare(profiler, profiler.release):
+            reason = self.drop_reason or _over_budget()
+            if reason and _profile_hooks.spare(profiler, profiler.release):
                 self.profiler = None
-                raise CaptureError(
-                    "free memory shrank during the capture, so the recording was dropped: saving "
-                    f"it would have taken about {cost.memory_bytes >> 20} MB for this rank; try "
-                    "again with fewer steps"
-                )
+                raise CaptureError(reason)
             profiler.end_step()
             self.clock.look()
             if self.clock.jump_s:
@@ -183,11 +180,11 @@ class Capture:
         if folder:
             remove_tree(folder)
 
-    def drop(self, reason: str) -> None:
+    def drop(self) -> None:
         """For a process that is exiting: skips the stop and the data, if the profiler allows it."""
         if self.profiler is not None and _profile_hooks.spare(self.profiler, self.profiler.drop):
             self.profiler = None
-            self.abandon(FAILED, reason)
+            self.abandon(FAILED, self.drop_reason)
 
     def turn_off(self) -> None:
         profiler, self.profiler = self.profiler, None
@@ -202,6 +199,21 @@ class Capture:
         self.turn_off()
         _native.end(self.id, state, reason, steps_captured=0, pause_us=self.pause_us)
         self.tell_listener()
+
+
+def _over_budget() -> str | None:
+    cost = _native.estimate()
+    if not cost.fits_memory:
+        return (
+            f"the recording was dropped, because saving it would take about {cost.memory_bytes >> 20}"
+            " MB for this rank, and too little memory is free by now; try again with fewer steps"
+        )
+    if not cost.fits_pause:
+        return (
+            "the recording was dropped, because the job's thread could not end it in time, and the "
+            f"stop would take about {cost.stop_s:.1f} s; raise --max-pause, or ask for less"
+        )
+    return None
 
 
 def _uncovered_threads() -> Iterator[str]:

@@ -23,6 +23,8 @@ JOB_PROFILER = "the job's profiler"
 OVERTAKEN = "the job's own profiler, on another thread or inside backward, took over from it"
 _EXIT_VARIABLE = "NPUD_MAX_EXIT_DELAY"
 _DEFAULT_EXIT_DELAY_S = 8.0
+# How long the exit waits for another thread to begin its profiler's stop.
+_EXIT_PATIENCE_S = 1
 # How long a capture of the job's own waits for a previous writer that has stopped running.
 _OWN_PATIENCE_S = 5
 
@@ -105,21 +107,22 @@ class Captures(Feature):
         limit_s = (
             _exit_limit_s() if (self.active or self.writers.is_busy) and not was_exiting else 0
         )
-        remedy = f"the limit of {limit_s:g} s, which {_EXIT_VARIABLE} sets"
-        capture, cost = self.active, _native.estimate()
-        may_drop = capture and capture.is_on_this_thread and not capture.request.awaits_data
-        if capture and may_drop and (delay_s := cost.stop_s + cost.write_s) > limit_s:
+        capture = self.active
+        if (
+            capture
+            and _limit_exit(capture, "the job exited", limit_s)
+            and capture.is_on_this_thread
+        ):
             with self._uninterrupted():
-                capture.drop(
-                    f"the job exited, and saving the trace would have held it up for about "
-                    f"{delay_s:.1f} s, which is over {remedy}"
-                )
+                capture.drop()
         is_stopped = self.end_early("the job exited", ends_open_ended=True)
+        if capture and not is_stopped and not was_exiting:
+            is_stopped = _await_stop(capture)
         self.writers.wait_at_exit(began + limit_s)
         if not is_stopped:
             reason = "the job exited before the capture could be stopped and written"
         elif self.writers.is_busy:
-            reason = f"the job exited, and the trace was not written within {remedy}"
+            reason = f"the job exited, and the trace was not written within {_name_limit(limit_s)}"
         else:
             reason = f"the job exited at step {_native.current_step()}, before the capture began"
         _native.fail_capture(reason)
@@ -150,6 +153,14 @@ class Captures(Feature):
         # A block of the job's own has begun at its entry, and not at a step of the old source.
         if capture and capture.request.iterations and (capture.steps or not capture.request.is_own):
             self.end_early(reason, here=self.connection.backend.is_safe_point())
+
+    @contained
+    def on_thread_end(self) -> None:
+        """The job may well be waiting for the capture's thread, to save a checkpoint and exit."""
+        event = "the thread that was stepping ended"
+        if self.active is not None:
+            _limit_exit(self.active, event, _exit_limit_s())
+        self.end_early(event)
 
     def on_uncounted_step(self) -> None:
         """With no more boundaries, this is the only way into a thread other than the main one."""
@@ -301,12 +312,11 @@ class Captures(Feature):
 
     def _end(self, capture: Capture) -> None:
         try:
-            has_data = capture.stop()
+            if capture.stop():
+                self.writers.write(capture)
         finally:
             self._forget()
         self._discarded = capture if capture.restarts else None
-        if has_data:
-            self.writers.write(capture)
 
     def _forget(self) -> None:
         capture, self.active = self.active, None
@@ -336,6 +346,30 @@ def _exit_limit_s() -> float:
         return _DEFAULT_EXIT_DELAY_S
 
 
+def _name_limit(limit_s: float) -> str:
+    return f"the limit of {limit_s:g} s, which {_EXIT_VARIABLE} sets"
+
+
+def _limit_exit(capture: Capture, event: str, limit_s: float) -> bool:
+    """Marks the capture to be dropped if saving it would take too long. Returns whether it is."""
+    cost = _native.estimate()
+    # The write can be given up at the limit. The stop cannot, so it gets a margin.
+    delay_s = cost.stop_s + max(cost.stop_s, cost.write_s)
+    if delay_s > limit_s and not capture.request.awaits_data:
+        capture.drop_reason = (
+            f"{event}, and saving the trace could have held it up for {delay_s:.1f} s, which is "
+            f"over {_name_limit(limit_s)}"
+        )
+    return bool(capture.drop_reason)
+
+
+def _await_stop(capture: Capture) -> bool:
+    """PyTorch aborts the process if the exit ends a daemon thread that is inside one of its calls."""
+    while _native.wait(capture.stopped.wait, _EXIT_PATIENCE_S) is False and capture.is_driving:
+        pass
+    return capture.stopped.is_set()
+
+
 class _ThreadEndWatch:
     """Freed as its thread ends: the last chance to stop a profiler that the thread started."""
 
@@ -348,4 +382,4 @@ class _ThreadEndWatch:
         capture = self._captures.active
         is_ours = capture is not None and capture.id == self._id and capture.is_on_this_thread
         if is_ours and self._pid == os.getpid():
-            self._captures.end_early("the thread that was stepping ended")
+            self._captures.on_thread_end()

@@ -168,6 +168,7 @@ class Estimate(Protocol):
     disk_bytes: int
     fits_disk: bool
     fits_memory: bool
+    fits_pause: bool
 
 def claim(at_boundary: bool, /) -> Request | None:
     """The request, if a capture has to begin here and now."""
@@ -227,6 +228,15 @@ def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
 def detach_kineto() -> object | None: ...
 def attach_kineto(state: object, expected_bytes: int, /) -> None:
     """At most once for each state."""
+
+def pin_kineto() -> object | None:
+    """This thread's profiler, which is not destroyed until `free_kineto`, even if the thread ends."""
+
+def count_label(size: int, /) -> None:
+    """Adds the text of a range to what has been recorded."""
+
+def is_tracer_silenced() -> bool:
+    """Whether the Python tracer was turned off noticeably long ago, ahead of a late stop."""
 
 def free_kineto(state: object, /) -> None:
     """In place of `attach_kineto`, at a point where no operator is under way."""

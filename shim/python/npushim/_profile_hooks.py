@@ -51,6 +51,11 @@ def stop(profiler: Profiler) -> None:
             "the job set its own profile hook, so its Python calls from then on are not in the "
             "trace, and those that were under way last until the trace ends"
         )
+    if profiler.traces_python and _native.is_tracer_silenced():
+        profiler.warnings.append(
+            "the job's thread was late to stop the profiler, so the Python calls end before the "
+            "trace does, and those that were under way last until its end"
+        )
     spare(profiler, profiler.stop)
 
 

@@ -1,4 +1,4 @@
-"""Hidden folders in which a trace is written, and the removal of those that dead jobs have left."""
+"""Hidden folders in which a trace is written. They neither fill a disk nor outlast a dead job."""
 
 from __future__ import annotations
 
@@ -12,7 +12,13 @@ import zlib
 from pathlib import Path
 from typing import Iterator
 
+from npushim import _native
+from npushim._task import Task
+
 _PREFIX = ".npushim-"
+_LAST_BYTES = 16 << 20
+_AMPLE_BYTES = 1 << 30
+_WATCH_PERIOD_S = 0.01
 # Another host's lock cannot be seen, so its folder has to lie untouched for this long.
 _ABANDONED_AFTER_S = 3600
 
@@ -41,6 +47,34 @@ def scratch_folder(parent: str) -> Iterator[tuple[str, str]]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         os.close(fd)
+
+
+@contextlib.contextmanager
+def kept_from_filling(folder: str, expected_bytes: int) -> Iterator[None]:
+    """A profiler's write cannot be stopped. So if the disk gets full, this keeps emptying its files."""
+    is_over = is_full = False
+
+    def watch() -> None:
+        nonlocal is_full
+        while not is_over:
+            is_full = is_full or _native.free_disk(folder) < _LAST_BYTES
+            with contextlib.suppress(OSError):
+                for path in filter(Path.is_file, Path(folder).rglob("*")) if is_full else ():
+                    os.truncate(path, 0)
+            time.sleep(_WATCH_PERIOD_S)
+
+    if _native.free_disk(folder) < 20 * expected_bytes + _AMPLE_BYTES:
+        with contextlib.suppress(RuntimeError):
+            Task(watch)
+    try:
+        yield
+    finally:
+        is_over = True
+    if is_full:
+        raise _native.Problem(
+            "the disk was about to fill up while the trace was written, so the trace was removed; "
+            "free some, or choose another --log-file"
+        )
 
 
 def _sweep(parent: str, own_prefix: str) -> None:

@@ -14,7 +14,7 @@ from leash import iterations
 
 from npushim import _native
 
-x = torch.ones(2)
+x, image = torch.ones(2), torch.ones(2, 3, 16, 16)
 model = torch.nn.TransformerEncoderLayer(8, 2, 8)
 optimizer = torch.optim.AdamW(model.parameters())
 last_stop: dict[str, Any] = {}
@@ -28,6 +28,17 @@ def operators() -> None:
 
 def training() -> None:
     model(torch.ones(4, 2, 8)).sum().backward()
+
+
+def lists() -> None:
+    for _ in range(200):
+        torch.cat([image] * 25)
+
+
+def labels() -> None:
+    for _ in range(200):
+        with torch.profiler.record_function("a long label " * 200):
+            pass
 
 
 def python() -> None:

@@ -18,7 +18,7 @@ from npushim._backends.base import CaptureError, Output, Profiler
 from npushim._backends.open_ranges import OpenRanges
 from npushim._private import torch as private
 from npushim._request import Request
-from npushim._scratch import scratch_folder
+from npushim._scratch import kept_from_filling, scratch_folder
 from npushim._task import Task
 
 SWITCHES = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
@@ -42,6 +42,7 @@ class KinetoProfiler(Profiler):
         self._prepared = False
         self._has_given_way = False
         self._python_hook: object = None
+        self._pin: object = None
         # Its own step() is never called: that would also advance PyTorch's global step count.
         with _own_activities(torch):
             self._profile = torch.profiler.profiler.profile(
@@ -68,6 +69,8 @@ class KinetoProfiler(Profiler):
         self._profile.start_trace()
         self._python_hook = sys.getprofile() if self.request.switch("with_stack") else None
         self._prepared = False
+        # Python ends a daemon thread at the exit, and a profiler that is destroyed then crashes.
+        self._pin = _native.pin_kineto()
         self._ranges.watch()
         distributed = self._torch.distributed
         if not (distributed.is_available() and distributed.is_initialized()):
@@ -84,6 +87,7 @@ class KinetoProfiler(Profiler):
 
     def stop(self) -> None:
         self._ranges.end_all()
+        self._unpin()
         owner, name = private.disable_profiler.place()
         disable = getattr(owner, name)
         setattr(owner, name, _disable_on_another_thread)
@@ -95,6 +99,7 @@ class KinetoProfiler(Profiler):
     def release(self) -> bool:
         self._ranges.end_all()
         self.end_step()
+        self._unpin()
         state = _native.detach_kineto()
         if state is not None:
             _native.free_kineto(state)
@@ -150,7 +155,8 @@ class KinetoProfiler(Profiler):
         # The trace appears under its name only when it is whole and has its mode.
         with scratch_folder(request.output_dir) as (scratch, plain_name):
             draft = os.path.join(scratch, name)
-            gil_held_s = self._export(os.path.join(plain_name, name), estimate.disk_bytes)
+            with kept_from_filling(scratch, estimate.disk_bytes):
+                gil_held_s = self._export(os.path.join(plain_name, name), estimate.disk_bytes)
             problem = self._check(draft, step_count)
             draft = self._fit_storage_limit(draft)
             os.chmod(draft, os.stat(draft).st_mode & 0o640)
@@ -162,6 +168,11 @@ class KinetoProfiler(Profiler):
             os.replace(draft, path)
         return Output(path, problem, gil_held_s)
 
+    def _unpin(self) -> None:
+        pin, self._pin = self._pin, None
+        if pin is not None:
+            _native.free_kineto(pin)
+
     def _enable_if_only_prepared(self) -> None:
         # PyTorch has no call that undoes a prepare.
         if self._prepared and not private.profiler_enabled():
@@ -169,6 +180,7 @@ class KinetoProfiler(Profiler):
 
     def _disable(self) -> None:
         if private.profiler_enabled():
+            self._unpin()
             private.on_profiler_stop()
             if not self._has_given_way or self._open_session():
                 private.disable_unobserved()

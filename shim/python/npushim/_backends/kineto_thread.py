@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
+from pathlib import Path
 from typing import Iterator
 
 from npushim import _native
 from npushim._safety import callback
+
+_PATIENCE_S = 0.25
 
 _may_be_running: bool | None = None  # None until Kineto is first used.
 
@@ -21,12 +25,34 @@ def ended_after() -> Iterator[None]:
     global _may_be_running
     if _may_be_running is None:
         os.register_at_fork(after_in_child=callback(_after_fork_in_child))
-    _may_be_running = True
+    _may_be_running, earlier = True, _threads()
     try:
         yield
     finally:
         # With this variable, the thread also asks a daemon for requests.
-        _may_be_running = "KINETO_USE_DAEMON" in os.environ or not _native.stop_kineto_thread()
+        if "KINETO_USE_DAEMON" not in os.environ and _await_sleep(_threads() - earlier):
+            _may_be_running = not _native.stop_kineto_thread()
+
+
+def _threads() -> set[Path]:
+    return set(Path("/proc/self/task").glob("*"))
+
+
+def _await_sleep(threads: set[Path]) -> bool:
+    """A thread that has not begun to wait misses the order to end, and then sleeps for seconds."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while any(map(_is_awake, threads)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True
+
+
+def _is_awake(thread: Path) -> bool:
+    try:
+        return (thread / "stat").read_bytes().rpartition(b") ")[2][:1] != b"S"
+    except OSError:  # It has ended.
+        return False
 
 
 def _after_fork_in_child() -> None:

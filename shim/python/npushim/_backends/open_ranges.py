@@ -12,7 +12,7 @@ import threading
 import weakref
 from typing import Any
 
-from npushim import _compiler
+from npushim import _compiler, _native
 from npushim._private import torch as private
 
 
@@ -50,6 +50,8 @@ class OpenRanges:
 
     def _note(self, scope: Any) -> None:
         if threading.get_ident() == self._thread:
+            texts = (getattr(scope, "name", None), getattr(scope, "args", None))
+            _native.count_label(sum(len(text) for text in texts if type(text) is str))
             # A callback in Python would drop the exception of a signal handler that ran in it.
             key = next(self._order)
             self._ranges[key] = weakref.ref(scope, functools.partial(self._ranges.pop, key))
