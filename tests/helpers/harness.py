@@ -90,8 +90,10 @@ class Child:
         self.popen.send_signal(number)
 
     def kill(self):
-        if self.popen.poll() is None:
-            os.killpg(self.pid, signal.SIGKILL)
+        # Its children may have outlived it. They then still hold its output open.
+        if self.popen.poll() is None or not self._ended:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()
 
 
