@@ -156,6 +156,12 @@ absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
                                             const daemon::PeerRequest& request,
                                             const std::string& id) {
   if (core_.OnLoop([&] { return core_.core().IsIdTaken(AuthorOf(stored), id); })) {
+    const auto at_once = [](const v1::Capture&) { return true; };
+    const auto other = core_.Follow(AuthorOf(stored), id, at_once, [] { return false; });
+    if (other.ok() && other->reason() == request.reason() &&
+        other->created_unix_ms() >= stored.rule().progress().created_unix_ms()) {
+      return absl::NotFoundError("the rule has this host under two names");
+    }
     return absl::AlreadyExistsError("capture " + id + " was not taken: another has that id");
   }
   v1::StartCaptureRequest start = stored.rule().request();

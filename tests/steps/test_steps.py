@@ -444,3 +444,21 @@ def test_a_step_function_keeps_its_members(site):
     """
     site.start_job(source, listed=0, env={"NPUD_STEP_FN": "__main__:step"}).run(3)
     assert site.processes(1)[0]["step"] == 3
+
+
+@pytest.mark.full
+def test_a_capture_says_when_a_new_models_first_step_was_counted_late(site):
+    job = site.start_job("""
+        kept = []
+        for i in iterations():
+            if i % 10 == 0:
+                kept.append(make_model())
+            backward(kept[-1][0], i)
+            kept[-1][1].step()
+    """)
+    for start, is_late in ((10, True), (21, True), (32, False)):
+        site.ctl("nputrace", "--start-step", start, "--iterations", 1, "--activities", "CPU")
+        job.run_until(start + 3)
+        (rank,) = site.json("wait")["ranks"]
+        assert (traces.inside_steps(rank["path"]) != {start: [str(start)]}) == is_late
+        assert any("recognised late" in text for text in rank["warnings"]) == is_late

@@ -239,3 +239,14 @@ def test_a_rule_never_takes_another_capture_for_its_own(site):
     )
     site.ctl("nputrace", "--iterations", 1, "--id", "y", "--every", "1h")
     assert site.json("cancel", "y")["rule"]["state"] == "cancelled"
+
+
+@pytest.mark.full
+def test_a_host_that_a_rule_has_under_two_names_is_not_missing(bare_site):
+    site = bare_site
+    port = site.start_tcp_daemon("NO_CERTS", "--allow-anonymous")
+    site.start_job(PACED_LOOP).run_freely()
+    rule = ["--iterations", 1, "--id", "x", "--every", "1s", "--max-captures", 1]
+    site.ctl("nputrace", "--port", port, "--hostname", "localhost,127.0.0.1", *rule, code=None)
+    site.await_rank(lambda rank: rank["state"] == "done")
+    assert site.json("wait", "x-1")["missing_hosts"] == []

@@ -162,6 +162,14 @@ class Captures(Feature):
             _limit_exit(self.active, event, _exit_limit_s())
         self.end_early(event)
 
+    @contained
+    def on_late_step(self) -> None:
+        if self.active is not None:
+            self.active.warn(
+                "the job changed its optimizers, so a step was recognised late: one step's label "
+                "covers two iterations, and the next covers none; capture again"
+            )
+
     def on_uncounted_step(self) -> None:
         """With no more boundaries, this is the only way into a thread other than the main one."""
         if self.active is not None and self.guard.is_on:

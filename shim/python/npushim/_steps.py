@@ -34,6 +34,7 @@ class Listener(Protocol):
     def on_count_set(self) -> None: ...
     def on_renumbering(self, reason: str) -> None: ...
     def on_uncounted_step(self) -> None: ...
+    def on_late_step(self) -> None: ...
 
 
 class Steps(Feature):
@@ -86,6 +87,13 @@ class Steps(Feature):
         is_as_before = name == self._published_name and priority == self._precedence.leader
         if (is_as_before and priority >= self.thread.inside) or self._arbitrate(priority, name):
             _native.tick()
+
+    def count_several(self, number: int, priority: Priority, name: str) -> None:
+        """More than one at a time means that an earlier step was not recognised as it ended."""
+        for _ in range(number):
+            if number > 1 and priority == self._precedence.leader:
+                self._listener.on_late_step()
+            self.count(priority, name)
 
     def publish_at_next_step(self) -> None:
         """For facts that only the thread that steps can read."""

@@ -204,8 +204,7 @@ class Optimizers:
 
     def _count_round(self, key: Hashable) -> None:
         _native.set_steady(None)
-        for _ in range(self._rounds.step(key)):
-            self._steps.count(_PRIORITY, self._first_name)
+        self._steps.count_several(self._rounds.step(key), _PRIORITY, self._first_name)
 
     @contained
     def _on_step(self, stepped: Any, depth: int) -> None:
@@ -227,8 +226,7 @@ class Optimizers:
         if known.steps < _EXAMINED_STEPS and not self._is_iteration(known, stepped):
             return
         name = f"{type(stepped).__name__}.step" if is_wrapper else known.name
-        for _ in range(self._rounds.step(known.key)):
-            self._steps.count(_PRIORITY, name)
+        self._steps.count_several(self._rounds.step(known.key), _PRIORITY, name)
         # From here on each of its steps would only count one, which the native part does by itself.
         is_plain = inner is None and not is_wrapper and known.steps >= _EXAMINED_STEPS
         if is_plain and self._rounds.has_only(known.key) and self._steps.only_counts(_PRIORITY):
