@@ -77,6 +77,7 @@ def test_two_containers_whose_jobs_are_both_pid_1(site, root):
     assert rank["job"] == listed[1]["job"]
 
 
+@pytest.mark.full
 def test_two_torchruns_with_renamed_workers_are_told_apart(site):
     rename = "\n    open('/proc/self/comm', 'w').write('VLLM::a) b'); sys.argv[0] = 'worker\\x1b'"
     first, second = (site.start_job(rename + TRAINING_LOOP, ranks=2, listed=n) for n in (2, 4))

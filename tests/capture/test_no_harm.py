@@ -237,6 +237,7 @@ def test_a_slow_export_holds_up_no_rank(site):
     job.finish()
 
 
+@pytest.mark.full
 def test_a_hundred_captures_leave_nothing_behind(site):
     job = site.start_job("\n    import gc, threading" + TRAINING_LOOP)
 

@@ -205,6 +205,7 @@ def test_no_second_profiler_starts_beside_ms_profiler_options(site):
     assert rank["state"] == "refused" and "MS_PROFILER_OPTIONS" in rank["error"]
 
 
+@pytest.mark.full
 def test_on_ascend_it_parses_at_once_or_leaves_that_to_parse(site):
     use_ascend(site)
     script = site.write_job(LOOP.replace("make_model()", "make_model('npu')"), ascend.PRELUDE)

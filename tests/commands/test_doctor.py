@@ -67,6 +67,7 @@ def test_torch_npu_is_imported_to_see_that_it_works(bare_site):
     assert found["torch_npu"].startswith("failed: RuntimeError: Failed to load the backend")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_self_test_on_an_npu_leaves_one_small_report(bare_site, version):
     stack = Stack(bare_site, version)
@@ -85,6 +86,7 @@ def test_the_self_test_on_an_npu_leaves_one_small_report(bare_site, version):
     assert report["trials"][1]["files"]["PROF/device_0/data/stars_soc.data.0.slice_0"] > 0
 
 
+@pytest.mark.full
 def test_a_self_test_that_gets_no_device_data_fails_and_says_where(bare_site):
     stack = Stack(bare_site)
     bare_site.env.update(stack.env)
@@ -108,6 +110,7 @@ def test_a_self_test_that_crashes_names_its_trial(bare_site):
     assert any(bare_site.folder.glob("npud-self-test-*.json"))
 
 
+@pytest.mark.full
 def test_npu_monitor_needs_a_preloaded_library_before_cann_9(bare_site):
     site, home = bare_site, bare_site.folder / "cann"
     info = home / f"{os.uname().machine}-linux" / "ascend_toolkit_install.info"

@@ -147,6 +147,7 @@ def test_markers_without_their_library_are_one_warning(site, stack):
 LEVELS = {"Level0": 0x800, "Level1": 0x2, "Level2": 0x100}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 3))])
 def test_random_endings_leave_the_profiler_ready_for_the_next(site, stack, seed):
     generator = random.Random(seed)

@@ -44,6 +44,7 @@ DYNO_MANUAL = [
 LATER = pytest.mark.full
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "commands", [(0, 1), *(pytest.param((n,), marks=LATER) for n in (2, 3, 4))], ids=str
 )

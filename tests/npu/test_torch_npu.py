@@ -373,6 +373,7 @@ DAEMONIC_WORKER = """
 """
 
 
+@pytest.mark.full
 def test_parsing_runs_apart_from_the_job_and_may_be_killed_or_outlive_it(site):
     gate = site.folder / "gate"
     os.mkfifo(gate)

@@ -449,9 +449,9 @@ def test_a_step_function_keeps_its_members(site):
 @pytest.mark.full
 def test_a_capture_says_when_a_new_models_first_step_was_counted_late(site):
     job = site.start_job("""
-        kept = []
+        kept = [make_model()]
         for i in iterations():
-            if i % 10 == 0:
+            if i in (10, 20, 30):
                 kept.append(make_model())
             backward(kept[-1][0], i)
             kept[-1][1].step()
