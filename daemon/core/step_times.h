@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "daemon/core/process.h"
 
@@ -12,28 +13,36 @@ namespace npud {
 std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
                                            double seconds_since_step);
 
-// Notices when steps stay slower than they have lately been.
+// Notices when steps stay slower than they have lately been, by more than the job's own unevenness
+// explains. A streak of slow steps shows a sudden slowdown at once. The means of blocks of steps
+// show a gradual or intermittent one.
 class SlowdownDetector {
  public:
-  static constexpr size_t kLeastBaselineSteps = 20;
-  static constexpr size_t kMostBaselineSteps = 200;
-  static constexpr int64_t kLeastSlowSteps = 5;
-  // Of slow steps, not counting the longest, so that one pause is never enough.
-  static constexpr double kLeastSlowSeconds = 2;
-
   struct Slowdown {
     int64_t steps = 0;
     double mean_seconds = 0;
     double baseline_seconds = 0;
   };
 
-  explicit SlowdownDetector(double factor) : factor_(factor) {}
+  explicit SlowdownDetector(double factor);
 
   // Takes the steps that are new in `history`. Those that a capture has touched are passed over.
   void Observe(const StepReader::History& history, bool in_capture);
+  // Forgets the steps so far. The new baseline is a long one, so that a job whose slow steps come
+  // and go is not reported again.
+  void Relearn();
+
+  // One that has reached the factor, has lasted for 2 s, and still goes on. Nothing in a capture.
   std::optional<Slowdown> slowdown() const;
+  // How many times slower the steps are, however briefly. 1 if they are not clearly slower.
+  double Ratio() const;
 
  private:
+  struct Baseline {
+    double seconds = 0;
+    double slow_seconds = 0;  // A longer step is slow.
+    int64_t least_slow_steps = 0;
+  };
   struct Streak {
     int64_t slow = 0;
     int64_t normal = 0;
@@ -42,14 +51,26 @@ class SlowdownDetector {
     double longest = 0;
   };
 
-  void Add(double seconds);
+  void AddToStreak(double seconds);
+  void AddToBlocks(double seconds);
+  Baseline LearnBaseline() const;
+  // The largest clear rise of the latest blocks over all the earlier ones.
+  std::optional<Slowdown> FindRise(double least_factor, double least_seconds) const;
 
   double factor_;
   uint64_t next_step_ = 0;
-  std::deque<double> normal_steps_;
-  std::optional<double> baseline_;
+  bool in_capture_ = false;
+  size_t least_baseline_steps_;
+
+  std::deque<double> steps_;
+  std::optional<Baseline> baseline_;  // It does not change during a streak.
   size_t steps_since_baseline_ = 0;
   Streak streak_;
+
+  std::vector<double> blocks_;  // The mean step of each, oldest first.
+  size_t steps_per_block_;
+  size_t open_block_steps_ = 0;
+  double open_block_seconds_ = 0;
 };
 
 }  // namespace npud

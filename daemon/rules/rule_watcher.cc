@@ -74,8 +74,9 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Evaluate(const daemon::StoredRule
     const bool has_new_capture = state.capture_id != process->latest_capture_id;
     state.capture_id = process->latest_capture_id;
     // A job that the rule has captured learns a new baseline, so one slowdown makes one capture.
-    if (has_new_capture && state.capture_id.substr(0, state.capture_id.rfind('-')) == rule.id())
-      state = fresh;
+    if (has_new_capture && state.capture_id.substr(0, state.capture_id.rfind('-')) == rule.id()) {
+      state.detector.Relearn();
+    }
     SlowdownDetector& detector = state.detector;
     detector.Observe(steps->ReadHistory(), has_new_capture || !process->capture_id.empty());
     if (const auto slowdown = detector.slowdown(); slowdown && !cause) {

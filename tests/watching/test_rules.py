@@ -64,6 +64,23 @@ def test_a_rank_that_starts_to_sleep_makes_one_capture_and_checkpoints_make_none
 
 
 @pytest.mark.full
+def test_a_wait_in_every_other_step_makes_one_capture(site):
+    job = site.start_job(PACED_LOOP.replace("+ extra +", "+ extra * (i % 2) +"))
+    flags = ["--when-slower", 6, "--iterations", 2, "--cooldown", "1s", "--id", "uneven"]
+    site.ctl("nputrace", *flags)
+    job.run(300)
+    job.evaluate("globals().update(extra=0.4)")
+    job.run(60)
+    assert site.json("top")["processes"][0]["slow"]
+    job.run_freely()
+    eventually(lambda: captures(site), "the rule to fire")
+    result = site.json("wait", "uneven-1")
+    assert "times the usual" in result["reason"]
+    job.run_until(result["ranks"][0]["start_step"] + 20)
+    assert [capture["id"] for capture in captures(site)] == ["uneven-1"]
+
+
+@pytest.mark.full
 def test_a_cool_down_holds_back_only_the_rule_that_has_it(site):
     job = site.start_job(PACED_LOOP)
     flags = ["nputrace", "--when-slower", 6, "--iterations", 1]
