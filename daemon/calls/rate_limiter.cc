@@ -3,6 +3,9 @@
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <array>
+
 #include "common/base/text.h"
 #include "daemon/system/counters.h"
 
@@ -11,6 +14,16 @@ namespace {
 
 constexpr size_t kMaxLoggedRequestBytes = 1000;
 constexpr size_t kMaxIdleBuckets = 256;
+
+bool IsReadOnly(std::string_view request) {
+  return std::ranges::any_of(
+      std::array{"Get", "List", "Health.", "dyno getStatus ", "dyno getVersion "},
+      [&](const char* prefix) { return request.starts_with(prefix); });
+}
+
+void LogRepeats(const std::string& line, int64_t repeats) {
+  spdlog::info("{} ({} times since this was last said)", line, repeats);
+}
 
 }  // namespace
 
@@ -25,8 +38,7 @@ absl::Status RateLimiter::Admit(const Caller& caller, const std::string& request
       std::max(bucket.paid_until, now) + std::chrono::nanoseconds(std::chrono::seconds(1)) / rate_;
   if (paid_until <= now + std::chrono::seconds(kBurstSeconds)) {
     bucket.paid_until = paid_until;
-    spdlog::info("request from {}: {}", Printable(caller.name),
-                 Printable(Trim(request.substr(0, kMaxLoggedRequestBytes))));
+    Log(caller, request, now);
     return absl::OkStatus();
   }
   ++GlobalCounters().refused_over_limit;
@@ -39,6 +51,28 @@ absl::Status RateLimiter::Admit(const Caller& caller, const std::string& request
   return absl::ResourceExhaustedError(
       absl::StrCat(caller.name, " is over npud's limit of ", rate_,
                    " requests a second; ask less often, or raise its --max-request-rate"));
+}
+
+void RateLimiter::Log(const Caller& caller, const std::string& request, Time now) {
+  const std::string line = absl::StrCat("request from ", Printable(caller.name), ": ",
+                                        Printable(Trim(request.substr(0, kMaxLoggedRequestBytes))));
+  if (const auto known = reads_.find(line); known != reads_.end()) {
+    Read& read = known->second;
+    ++read.repeats;
+    if (now - read.logged < kRepeatPeriod) return;
+    LogRepeats(line, read.repeats);
+    read = {now};
+    return;
+  }
+  spdlog::info("{}", line);
+  if (!IsReadOnly(request)) return;
+  if (reads_.size() == kMaxRememberedReads) {
+    const auto oldest =
+        std::ranges::min_element(reads_, {}, [](const auto& each) { return each.second.logged; });
+    if (oldest->second.repeats > 0) LogRepeats(oldest->first, oldest->second.repeats);
+    reads_.erase(oldest);
+  }
+  reads_[line] = {now};
 }
 
 }  // namespace npud

@@ -9,7 +9,8 @@
 
 namespace npud {
 
-// Given a description of one caller's request, says whether to serve it.
+// Given a description of one caller's request, says whether to serve it. The description starts
+// with the name of the method.
 using Admission = std::function<absl::Status(const std::string& request)>;
 
 // Logs who asked for what, and holds each caller to a rate of its own. Thread-safe.
@@ -17,6 +18,10 @@ class RateLimiter {
  public:
   // A caller that has been quiet may make this many seconds' worth of requests at once.
   static constexpr int kBurstSeconds = 5;
+  // A caller's identical read-only requests are logged once in this time, with their count.
+  static constexpr std::chrono::minutes kRepeatPeriod{10};
+  // Past this many different ones, the one that was logged longest ago is forgotten.
+  static constexpr size_t kMaxRememberedReads = 1024;
 
   RateLimiter(const Host& host, int requests_per_second)
       : host_(host), rate_(requests_per_second) {}
@@ -33,11 +38,18 @@ class RateLimiter {
     Time next_warning;
     int64_t refusals = 0;
   };
+  struct Read {
+    Time logged;
+    int64_t repeats = 0;  // Since then.
+  };
+
+  void Log(const Caller& caller, const std::string& request, Time now);
 
   const Host& host_;
   const int rate_;
   std::mutex mutex_;
   std::map<std::string, Bucket> buckets_;  // By the caller's name.
+  std::map<std::string, Read> reads_;      // By the line in the log.
 };
 
 }  // namespace npud
