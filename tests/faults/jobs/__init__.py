@@ -1,0 +1,1 @@
+"""The jobs, and the faults inside them. Only this package imports PyTorch."""
