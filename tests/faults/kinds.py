@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     world_sizes: tuple[int, ...] = (4, 4, 4, 2)
     workers: tuple[int, ...] = (0, 0, 1, 2)  # In the data parallel job.
     real_share: float = 0
-    costs: tuple[float, float] = (0.3, 2.0)
+    costs: tuple[float, float] = (0.4, 2.0)  # With PyTorch's own time, 0.4 is about 30% of a step.
     periods: tuple[int, int] = (2, 4)
 
 
@@ -36,20 +36,22 @@ _CONTENTION = Kind(
 )._replace(from_start=True)
 # It takes a majority to tell which rank is wrong.
 _MISMATCH = Kind("collective_mismatch", None, SYMMETRIC, state="hung", world_sizes=(4,))
+# Workers also hide PyTorch's own time in a step, so the least cost is higher.
+_LOADER = Kind("data_loader", "augment", WITH_LOADER, costs=(0.7, 2))
 
 FAULTS = {
     "slow_transform": Kind(
         "data_loader", "augment", WITH_LOADER, BUSY, from_start=True, workers=(0,)
     ),
-    "slow_worker": Kind("data_loader", "augment", (DATA,), BUSY, from_start=True, workers=(1,)),
-    "slow_loader_on_all": Kind("data_loader", "fetch_remote", WITH_LOADER, one_rank=False),
+    "slow_worker": _LOADER._replace(jobs=(DATA,), load=BUSY, from_start=True, workers=(1,)),
+    "slow_loader_on_all": _LOADER._replace(function="fetch_remote", one_rank=False),
     "gc_on_one": Kind("garbage_collection", "free_garbage", SYNCHRONOUS, BUSY, from_start=True),
     "gc_on_random": Kind("garbage_collection", "free_garbage", SYNCHRONOUS, BUSY, one_rank=False),
     "neighbour": _CONTENTION._replace(costs=(1, 2)),
     "cpu_quota": _CONTENTION,
     "gil_hog": Kind("gil_contention", "tokenize", SYNCHRONOUS, BUSY, from_start=True),
     "checkpoint": Kind(
-        "storage", "save_checkpoint", SYNCHRONOUS, BUSY, costs=(0.3, 1), periods=(8, 14)
+        "storage", "save_checkpoint", SYNCHRONOUS, BUSY, costs=(0.4, 1), periods=(8, 14)
     ),
     "slow_writes": Kind("storage", "write_log", JOBS, BUSY, from_start=True),
     "recompilation": Kind("compilation", "normalize_batch", SYNCHRONOUS, BUSY),
@@ -102,7 +104,7 @@ def make_case(name: str, seed: int, job: str | None = None) -> Case:
     spins = draw.random() < SPINNING_SHARE and job == DEVICE
     world_size = 2 if spins else draw.choice(kind.world_sizes)
     rank = draw.randrange(world_size)
-    step_s = round(draw.uniform(0.04, 0.11), 3)
+    step_s = round(draw.uniform(0.05, 0.11), 3)
     from_start = draw.random() < FROM_START_SHARE and kind.from_start
     cost = round(draw.uniform(*kind.costs), 2)
     return Case(

@@ -99,7 +99,21 @@ def obstacle(kind: str) -> str | None:
         trial = [
             "unshare",
             "-mnu",
-            *["tc", "qdisc", "add", "dev", "lo", "root", "tbf", "rate", "1mbit", "burst", "2k", "limit", "8m"],
+            *[
+                "tc",
+                "qdisc",
+                "add",
+                "dev",
+                "lo",
+                "root",
+                "tbf",
+                "rate",
+                "1mbit",
+                "burst",
+                "2k",
+                "limit",
+                "8m",
+            ],
         ]
         if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
             return "it needs root, and tc with tbf"

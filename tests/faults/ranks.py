@@ -23,6 +23,7 @@ class Ranks:
         # For each rank: when its loop began, and when each step ended. By time.monotonic().
         self.times: list[list[float]] = [[] for _ in range(case.world_size)]
         self._case = case
+        self._began = time.monotonic()
         self._folder = folder
         self._pidfds: list[int] = []
         # A pipe, because writes to a file would look like a use of storage.
@@ -70,6 +71,14 @@ class Ranks:
     def ended(self) -> list[int]:
         pidfds = self._pidfds[: len(self.pids)]
         return [pidfds.index(each) for each in select.select(pidfds, [], [], 0)[0]]
+
+    def run_queue_share(self) -> float | None:
+        """The part of its life that the least disturbed rank has waited for a core."""
+        waits = []
+        for pid in self.pids:
+            with contextlib.suppress(OSError):
+                waits.append(int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9)
+        return min(waits) / (time.monotonic() - self._began) if waits else None
 
     def last_words(self) -> str:
         logs = sorted(self._folder.glob("rank*.log"))

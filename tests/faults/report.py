@@ -23,7 +23,7 @@ def describe_miss(outcome: Outcome) -> str:
 def describe_dry_run(outcome: Outcome) -> str:
     case = outcome.case
     plan = f"{case.world_size} ranks, steps of {_ms(case.step_s)}"
-    if not case.stops and not case.is_healthy:
+    if not case.stops and not case.is_healthy and case.kind != "past_stall":
         plan += f" +{case.cost:.0%}"
     return f"{case.name}: {plan}; {outcome.error or _effect(outcome)}; {outcome.run_s:.1f} s"
 
@@ -71,7 +71,8 @@ def _expectation(case: Case) -> str:
 def _effect(outcome: Outcome) -> str:
     if outcome.case.stops:
         return f"no step for {outcome.silent_s:.1f} s, ended ranks {outcome.ended_ranks}"
-    return f"mean step {_ms(outcome.step_before_s)}, then {_ms(outcome.step_during_s)}"
+    steps = f"mean step {_ms(outcome.step_before_s)}, then {_ms(outcome.step_during_s)}"
+    return f"{steps}, run-queue wait {outcome.run_queue_share or 0:.0%}"
 
 
 def _ms(seconds: float | None) -> str:

@@ -33,6 +33,7 @@ class Outcome:
     step_during_s: float | None = None
     silent_s: float = 0  # Since the last step of any rank.
     ended_ranks: list[int] = dataclasses.field(default_factory=list)
+    run_queue_share: float | None = None  # High if the machine was too busy for a fair run.
     run_s: float = 0
 
     @property
@@ -121,6 +122,7 @@ def _measure(outcome: Outcome, ranks: Ranks) -> None:
         outcome.step_during_s = _mean_step_s(times[max(WARM_UP_STEPS, case.start_step) :], case)
     outcome.silent_s = time.monotonic() - max(each[-1] for each in ranks.times if each)
     outcome.ended_ranks = ranks.ended()
+    outcome.run_queue_share = ranks.run_queue_share()
 
 
 def _mean_step_s(times: list[float], case: Case) -> float | None:

@@ -24,6 +24,7 @@ from faults.jobs.work import rank_in_turn
 
 _LIVE_OBJECTS = 300_000
 _MOST_SHAPES = 10_000
+_RECOVERED_S = 2.5  # From the end of a past stall until the question.
 
 
 def _for(seconds: float) -> Iterator[None]:
@@ -173,8 +174,7 @@ class HostFaults:
         elif kind in _FATAL:
             _FATAL[kind]()
         elif kind == "past_stall" and step == case.start_step:
-            # It is over at least 2 s before the question.
-            renew_lease(case.fault_s * case.cost / (1 + case.cost) * 0.4 + 0.9)
+            renew_lease(case.fault_s - _RECOVERED_S)
         elif kind == "gradual":
             self._began = self._began or time.monotonic()
             scan_history(2 * case.delay_s * min(1, (time.monotonic() - self._began) / case.fault_s))

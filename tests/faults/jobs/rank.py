@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from pathlib import Path
 from typing import Any, Callable, Protocol
 
 import torch
@@ -46,6 +47,7 @@ def train(case: Case, rank: int) -> None:
     if case.kind == "killed_peers_wait" and rank == case.rank:
         os.write(progress, f"child {hold_connections()}\n".encode())
     dist.barrier()
+    calm_gloo()
 
     os.write(progress, f"{rank} {time.monotonic()}\n".encode())
     for step in range(MOST_STEPS):
@@ -64,3 +66,10 @@ def hold_connections() -> int:
         return pid
     time.sleep(120)
     os._exit(0)
+
+
+def calm_gloo() -> None:
+    """gloo's socket thread spins while another thread holds its lock, so it must not preempt it."""
+    for thread in Path("/proc/self/task").iterdir():
+        if (thread / "comm").read_text().strip() == "gloo_tcp_loop":
+            os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
