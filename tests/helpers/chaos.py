@@ -184,10 +184,7 @@ class Chaos:
             )
             assert recorded or not told, f"{name} is forgotten"
         for rank in (*told, *recorded):
-            # A caught exception can keep the last epoch's optimizer alive. The result says so.
-            is_late = any("recognised late" in text for text in rank["warnings"])
-            self.outcomes["with a late step"] += is_late
-            if rank["state"] == "done" and not is_late:
+            if rank["state"] == "done":
                 first = rank["start_step"]
                 traces.assert_iterations(rank["path"], range(first, first + iterations))
         self.outcomes.update([rank["state"] for rank in recorded] or ["never began"])

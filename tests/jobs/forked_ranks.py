@@ -58,7 +58,9 @@ def try_to_step(optimizer):
         optimizer.step()
         may_raise = False
     except (RuntimeError, TimeoutError, SystemExit) as error:
-        caught.append(error)
+        # Its frames would keep the optimizer alive, so the next one's first step would be counted
+        # late, and epoch() would take that for a step to repeat.
+        caught.append(error.with_traceback(None))
         torch.set_grad_enabled(True)
     assert caught == raised, f"the handler raised {raised}, and the job got {caught}"
     raised.clear()
