@@ -13,7 +13,8 @@ struct CapabilityEntry {
 constexpr CapabilityEntry kCapabilities[] = {{Capability::kSteps, "steps", true},
                                              {Capability::kCapture, "capture", true},
                                              {Capability::kStacks, "stacks", true},
-                                             {Capability::kFiles, "files", true}};
+                                             {Capability::kFiles, "files", true},
+                                             {Capability::kRecord, "record"}};
 
 const CapabilityEntry& EntryOf(Capability capability) {
   return *std::ranges::find(kCapabilities, capability, &CapabilityEntry::capability);

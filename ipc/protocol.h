@@ -31,8 +31,8 @@ std::optional<State> StateNamed(std::string_view name);
 bool IsFinal(State state);
 
 // A shim's features, and what a daemon accepts from it. A peer that names none is older than
-// capabilities, and has these four.
-enum class Capability { kSteps, kCapture, kStacks, kFiles };
+// capabilities, and has the first four.
+enum class Capability { kSteps, kCapture, kStacks, kFiles, kRecord };
 
 std::string_view NameOf(Capability capability);
 bool Offers(const Strings& capabilities, Capability wanted);
@@ -201,12 +201,16 @@ struct Report : Measures {
   }
 };
 
+// Starts the name of a child process's stack, which its pid follows.
+inline constexpr char kWorkerPrefix[] = "child process ";
+
 struct Thread {
   std::string name;
   Strings frames;  // Innermost first.
 };
 
 // The daemon asks with an empty one. The shim answers "waiting" at once, and then with the threads.
+// In between it may send "waiting" with the threads as read without the GIL, which have no names.
 struct Stacks {
   static constexpr char kType[] = "stacks";
   bool waiting = false;
@@ -216,6 +220,19 @@ struct Stacks {
     visit("waiting", waiting);
     visit("thread", threads);
   }
+};
+
+// From the shim, on each connection. It comes with the descriptor of the memory of ipc/record.h.
+struct RecordHandover {
+  static constexpr char kType[] = "record";
+  void Fields(auto) {}
+};
+
+// The daemon asks a rank that hangs. The answer comes with sealed memory that holds the dumps of
+// the framework's flight recorders, as a JSON array.
+struct Collectives {
+  static constexpr char kType[] = "collectives";
+  void Fields(auto) {}
 };
 
 struct AboutCapture {

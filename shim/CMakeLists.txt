@@ -1,4 +1,6 @@
+npud_sources(recorder_sources recorder)
 add_library(npushim_core STATIC
+            ${recorder_sources}
             native/budget.cc
             native/capture_tracker.cc
             native/captures.cc
@@ -8,12 +10,13 @@ add_library(npushim_core STATIC
             native/output_folder.cc
             native/own_request.cc
             native/plan.cc
+            native/recorder.cc
             native/resource_guard.cc
             native/resources.cc
             native/stop_cost.cc)
 target_link_libraries(npushim_core PUBLIC npud_ipc npud_request Threads::Threads)
 
-npud_test(shim_test FOLDERS native LIBRARIES npushim_core)
+npud_test(shim_test FOLDERS native recorder LIBRARIES npushim_core)
 
 # pip builds the extension for users. Here it is built only to be linted and sanitized.
 if(NOT NPUD_SHIM_ONLY AND (CMAKE_CROSSCOMPILING OR NOT NPUD_BUILD_TESTS))
@@ -35,6 +38,7 @@ add_library(npushim_native MODULE
             native/python_stacks.cc
             native/python_threads.cc
             native/python_values.cc
+            native/recorder_functions.cc
             native/signals.cc
             native/utilities.cc)
 target_include_directories(npushim_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})

@@ -1,7 +1,7 @@
 // The native half of the shim: one connection, and the features on it.
 #pragma once
 
-#include "shim/native/captures.h"
+#include "shim/native/recorder.h"
 #include "shim/native/stacks.h"
 
 namespace npud::shim {
@@ -11,16 +11,18 @@ struct Agent {
     std::vector<ipc::RuntimeDir> dirs;
     pthread_t main_thread{};
     std::function<bool()> interrupt_main_thread;
-    std::function<ipc::Stacks()> read_stacks;
+    Stacks::Readers read_stacks;
     std::function<void()> silence_recording = [] {};
+    Recorder::CollectivesReader read_collectives;
   };
 
   Agent(StepCounter& steps, const Options& options, ipc::Facts facts)
       : connection(steps, options.dirs, std::move(facts)),
         captures(connection, steps, options.main_thread, options.interrupt_main_thread,
                  options.silence_recording),
-        stacks(connection, options.read_stacks) {
-    connection.Start({&captures, &stacks});
+        stacks(connection, options.read_stacks),
+        recorder(connection, captures, options.read_collectives) {
+    connection.Start({&captures, &stacks, &recorder});
   }
 
   ~Agent() {
@@ -38,6 +40,7 @@ struct Agent {
   Connection connection;
   Captures captures;
   Stacks stacks;
+  Recorder recorder;
 };
 
 }  // namespace npud::shim

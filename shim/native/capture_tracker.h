@@ -14,8 +14,8 @@
 #include <optional>
 #include <string>
 
+#include "shim/base/step_counter.h"
 #include "shim/native/plan.h"
-#include "shim/native/step_counter.h"
 
 namespace npud::shim {
 
@@ -101,6 +101,7 @@ class CaptureTracker {
   bool StepsOnAnotherThread() const {
     return steps_.has_stepped() && !steps_.SteppedLastOn(main_thread_);
   }
+  bool has_begun() const { return active_ && active_->phase != Phase::kArmed; }
   bool is_recording() const { return active_ && active_->phase == Phase::kRecording; }
   bool is_stopping() const { return active_ && active_->phase == Phase::kStopping; }
   bool is_writing() const { return active_ && active_->phase == Phase::kWriting; }

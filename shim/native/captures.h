@@ -65,6 +65,9 @@ class Captures : public Feature {
   // The processor clock of the thread that writes that capture, which shows its progress.
   void WatchWriter(clockid_t clock);
 
+  // Whether the profiler is on, or its data is being written. It needs the connection's lock.
+  bool slows_the_job() const { return tracker_.has_begun(); }
+
   // Allows the next interruption, after a short rest.
   void OnInterrupted();
   // Gives the daemon a socket for a capture's files or its parser's verdict.

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "shim/native/guarded_fd.h"
+#include "shim/base/guarded_fd.h"
 
 namespace npud::shim {
 

@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "ipc/local_socket.h"
-#include "shim/native/background.h"
+#include "shim/base/background.h"
 
 namespace npud::shim {
 namespace {
@@ -86,8 +86,7 @@ void Connection::Close() {
 
 void Connection::AfterForkInChild() {
   for (GuardedFd* fd : {&page_fd_, &wake_reader_, &wake_writer_, &socket_}) fd->Reset();
-  steps_.UsePage(nullptr);
-  steps_.SetTrigger(StepCounter::kNever);
+  steps_.AfterForkInChild();
 }
 
 bool Connection::HasFailed(const Feature& feature) const {

@@ -7,8 +7,8 @@
 
 #include "ipc/runtime_dir.h"
 #include "ipc/status_page.h"
+#include "shim/base/guarded_fd.h"
 #include "shim/native/feature.h"
-#include "shim/native/guarded_fd.h"
 
 namespace npud::shim {
 

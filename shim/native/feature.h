@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "ipc/codec.h"
-#include "shim/native/step_counter.h"
+#include "shim/base/step_counter.h"
 
 namespace npud::shim {
 

@@ -2,9 +2,9 @@
 // that hangs.
 #pragma once
 
-#include "shim/native/background.h"
+#include "shim/base/background.h"
+#include "shim/base/step_counter.h"
 #include "shim/native/output_folder.h"
-#include "shim/native/step_counter.h"
 
 namespace npud::shim {
 

@@ -7,11 +7,11 @@
 #include <atomic>
 #include <vector>
 
+#include "shim/base/step_counter.h"
 #include "shim/native/append_only_list.h"
 #include "shim/native/kineto_inputs.h"
 #include "shim/native/kineto_state.h"
 #include "shim/native/own_memory.h"
-#include "shim/native/step_counter.h"
 #include "shim/native/torch_symbols.h"
 
 namespace npud::shim {

@@ -11,6 +11,7 @@
 #include "shim/native/profiler_leftovers.h"
 #include "shim/native/python_stacks.h"
 #include "shim/native/python_threads.h"
+#include "shim/native/recorder_functions.h"
 #include "shim/native/signals.h"
 #include "shim/native/utilities.h"
 
@@ -98,9 +99,26 @@ void Publish(PyObject* arguments, PyObject* keywords) {
   auto facts = FromKeywords<ipc::Facts>(keywords);
   if (agent != nullptr) return agent->connection.SetFacts(std::move(facts));
   const auto interrupt = [] { return InterruptMainThread(RunInterrupt); };
-  const auto stacks = [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); };
-  agent = new Agent(steps, {ipc::RuntimeDirs(), main_thread, interrupt, stacks, SilenceTracerSoon},
-                    std::move(facts));
+  const Stacks::Readers stacks{
+      [] { return ReadStacksWithoutGil(steps.stepping_thread()); },
+      [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); }};
+  agent = new Agent(
+      steps,
+      {ipc::RuntimeDirs(), main_thread, interrupt, stacks, SilenceTracerSoon, ReadFlightRecorders},
+      std::move(facts));
+}
+
+void StartRecorder(PyObject* arguments) {
+  int pauses = 1;
+  Parse(arguments, "|p", &pauses);
+  if (agent != nullptr) agent->recorder.Start(steps, CollectionClock(), KnownLayout(), pauses != 0);
+}
+
+void NoteExit(PyObject* arguments) {
+  const char* error = nullptr;
+  Py_ssize_t size = 0;
+  Parse(arguments, "s#", &error, &size);
+  if (agent != nullptr) agent->recorder.NoteExit({error, static_cast<size_t>(size)});
 }
 
 void Close(PyObject* arguments) {
@@ -239,6 +257,8 @@ bool AddAgentFunctions(PyObject* module) {
       Method<StoreStep>("store_step"),
       Method<SetAlarm>("set_alarm"),
       Method<Publish>("publish"),
+      Method<StartRecorder>("start_recorder"),
+      Method<NoteExit>("note_exit"),
       Method<Close>("close"),
       Method<ParkWriters>("park_writers"),
       Method<ArmOwn>("arm"),
@@ -290,7 +310,10 @@ void AfterForkInParent() {
 }
 
 void AfterForkInChild() {
-  if (forking_agent != nullptr) forking_agent->connection.AfterForkInChild();
+  if (forking_agent != nullptr) {
+    forking_agent->connection.AfterForkInChild();
+    forking_agent->recorder.AfterForkInChild();
+  }
   agent = nullptr;
   ForgetHeldSignals();
   ForgetStartingThreads();
@@ -312,6 +335,7 @@ PyMODINIT_FUNC PyInit__native() {
                         AddAgentFunctions(module.get()) && AddUtilities(module.get()) &&
                         AddProfileHookFunctions(module.get()) &&
                         AddLeftoverFunctions(module.get()) && AddKinetoFunctions(module.get()) &&
-                        AddSignalFunctions(module.get()) && AddConstants(module.get());
+                        AddSignalFunctions(module.get()) && AddRecorderFunctions(module.get()) &&
+                        AddConstants(module.get());
   return is_ready ? module.release() : nullptr;
 }

@@ -4,8 +4,8 @@
 
 #include "common/base/expected.h"
 #include "ipc/protocol.h"
+#include "shim/base/step_counter.h"
 #include "shim/native/budget.h"
-#include "shim/native/step_counter.h"
 
 namespace npud::shim {
 

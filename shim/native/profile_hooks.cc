@@ -8,8 +8,8 @@
 #include <cstring>
 #include <vector>
 
+#include "shim/base/step_counter.h"
 #include "shim/native/python_threads.h"
-#include "shim/native/step_counter.h"
 
 namespace npud::shim {
 namespace {

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "shim/native/recorder_functions.h"
+#include "shim/recorder/all_stacks.h"
+
 namespace npud::shim {
 namespace {
 
@@ -51,10 +54,7 @@ ipc::Thread ReadThread(PyObject* id, PyObject* innermost) {
   Py_IncRef(innermost);
   for (Object frame = Owning(innermost); frame && frame.get() != Py_None;
        frame = Attribute(frame.get(), "f_back")) {
-    if (thread.frames.size() >= kMaxFrames) {
-      thread.frames.emplace_back("(and further frames)");
-      break;
-    }
+    if (thread.frames.size() > kMaxFrames) break;
     const Object code = Attribute(frame.get(), "f_code");
     const Object line = Attribute(frame.get(), "f_lineno");
     const bool has_line = line && line.get() != Py_None;
@@ -79,13 +79,25 @@ void AddThreads(pthread_t first_thread, pthread_t main_thread, ipc::Stacks& stac
   };
   std::sort(threads.begin(), threads.end(),
             [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  for (const auto& [id, frame] : threads) stacks.threads.push_back(ReadThread(id, frame));
+}
+
+// Adds the workers' stacks, and cuts the whole to one message.
+void Complete(ipc::Stacks& stacks) {
+  std::vector<ipc::Thread> threads = std::exchange(stacks.threads, {});
+  if (threads.empty()) return;
+  if (KnownLayout().ok())
+    std::ranges::move(ReadWorkers(*KnownLayout()), std::back_inserter(threads));
   size_t bytes = 0;
   const auto fits = [&](const std::string& text) {
     return (bytes += text.size() + kBytesPerField) <= kMaxStacksBytes;
   };
-  for (const auto& [id, frame] : threads) {
-    ipc::Thread thread = ReadThread(id, frame);
+  for (ipc::Thread& thread : threads) {
     if (!fits(thread.name)) break;
+    if (thread.frames.size() > kMaxFrames) {
+      thread.frames.resize(kMaxFrames);
+      thread.frames.emplace_back("(and further frames)");
+    }
     thread.frames.erase(std::ranges::find_if_not(thread.frames, fits), thread.frames.end());
     stacks.threads.push_back(std::move(thread));
   }
@@ -113,7 +125,21 @@ ipc::Stacks ReadPythonStacks(pthread_t first_thread, pthread_t main_thread) {
   PyErr_Clear();
   if (collects) ResultOf(Attribute(gc_module, "enable").get());
   PyGILState_Release(gil);
+  try {
+    Complete(stacks);
+  } catch (const std::bad_alloc&) {
+    return {};
+  }
   return stacks;
+}
+
+ipc::Stacks ReadStacksWithoutGil(pthread_t first_thread) try {
+  ipc::Stacks stacks;
+  if (KnownLayout().ok()) stacks.threads = ReadThreadsWithoutGil(*KnownLayout(), first_thread);
+  Complete(stacks);
+  return stacks;
+} catch (const std::bad_alloc&) {
+  return {};
 }
 
 }  // namespace npud::shim

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "shim/native/background.h"
+#include "shim/base/background.h"
 #include "shim/native/python_values.h"
 
 namespace npud::shim {

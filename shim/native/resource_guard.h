@@ -2,7 +2,7 @@
 // its needs with the other captures on the host.
 #pragma once
 
-#include "shim/native/background.h"
+#include "shim/base/background.h"
 #include "shim/native/budget.h"
 #include "shim/native/claims.h"
 #include "shim/native/plan.h"

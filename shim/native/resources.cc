@@ -10,29 +10,12 @@
 #include <cstdlib>
 #include <memory>
 
-#include "common/base/unique_fd.h"
+#include "shim/base/proc_file.h"
 
 namespace npud::shim {
 namespace {
 
 constexpr int kMaxTreeDepth = 16;
-
-std::string ReadSmallFile(const std::string& path) {
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  char buffer[8192];
-  const ssize_t size = file ? read(file.get(), buffer, sizeof buffer) : 0;
-  return {buffer, static_cast<size_t>(std::max<ssize_t>(size, 0))};
-}
-
-// The number after `label`, or `fallback`.
-int64_t NumberAfter(const std::string& text, const std::string& label, int64_t fallback) {
-  const size_t at = text.find(label);
-  if (at == std::string::npos) return fallback;
-  const char* start = text.c_str() + at + label.size();
-  char* end = nullptr;
-  const int64_t number = std::strtoll(start, &end, 10);
-  return end == start ? fallback : number;
-}
 
 struct CgroupLayout {
   const char* line;  // Precedes the group's path in /proc/self/cgroup.

@@ -12,15 +12,19 @@ namespace npud::shim {
 // Thread-safe.
 class Stacks : public Feature {
  public:
-  // `read` runs on a thread of its own, and may wait for the GIL for good. It is not called once
-  // the connection is closed.
-  Stacks(Connection& connection, std::function<ipc::Stacks()> read)
-      : connection_(connection), read_(std::move(read)) {}
+  // Both run on a thread of the feature's own. Neither is called once the connection is closed.
+  struct Readers {
+    std::function<ipc::Stacks()> without_gil;
+    std::function<ipc::Stacks()> with_gil;  // It may wait for good.
+  };
+
+  Stacks(Connection& connection, Readers readers)
+      : connection_(connection), read_(std::move(readers)) {}
 
   // Returns whether no read is under way, after at most `patience`.
   bool AwaitIdle(Clock::duration patience) {
     Lock lock = connection_.Acquire();
-    return read_ended_.wait_for(lock, patience, [this] { return !is_reading_; });
+    return read_ended_.wait_for(lock, patience, [this] { return readers_ == 0; });
   }
 
  private:
@@ -29,26 +33,39 @@ class Stacks : public Feature {
   void OnMessage(const ipc::Message& message, Lock&) override {
     if (!ipc::As<ipc::Stacks>(message) || connection_.is_closed()) return;
     try {
-      if (!is_reading_) std::thread(&Stacks::Read, this).detach();
-      is_reading_ = true;
+      // One that comes while another waits for the GIL still gets what needs none.
+      if (readers_ < 2) {
+        std::thread(&Stacks::Read, this, !waits_for_gil_).detach();
+        waits_for_gil_ = true;
+        ++readers_;
+      }
     } catch (const std::system_error&) {
       // The job is at its limit of threads for now. An answer with no threads says that it failed.
     }
     // "Waiting" lets the daemon tell a GIL that is held from a process that is stopped.
-    connection_.Send(ToMessage(ipc::Stacks{.waiting = is_reading_}));
+    connection_.Send(ToMessage(ipc::Stacks{.waiting = readers_ > 0}));
   }
 
-  void Read() {
-    const ipc::Message stacks = ToMessage(read_());
-    const Lock lock = connection_.Acquire();
-    connection_.Send(stacks);
-    is_reading_ = false;
+  void Read(bool takes_gil) {
+    ipc::Stacks early = read_.without_gil();
+    early.waiting = true;
+    Lock lock = connection_.Acquire();
+    if (!early.threads.empty()) connection_.Send(ToMessage(std::move(early)));
+    if (takes_gil && !connection_.is_closed()) {
+      lock.unlock();
+      const ipc::Message stacks = ToMessage(read_.with_gil());
+      lock.lock();
+      connection_.Send(stacks);
+      waits_for_gil_ = false;
+    }
+    --readers_;
     read_ended_.notify_all();
   }
 
   Connection& connection_;
-  const std::function<ipc::Stacks()> read_;
-  bool is_reading_ = false;
+  const Readers read_;
+  int readers_ = 0;
+  bool waits_for_gil_ = false;
   std::condition_variable read_ended_;
 };
 

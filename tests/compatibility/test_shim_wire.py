@@ -94,7 +94,8 @@ def test_the_same_keys_and_values_cross_the_socket(bare_site, versions):
         ),
         *(("daemon", name) for name in ("welcome", "arm", "release", "cancel", "stacks", "taken")),
     }
-    assert keys["new"] == keys["old"]
+    # The release skips a type that it does not know.
+    assert {each for each in keys["new"] if each[1] != "record"} == keys["old"]
     reports = {
         capture: dict(fields)["state"]
         for (name, capture), fields in values["old"].items()

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,4 +68,12 @@ def test_captures_cancels_and_reconnects(site, env):
     site.await_rank(lambda rank: rank["state"] == "cancelled")
     site.ctl("nputrace", "--iterations", 10**6)
     job.finish()
+    assert "Sanitizer" not in job.output and "runtime error" not in job.output, job.output
+
+
+def test_the_sampler_survives_churn(site, env):
+    samples = os.environ.get("NPUD_TEST_SAMPLES", "100000")
+    env["NO_FORKS"] = "1" if IS_THREAD else ""
+    job = site.spawn([sys.executable, ROOT / "tests/jobs/frame_churn.py", samples], env=env)
+    assert job.wait() == 0 and job.output.startswith("survived"), job.output
     assert "Sanitizer" not in job.output and "runtime error" not in job.output, job.output

@@ -24,9 +24,9 @@ def usage(daemon):
 
 def usage_at_rest(site):
     """Once the log has been read, and the daemon has had its second to give memory back."""
-    seen = site.daemon.output.count("GetVersion")
-    site.ctl("version")
-    eventually(lambda: site.daemon.output.count("GetVersion") > seen, "the log")
+    seen = site.daemon.output.count("no-such-capture")
+    site.ctl("cancel", "no-such-capture", code=1)
+    eventually(lambda: site.daemon.output.count("no-such-capture") > seen, "the log")
     site.ctl("status")
     time.sleep(2)
     return usage(site.daemon)
@@ -108,3 +108,10 @@ def test_memory_is_flat_after_1000_connections(bare_site):
         )
         samples.append(usage_at_rest(site))
     assert_flat("after each 250 connections", samples)
+
+
+def test_10_million_samples_under_churn(site):
+    """In ten processes, so that the interpreter also exits ten times under the sampler."""
+    for _ in range(10):
+        job = site.spawn([sys.executable, JOBS / "frame_churn.py", 1_000_000])
+        assert job.wait() == 0 and job.output.startswith("survived"), job.output

@@ -1,6 +1,7 @@
 """The native core. Each class here is a view of the C++ struct of the same name."""
 
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, Literal, Protocol, TypedDict, TypeVar
 
 from typing_extensions import Unpack
@@ -295,3 +296,20 @@ def thread_clock() -> int:
 
 def skip_earlier_exit_handlers() -> None:
     """C's exit() will skip the handlers and static destructors that are registered by now."""
+
+# The recorder.
+
+flight_recorders: list[Callable[[], bytes]]
+"""Native functions that each give a flight recorder's JSON. They are called only during a hang."""
+
+def find_layout(frame: FrameType, switch_interval_s: float, none: None, /) -> None:
+    """Learns how to read stacks without the GIL, from the caller's frame and the two around it."""
+
+def start_recorder(pauses: bool = True, /) -> None:
+    """Does nothing if it runs. Raises RuntimeError if it cannot get its memory or its thread."""
+
+def time_collection(phase: str, details: dict[str, int], /) -> None:
+    """For gc.callbacks."""
+
+def note_exit(error: str, /) -> None:
+    """Stops the recorder, and leaves in its record that Python has begun to exit."""

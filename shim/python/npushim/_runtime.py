@@ -12,6 +12,7 @@ from npushim import _compiler, _native
 from npushim._captures import Captures
 from npushim._connection import Connection, Feature
 from npushim._hooks.pytorch import PyTorchHooks
+from npushim._recorder import Recorder
 from npushim._safety import callback, contained
 from npushim._steps import Priority, Steps
 
@@ -23,6 +24,7 @@ class Shim:
         self.captures = Captures(self.connection)
         self.steps = Steps(self.connection, listener=self.captures)
         Feature(self.connection, "stacks", "reading stacks")  # All of its work is native.
+        Recorder(self.connection)
         self.pytorch: PyTorchHooks | None = None
 
         handlers = (self._on_explicit_step, self.captures.on_boundary, self.captures.on_interrupt)

@@ -13,6 +13,7 @@ from npushim._hooks import patch, trainers
 from npushim._hooks.optimizers import Optimizers
 from npushim._job_profiler import JobProfiler
 from npushim._private import torch as private
+from npushim._recorder import add_flight_recorder
 from npushim._safety import contained
 from npushim._steps import Steps
 
@@ -38,6 +39,8 @@ class PyTorchHooks:
         self.connection.offer(self.backend)
         if torch.distributed.is_available():
             patch.around(*private.update_default_group.place(), after=self._on_group)
+            add_flight_recorder(private.gloo_flight_recorder)
+            add_flight_recorder(private.nccl_flight_recorder)
             self._on_group()
         private.when_cuda_initialised(lambda: self.on_device("cuda"))
         self.connection.publish()

@@ -11,6 +11,7 @@ from npushim._hooks import patch
 from npushim._hooks.pytorch import PyTorchHooks
 from npushim._hooks.step_source import StepSource
 from npushim._private import torch_npu as private
+from npushim._recorder import add_flight_recorder
 from npushim._safety import contained
 from npushim._steps import Priority
 
@@ -30,6 +31,7 @@ class TorchNpuHooks:
         patch.around(self._vendor.npu, "set_dump", before=self._on_dump)
         patch.around(self._vendor.npu, "finalize_dump", after=self._after_dump)
         when_imported("torch_npu.profiler.dynamic_profile", self._steps.guard(self._hook_step))
+        add_flight_recorder(private.flight_recorder)
         private.when_initialised(lambda: pytorch.on_device("npu"))
         pytorch.connection.publish()
 

@@ -105,6 +105,10 @@ enable_unobserved = Name("torch:autograd._enable_profiler")
 start_trace = Name("torch:autograd.profiler.profile._start_trace")
 end_range = Name("torch:ops.profiler._record_function_exit._RecordFunction")
 
+# Hangs. Which of these exist depends on how PyTorch was built.
+gloo_flight_recorder = Name("torch:_C._distributed_c10d._dump_fr_trace_json", without="")
+nccl_flight_recorder = Name("torch:_C._distributed_c10d._dump_nccl_trace_json", without="")
+
 
 def skip_code(code: types.CodeType) -> None:
     """Dynamo never compiles this code as a frame of its own."""

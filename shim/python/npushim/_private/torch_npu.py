@@ -37,6 +37,8 @@ _RACE = "parsing a very small capture may lose its timeline"
 export_task = Name(_TASKS + "CANNExportParser", without=_RACE)
 timeline_task = Name(_TASKS + "CANNTimelineParser", without=_RACE)
 
+flight_recorder = Name("torch_npu._C:_distributed_c10d._dump_hccl_trace_json", without="")
+
 
 def take_interface(profile: Any) -> Any:
     """The _ProfInterface behind a profile object, which is of no more use."""

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <atomic>
@@ -26,6 +27,8 @@ class StepCounter {
     const int64_t step = page_->step.fetch_add(1) + 1;
     NoteTime(Clock::now().time_since_epoch().count());
     stepping_thread_.store(pthread_self(), std::memory_order_relaxed);
+    if (own_tid_ == 0) own_tid_ = static_cast<pid_t>(syscall(SYS_gettid));
+    stepping_tid_.store(own_tid_, std::memory_order_relaxed);
     return step >= trigger_.load() || step >= alarm_.load(std::memory_order_relaxed);
   }
 
@@ -40,6 +43,9 @@ class StepCounter {
   bool has_stepped() const { return page_->last_step_ns.load() != 0; }
   Time last_step() const { return Time(Clock::duration(page_->last_step_ns.load())); }
   pthread_t stepping_thread() const { return stepping_thread_.load(); }
+  // The kernel's id of it; 0 before the first step.
+  pid_t stepping_tid() const { return stepping_tid_.load(); }
+  const ipc::StatusPage& page() const { return *page_; }
   bool SteppedLastOn(pthread_t thread) const {
     return pthread_equal(stepping_thread_.load(), thread) != 0;
   }
@@ -49,6 +55,12 @@ class StepCounter {
     const int64_t count = step();
     page_ = page != nullptr ? page : &private_page_;
     set_step(count);
+  }
+
+  void AfterForkInChild() {
+    UsePage(nullptr);
+    SetTrigger(kNever);
+    stepping_tid_ = own_tid_ = 0;
   }
 
  private:
@@ -68,6 +80,8 @@ class StepCounter {
   std::atomic<int64_t> trigger_{kNever};
   std::atomic<int64_t> alarm_{kNever};
   std::atomic<pthread_t> stepping_thread_{};
+  std::atomic<pid_t> stepping_tid_{0};
+  static inline thread_local pid_t own_tid_ = 0;
 };
 
 }  // namespace npud::shim
