@@ -11,11 +11,11 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   // Debian builds Abseil with this on, which takes a global lock for each lock of gRPC's.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  std::vector<Command> commands = {NputraceCommand(), StatusCommand(),     TopCommand(),
-                                   StacksCommand(),   WaitCommand(),       CancelCommand(),
-                                   CapturesCommand(), RulesCommand(),      FetchCommand(),
-                                   RunCommand(),      ParseCommand(),      DoctorCommand(),
-                                   GputraceCommand(), NpuMonitorCommand(), VersionCommand()};
+  std::vector<Command> commands = {
+      NputraceCommand(), StatusCommand(),   TopCommand(),        WhyCommand(),
+      StacksCommand(),   WaitCommand(),     CancelCommand(),     CapturesCommand(),
+      RulesCommand(),    FetchCommand(),    RunCommand(),        ParseCommand(),
+      DoctorCommand(),   GputraceCommand(), NpuMonitorCommand(), VersionCommand()};
   for (const auto& group : {AnalyzeCommands(), CertsCommands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }

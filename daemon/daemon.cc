@@ -46,13 +46,14 @@ Daemon::Daemon(const Config& config, certs::Credentials& credentials, RuntimeFol
       state_(std::move(state)),
       workers_(loop_),
       held_files_(loop_, workers_),
-      core_(loop_, host_, held_files_, config.policy),
+      ended_(loop_, host_, config.state_dir),
+      core_(loop_, host_, held_files_, ended_, config.policy),
       rate_limiter_(host_, config.max_request_rate),
       rules_(host_, state_.get()),
       runner_(core_, rules_, credentials),
       rpc_(core_, rules_, rate_limiter_, config.max_connections),
       fabric_({loop_, workers_, core_.core(), host_}, config.log_records),
-      shims_(loop_, core_.core(), held_files_),
+      shims_(loop_, core_.core(), held_files_, ended_),
       sockets_(loop_, folder_) {}
 
 // Calls in progress need the loop, so it runs until they have ended.
@@ -66,6 +67,7 @@ Daemon::~Daemon() {
   if (storage_) storage_->Stop();
   loop_.Stop();
   loop_thread_.join();
+  ended_.Close();
 }
 
 absl::Status Daemon::Reload() {

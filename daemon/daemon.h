@@ -50,6 +50,7 @@ class Daemon {
   const LinuxHost host_;
   WorkerPool workers_;
   HeldFiles held_files_;
+  EndedRecords ended_;
   CoreClient core_;
   RateLimiter rate_limiter_;
   RuleStore rules_;

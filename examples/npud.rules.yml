@@ -8,7 +8,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.job_key }} makes no steps. 'npuctl stacks' shows where it waits."
+          summary: "{{ $labels.job_key }} makes no steps. 'npuctl why' names the rank that it waits for."
       - alert: TrainingSlowed
         expr: >
           max by (job_key) (npud_rank_step_seconds{stat="median"})
@@ -18,6 +18,19 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.job_key }} is slower than it has been over the last six hours."
+      - alert: TrainingLosesTime
+        expr: max by (job_key, cause) (npud_job_lost_seconds{cause!="unknown"}) > 120 # Of 600.
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_key }} loses time to {{ $labels.cause }}. 'npuctl why' has the rank and the line."
+      - alert: RankDied
+        expr: max by (job_key) (npud_rank_died) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "A rank of {{ $labels.job_key }} has died. 'npuctl why' says which went first, and how."
       - alert: CapturesFailing
         expr: increase(npud_captures_total{outcome=~"failed|partial"}[1h]) > 0
         labels:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Captures 2 steps of a 2-rank training job over mutual TLS. It leaves only the traces, in
-# DEMO_OUTPUT (default: profiling_result).
+# Captures 2 steps of a 2-rank training job over mutual TLS, then slows one rank and asks why.
+# It leaves only the traces, in DEMO_OUTPUT (default: profiling_result).
 set -euo pipefail
 output=$(realpath -m "${DEMO_OUTPUT:-profiling_result}")
 cd "$(dirname "$0")/.."
@@ -41,7 +41,8 @@ remote=(--certs-dir "$scratch/certs" --port "$(grep -oP 'listening on \S+:\K\d+'
 echo 'Starting: NPUD_ENABLE=1 torchrun --nproc-per-node 2 examples/train_transformer.py'
 port=$(.venv/bin/python -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
 NPUD_ENABLE=1 .venv/bin/python -m torch.distributed.run --nproc-per-node 2 \
-  --master-addr 127.0.0.1 --master-port "$port" examples/train_transformer.py >"$scratch/job.log" 2>&1 &
+  --master-addr 127.0.0.1 --master-port "$port" examples/train_transformer.py \
+  --slow-rank 1 --slow-after "$scratch/slow" >"$scratch/job.log" 2>&1 &
 both_ranks_step() { (($(npuctl status --json | grep -c '"step": [1-9]') == 2)); }
 wait_for $! "$scratch/job.log" both_ranks_step
 
@@ -50,3 +51,9 @@ step=$(npuctl status --json | grep -m 1 -oP '"step": \K\d+')
 show npuctl "${remote[@]}" nputrace --start-step $((step + 20)) --iterations 2 \
   --activities CPU --log-file "$output" --wait
 printf '\nThe traces are in %s. Open one at https://ui.perfetto.dev.\n' "$output"
+
+printf '\nNow rank 1 starts to sleep in each step.\n'
+touch "$scratch/slow"
+blames_rank_1() { [[ $(npuctl why) == *'1. Rank 1 cost the job'*report_progress* ]]; }
+wait_for $! "$scratch/job.log" blames_rank_1
+show npuctl "${remote[@]}" why

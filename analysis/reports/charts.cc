@@ -4,33 +4,14 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
+#include "analysis/reports/svg.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
 
-constexpr double kChartWidth = 960;
-constexpr double kChartMargin = 64;
 constexpr size_t kMaxAxisLabels = 16;
 constexpr size_t kMaxHeatCells = 64;
-
-std::string Box(double x, double y, double width, double height, const std::string& fill,
-                const std::string& tip) {
-  return absl::StrFormat(
-      R"(<rect x="%.2f" y="%.2f" width="%.2f" height="%.2f" fill="%s"><title>%s</title></rect>)", x,
-      y, std::max(width, 0.0), std::max(height, 0.0), fill, EscapeHtml(tip));
-}
-
-std::string Label(double x, double y, const char* anchor, const std::string& text) {
-  return absl::StrFormat(R"(<text x="%.1f" y="%.1f" text-anchor="%s">%s</text>)", x, y, anchor,
-                         EscapeHtml(text));
-}
-
-std::string Figure(const char* id, const char* title, double height, const std::string& shapes) {
-  return absl::StrFormat(
-      R"(<h2>%s</h2><svg id="%s" role="img" aria-label="%s" viewBox="0 0 %.0f %.0f">%s</svg>)",
-      title, id, title, kChartWidth, height, shapes);
-}
 
 // From red at half of the usual bandwidth or less, to pale blue at all of it.
 std::string HeatColour(double share) {

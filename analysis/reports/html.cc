@@ -19,6 +19,7 @@ h2, summary { font-size: 1.15em; font-weight: 600; margin: 1.4em 0 .5em }
 p, li { overflow-wrap: anywhere }
 .headline { border-left: 4px solid #3b75af; background: #f1f5fa; padding: .5em .9em; margin: .4em 0 }
 svg { width: 100%; font-size: 12px } #differences { font-family: monospace } .slow { fill: #cc2828 }
+#flames text { font: 11px monospace; pointer-events: none }
 details { overflow-x: auto } summary { cursor: pointer }
 table { border-collapse: collapse; font-size: 13px; width: 100% }
 th, td { border-bottom: 1px solid #dde1e6; padding: 4px 8px; text-align: left; vertical-align: top }
@@ -52,9 +53,13 @@ std::string TableHtml(const Table& table) {
 
 }  // namespace
 
+std::string PageStart(const std::string& title) {
+  return absl::StrCat(kHead, "<title>", EscapeHtml(title), "</title><h1>", EscapeHtml(title),
+                      "</h1>\n");
+}
+
 void WriteHtml(const std::string& path, Report& report) {
-  std::string html = absl::StrCat(kHead, "<title>", EscapeHtml(report.title), "</title><h1>",
-                                  EscapeHtml(report.title), "</h1>\n");
+  std::string html = PageStart(report.title);
   for (const std::string& headline : report.headlines) {
     std::vector<std::string> lines = SplitList(headline, '\n');
     for (std::string& line : lines) line = EscapeHtml(line);

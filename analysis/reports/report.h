@@ -50,6 +50,9 @@ inline Json OrNull(const std::optional<int64_t>& value) { return value ? Json(*v
 // A cell as people read it.
 std::string CellText(const Json& cell);
 
+// The head and the title of a page.
+std::string PageStart(const std::string& title);
+
 // These add the file to the report's. A file appears only once it is whole.
 void WriteTextFile(const std::string& path, const std::string& text, Report& report);
 void WriteHtml(const std::string& path, Report& report);

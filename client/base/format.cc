@@ -16,35 +16,8 @@ std::string JsonText(const Json& json, int indent) {
   return PrintableJson(json.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
-std::string FormatBytes(int64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  double size = static_cast<double>(bytes) / 1024;
-  const char* unit = "KMGT";
-  for (; size >= 1024 && unit[1] != '\0'; ++unit) size /= 1024;
-  return absl::StrFormat("%.1f %cB", size, *unit);
-}
-
-std::string FormatSeconds(double seconds) {
-  if (seconds < 0.01) return absl::StrFormat("%.1f ms", seconds * 1000);
-  if (seconds < 1) return absl::StrFormat("%.0f ms", seconds * 1000);
-  if (seconds < 120) return absl::StrFormat("%.1f s", seconds);
-  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
-  return absl::StrFormat("%.1f h", seconds / 3600);
-}
-
 std::string FormatLocalTime(int64_t unix_ms) {
   return absl::FormatTime("%F %T", absl::FromUnixMillis(unix_ms), absl::LocalTimeZone());
-}
-
-std::string Counted(int64_t count, const std::string& noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
-}
-
-std::string TruncateList(const std::string& list) {
-  constexpr size_t kMostBytes = 48;
-  const size_t cut = list.rfind(',', kMostBytes);
-  return list.size() <= kMostBytes || cut == std::string::npos ? list
-                                                               : list.substr(0, cut) + ",...";
 }
 
 std::string ShellQuote(const std::string& word) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/api/status.h"
+#include "common/api/wording.h"
 
 namespace npud {
 
@@ -24,15 +25,8 @@ inline Json ErrorOrNull(const absl::Status& status) { return TextOrNull(ErrorTex
 // gives one line.
 std::string JsonText(const Json& json, int indent);
 
-std::string FormatBytes(int64_t bytes);
-std::string FormatSeconds(double seconds);
 std::string FormatLocalTime(int64_t unix_ms);
 
-// "1 rank", "2 ranks".
-std::string Counted(int64_t count, const std::string& noun);
-
-// Cut short, for a cell that lists ranks or hosts.
-std::string TruncateList(const std::string& list);
 // Safe to paste into a shell.
 std::string ShellQuote(const std::string& word);
 

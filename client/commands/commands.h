@@ -25,6 +25,7 @@ Command StatusCommand();
 Command TopCommand();
 Command VersionCommand();
 Command WaitCommand();
+Command WhyCommand();
 
 // The parts of commands that others use too.
 
@@ -39,6 +40,13 @@ ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions o
 // Shows progress, errors and, without --json, the result. Returns the exit code too.
 std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
                                                 const std::string& id, const std::string& path);
+
+// What 'why' and 'stacks' print with no flags, for top's keys.
+Row WhyLines(Fleet& fleet);
+Row StackLines(Fleet& fleet);
+// stacks with --duration.
+CommandResult RunSampledStacks(const Arguments& arguments, Fleet& fleet,
+                               const v1::Selector& selector);
 
 // The flags that make nputrace leave a rule, and what it then does.
 std::vector<Flag> RuleFlags();

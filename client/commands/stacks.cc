@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/base/program.h"
+#include "client/base/py_spy.h"
 #include "client/commands/commands.h"
 #include "client/flags/trace_flags.h"
 #include "common/api/option_text.h"
@@ -24,9 +26,11 @@ std::vector<StackGroup> FoldStacks(const std::vector<RankStack>& ranks) {
   std::map<Row, StackGroup> group_of_place;
   for (const RankStack& rank : ranks) {
     Row place = {rank.process().job(), rank.error()};
-    for (const auto& thread : rank.threads()) {
-      for (const std::string& frame : thread.frames()) place.push_back(WithoutFolder(frame));
-      place.emplace_back();
+    for (const auto* threads : {&rank.threads(), &rank.workers()}) {
+      for (const auto& thread : *threads) {
+        for (const std::string& frame : thread.frames()) place.push_back(WithoutFolder(frame));
+        place.emplace_back();
+      }
     }
     group_of_place[place].push_back(rank);
   }
@@ -45,6 +49,7 @@ Json StackGroupAsJson(const StackGroup& group) {
   Json json = {{"job", group[0].process().job()},
                {"ranks", Json::array()},
                {"threads", Json::array()},
+               {"workers", Json::array()},
                {"error", OrNull(group[0].has_error(), group[0].error())}};
   for (const RankStack& rank : group) {
     const v1::Process& process = rank.process();
@@ -53,9 +58,12 @@ Json StackGroupAsJson(const StackGroup& group) {
                              {"pid", process.pid()},
                              {"step", OrNull(process.has_step(), process.step())}});
   }
-  for (const auto& thread : group[0].threads()) {
-    json["threads"].push_back(
-        {{"name", thread.name()}, {"frames", Row(thread.frames().begin(), thread.frames().end())}});
+  for (const auto& [key, threads] :
+       {std::pair("threads", &group[0].threads()), std::pair("workers", &group[0].workers())}) {
+    for (const auto& thread : *threads) {
+      json[key].push_back({{"name", thread.name()},
+                           {"frames", Row(thread.frames().begin(), thread.frames().end())}});
+    }
   }
   return json;
 }
@@ -82,34 +90,78 @@ void AddStackLines(const StackGroup& group, Row& lines) {
                                      at_step, ", on ", where,
                                      group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
   if (group[0].has_error()) lines.push_back("  No stack: " + group[0].error());
-  for (const auto& thread : group[0].threads()) {
-    lines.push_back("  " + thread.name());
-    for (const std::string& frame : thread.frames()) lines.push_back("    " + frame);
+  for (const auto* threads : {&group[0].threads(), &group[0].workers()}) {
+    for (const auto& thread : *threads) {
+      lines.push_back("  " + thread.name());
+      for (const std::string& frame : thread.frames()) lines.push_back("    " + frame);
+    }
+  }
+}
+
+// Workers stay if the rank waits for its data loader, since the cause is then in them.
+void KeepSteppingThread(RankStack& rank) {
+  if (rank.threads_size() > 1) rank.mutable_threads()->DeleteSubrange(1, rank.threads_size() - 1);
+  const auto is_loader = [](const std::string& frame) {
+    return frame.find("/torch/utils/data/") != std::string::npos ||
+           frame.find("/mindspore/dataset/") != std::string::npos;
+  };
+  if (rank.threads().empty() || std::ranges::none_of(rank.threads(0).frames(), is_loader))
+    rank.clear_workers();
+}
+
+std::vector<RankStack> RanksIn(const std::vector<HostReply<v1::StackList>>& replies) {
+  std::vector<RankStack> ranks;
+  for (const auto& [host, list] : replies) {
+    if (!list.ok()) continue;
+    for (RankStack rank : list->ranks()) {
+      if (!host.empty()) rank.mutable_process()->set_host(host);
+      ranks.push_back(std::move(rank));
+    }
+  }
+  return ranks;
+}
+
+// For this host's processes that gave no stack. If the daemon knows none of `pids`, it reads those.
+void AddFromPySpy(const v1::Selector& selector, std::vector<RankStack>& ranks,
+                  std::vector<HostError>& errors) {
+  if (ranks.empty() && !selector.pids().empty()) {
+    for (const int64_t pid : selector.pids()) {
+      RankStack& rank = ranks.emplace_back();
+      rank.mutable_process()->set_pid(pid);
+      rank.mutable_process()->set_host(Uname().nodename);
+      rank.set_error("npud has no shim in it");
+    }
+    errors.clear();
+  }
+  for (RankStack& rank : ranks) {
+    if (!rank.has_error()) continue;
+    const auto threads = ReadStacksWithPySpy(rank.process().pid());
+    if (threads.ok() && !threads->empty()) {
+      rank.clear_error();
+      rank.mutable_threads()->Assign(threads->begin(), threads->end());
+    } else if (!threads.ok()) {
+      rank.set_error(rank.error() + "; " + ErrorText(threads.status()));
+    }
   }
 }
 
 CommandResult RunStacks(const Arguments& arguments) {
   const auto typed = OptionsFromFlags(arguments, request::SelectorTable());
   if (!typed.ok()) return typed.status();
+  if (arguments.IsOn("--folded") && !arguments.Has("--duration"))
+    return Invalid("--folded needs --duration, as in --duration 10s");
   const auto fleet = OpenFleet(arguments);
   if (!fleet.ok()) return fleet.status();
   v1::Selector selector;
   Store(*typed, selector);
   (*fleet)->Narrow(selector);
+  if (arguments.Has("--duration")) return RunSampledStacks(arguments, **fleet, selector);
   const auto replies = (*fleet)->AskAll(&DaemonConnection::Stacks, selector);
-  std::vector<RankStack> ranks;
-  for (const auto& [host, list] : replies) {
-    if (!list.ok()) continue;
-    for (RankStack rank : list->ranks()) {
-      if (!host.empty()) rank.mutable_process()->set_host(host);
-      if (!arguments.IsOn("--threads") && rank.threads_size() > 1) {
-        rank.mutable_threads()->DeleteSubrange(1, rank.threads_size() - 1);
-      }
-      ranks.push_back(std::move(rank));
-    }
-  }
+  std::vector<RankStack> ranks = RanksIn(replies);
   std::vector<HostError> errors = ErrorsOf(replies);
   if (!ranks.empty() && selector.ByteSizeLong() > 0) IgnoreNotFound(errors);
+  if ((*fleet)->name(0).empty() && HasPySpy()) AddFromPySpy(selector, ranks, errors);
+  if (!arguments.IsOn("--threads")) std::ranges::for_each(ranks, KeepSteppingThread);
   Json json = {{"groups", Json::array()}};
   Row lines;
   for (const StackGroup& group : FoldStacks(ranks)) {
@@ -123,11 +175,27 @@ CommandResult RunStacks(const Arguments& arguments) {
 
 }  // namespace
 
+Row StackLines(Fleet& fleet) {
+  v1::Selector selector;
+  fleet.Narrow(selector);
+  const auto replies = fleet.AskAll(&DaemonConnection::Stacks, selector);
+  std::vector<RankStack> ranks = RanksIn(replies);
+  std::ranges::for_each(ranks, KeepSteppingThread);
+  Row lines;
+  for (const StackGroup& group : FoldStacks(ranks)) AddStackLines(group, lines);
+  std::ranges::move(DescribeErrors(ErrorsOf(replies)), std::back_inserter(lines));
+  return lines;
+}
+
 Command StacksCommand() {
   std::vector<Flag> flags = FlagsOf(request::SelectorTable());
-  flags.push_back({"--threads", "", "Every thread, and not only the one that makes the steps"});
+  flags.push_back({"--threads", "",
+                   "Every thread and child process, and not only the thread that makes the steps"});
+  flags.push_back({"--duration", "TIME", "Sample for this long, and show where the time went"});
+  flags.push_back({"--folded", "", "With --duration, print folded stacks for flame-graph tools"});
   return {"stacks", "Show where each rank is in Python, the odd one first", std::move(flags),
           "  npuctl stacks\n"
+          "  npuctl stacks --duration 10s --folded\n"
           "  npuctl stacks --certs-dir certs --slurm-job 4242 --rank-list 3 --threads",
           RunStacks};
 }

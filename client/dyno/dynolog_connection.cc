@@ -121,6 +121,9 @@ class DynologConnection : public DaemonConnection {
   absl::StatusOr<v1::StackList> Stacks(const v1::Selector&) override {
     return DynologCannot("read stacks");
   }
+  absl::StatusOr<v1::RecordList> Records(const v1::GetRecordsRequest&) override {
+    return DynologCannot("record jobs");
+  }
   absl::StatusOr<v1::Rule> AddRule(const v1::Rule&) override { return DynologCannot("keep rules"); }
   absl::StatusOr<v1::Rule> CancelRule(const std::string&) override {
     return DynologCannot("keep rules");

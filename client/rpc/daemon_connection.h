@@ -35,6 +35,7 @@ class DaemonConnection {
   // Status, with each process's step times.
   virtual absl::StatusOr<v1::HostStatus> StepTimes() = 0;
   virtual absl::StatusOr<v1::StackList> Stacks(const v1::Selector& selector) = 0;
+  virtual absl::StatusOr<v1::RecordList> Records(const v1::GetRecordsRequest& request) = 0;
   virtual absl::StatusOr<v1::Rule> AddRule(const v1::Rule& rule) = 0;
   virtual absl::StatusOr<v1::Rule> CancelRule(const std::string& id) = 0;
   virtual absl::StatusOr<v1::RuleList> ListRules() = 0;

@@ -79,6 +79,9 @@ class NpudConnection : public DaemonConnection {
   absl::StatusOr<v1::StackList> Stacks(const v1::Selector& selector) override {
     return Call(&Stub::GetStacks, selector);
   }
+  absl::StatusOr<v1::RecordList> Records(const v1::GetRecordsRequest& request) override {
+    return Call(&Stub::GetRecords, request);
+  }
   absl::StatusOr<v1::Rule> AddRule(const v1::Rule& rule) override {
     return Call(&Stub::AddRule, rule);
   }

@@ -58,11 +58,11 @@ void Screen::Draw(const Row& lines) const {
                               (lines.size() < size().height ? "\r\n\x1b[J" : ""));
 }
 
-bool Screen::AwaitQuit(std::chrono::milliseconds time) const {
+char Screen::AwaitKey(std::chrono::milliseconds time) const {
   pollfd keys{isatty(STDIN_FILENO) != 0 ? STDIN_FILENO : -1, POLLIN, 0};
-  if (poll(&keys, 1, static_cast<int>(time.count())) <= 0) return false;
+  if (poll(&keys, 1, static_cast<int>(time.count())) <= 0) return 0;
   char key = 0;
-  return read(STDIN_FILENO, &key, 1) <= 0 || key == 'q' || key == 'Q';
+  return read(STDIN_FILENO, &key, 1) <= 0 ? 'q' : Lower({&key, 1})[0];
 }
 
 }  // namespace npud

@@ -20,8 +20,9 @@ class Screen {
   Size size() const;
   void Draw(const Row& lines) const;
 
-  // Returns true if the user has typed q, or the terminal has gone, within that time.
-  bool AwaitQuit(std::chrono::milliseconds time) const;
+  // The key that the user has typed within that time, in lower case, or 0. It is 'q' if the
+  // terminal has gone.
+  char AwaitKey(std::chrono::milliseconds time) const;
 };
 
 }  // namespace npud

@@ -16,9 +16,10 @@ constexpr std::chrono::seconds kAbandonCheckPeriod{2};
 }  // namespace
 
 CoreClient::CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files,
-                       Policy policy)
+                       EndedRecords& ended, Policy policy)
     : loop_(loop),
       held_files_(held_files),
+      ended_(ended),
       host_name_(host.Name()),
       core_(
           host, [this](const std::string& id) { OnChange(id); }, std::move(policy)) {

@@ -12,6 +12,7 @@
 
 #include "daemon/core/coordinator.h"
 #include "daemon/files/held_files.h"
+#include "daemon/records/ended_records.h"
 #include "daemon/system/event_loop.h"
 
 namespace npud {
@@ -34,10 +35,12 @@ class CoreClient {
     virtual absl::Status AwaitSaved() = 0;
   };
 
-  CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files, Policy policy);
+  CoreClient(EventLoop& loop, const Host& host, const HeldFiles& held_files, EndedRecords& ended,
+             Policy policy);
 
   // Loop thread only.
   Coordinator& core() { return core_; }
+  EndedRecords& ended() { return ended_; }
 
   // Runs `function` on the loop, and returns its result. Not for the loop's own thread.
   template <typename Function>
@@ -92,6 +95,7 @@ class CoreClient {
 
   EventLoop& loop_;
   const HeldFiles& held_files_;
+  EndedRecords& ended_;
   const std::string host_name_;
   Coordinator core_;
   Storage* storage_ = nullptr;

@@ -1,9 +1,13 @@
 #include "daemon/calls/stacks.h"
 
+#include "ipc/protocol.h"
+
 namespace npud {
 namespace {
 
 constexpr std::chrono::milliseconds kStacksTimeout{1200};
+// Then the stacks that were read without the GIL will do, though their threads have no names.
+constexpr std::chrono::milliseconds kGilTimeout{300};
 
 // Returns false while an answer may still come.
 bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
@@ -16,16 +20,21 @@ bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
     return true;
   }
   const StackReader::Stacks& stacks = reader->LatestStacks();
-  if (stacks.taken < asked) {
+  if (std::max(stacks.taken, stacks.taken_without_gil) < asked) {
     rank.set_error(stacks.heard >= asked
                        ? "native code has held the GIL for over a second, so Python cannot run"
                        : "it does not answer; is it stopped, or is its npushim older than npud?");
     return false;
   }
   rank.clear_error();
+  rank.clear_threads();
+  rank.clear_workers();
   if (stacks.threads.empty()) rank.set_error("it has no Python stack that npushim could read");
-  rank.mutable_threads()->Assign(stacks.threads.begin(), stacks.threads.end());
-  return true;
+  for (const v1::StackList::Thread& thread : stacks.threads) {
+    *(thread.name().starts_with(ipc::kWorkerPrefix) ? rank.add_workers() : rank.add_threads()) =
+        thread;
+  }
+  return stacks.taken >= asked;
 }
 
 }  // namespace
@@ -55,12 +64,16 @@ absl::StatusOr<v1::StackList> CollectStacks(CoreClient& core, const Caller& call
   const auto read = [&](const auto& each) {
     return ReadAnswer(core.core().processes().Find(each.first), asked, *each.second);
   };
-  const absl::Status waited = core.AwaitOnLoop(
-      [&] {
-        std::erase_if(awaited, read);
-        return awaited.empty();
-      },
-      asked + kStacksTimeout);
+  const auto all_have_answered = [&] {
+    std::erase_if(awaited, read);
+    return awaited.empty();
+  };
+  const auto all_have_stacks = [&] {
+    return all_have_answered() ||
+           std::ranges::none_of(awaited, [](auto& each) { return each.second->has_error(); });
+  };
+  absl::Status waited = core.AwaitOnLoop(all_have_answered, asked + kGilTimeout);
+  if (waited.ok()) waited = core.AwaitOnLoop(all_have_stacks, asked + kStacksTimeout);
   if (!waited.ok()) return waited;
   return list;
 }

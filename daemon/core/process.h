@@ -6,10 +6,12 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/base/unique_fd.h"
 #include "common/request/option_set.h"
 #include "npud/v1/npud.pb.h"
 
@@ -92,12 +94,28 @@ class StackReader {
   struct Stacks {
     Time heard = Time::min();  // When the process last acknowledged a request for them.
     Time taken = Time::min();
-    std::vector<v1::StackList::Thread> threads;
+    Time taken_without_gil = Time::min();
+    std::vector<v1::StackList::Thread> threads;  // From the later of the two.
   };
 
   virtual ~StackReader() = default;
   virtual void AskForStacks() = 0;
   virtual const Stacks& LatestStacks() const = 0;
+};
+
+// The memory in which a process keeps its history.
+class RecordReader {
+ public:
+  struct Memory {
+    // Each is sealed, so any thread may read it, also after the process has gone.
+    std::shared_ptr<const UniqueFd> record;
+    std::shared_ptr<const UniqueFd> collectives;  // Null until it has answered.
+    Time collectives_taken = Time::min();
+  };
+
+  virtual ~RecordReader() = default;
+  virtual const Memory& SharedMemory() const = 0;
+  virtual void AskForCollectives() = 0;
 };
 
 // msMonitor's plugin, which has a monitor, and reports a step and a capture state of its own.
@@ -117,6 +135,7 @@ class JobLink {
     const StepReader* steps = nullptr;
     StackReader* stacks = nullptr;
     MonitorPlugin* plugin = nullptr;
+    RecordReader* record = nullptr;
   };
 
   virtual ~JobLink() = default;
@@ -157,6 +176,7 @@ struct ProcessFacts {
   bool is_rendezvous_local = false;  // Only ranks on one host can meet there.
   std::string device;            // A device that takes one capture at a time; empty without one.
   bool confines_output = false;  // It resolves its output folder, and keeps it within the roots.
+  bool has_accelerator = false;
 };
 
 using ProcessId = uint64_t;  // Never 0 and never reused.

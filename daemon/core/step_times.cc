@@ -83,6 +83,7 @@ std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
   if (seconds.empty()) return std::nullopt;
   v1::StepTimes times;
   times.set_median_s(Quantile(seconds, 0.5));
+  times.set_longest_s(std::ranges::max(seconds));
   times.set_p99_s(Quantile(seconds, 0.99));
   for (size_t i = seconds.size() - std::min(seconds.size(), kShownSteps); i < seconds.size(); ++i) {
     times.add_latest_s(seconds[i]);

@@ -5,14 +5,18 @@
 
 #include <set>
 
+#include "analysis/why/why.h"
 #include "common/api/capture_state.h"
+#include "common/api/endings.h"
 #include "common/api/status.h"
+#include "daemon/calls/records.h"
 #include "daemon/system/counters.h"
 
 namespace npud {
 namespace {
 
 constexpr size_t kMaxExposedRanks = 2048;
+constexpr double kSecondsOfADeath = 3600;
 
 std::string Label(const char* name, const std::string& value) {
   return absl::StrCat(
@@ -59,7 +63,7 @@ void ExposeRank(const v1::Process& process, const std::string& labels, Expositio
   out.Add("npud_rank_stalled", "1 after no step for 10 s and 10 median steps.", labels,
           times.stalled() ? 1 : 0);
   if (times.has_slowdown()) {
-    out.Add("npud_rank_slowdown_ratio", "The latest 5 steps against those before.", labels,
+    out.Add("npud_rank_slowdown_ratio", "The latest steps against those before.", labels,
             times.slowdown());
   }
 }
@@ -82,12 +86,51 @@ void ExposeRanks(const v1::HostStatus& status, Exposition& out) {
           omitted);
 }
 
+// As 'npuctl why' would say on this host alone.
+void ExposeLostTime(CoreClient& core, Exposition& out) {
+  v1::GetRecordsRequest request;
+  request.set_max_spans(512);
+  const auto list = CollectRecords(core, {.sees_all_jobs = true}, request);
+  if (!list.ok()) return;
+  std::vector<const v1::Record*> records;
+  for (const v1::Record& record : list->records()) records.push_back(&record);
+  std::map<std::pair<std::string, why::Cause>, double> lost;
+  for (const why::Answer& answer : why::Explain(records, {})) {
+    for (const why::Finding& finding : answer.findings)
+      lost[{answer.job, finding.cause}] += finding.lost_s;
+  }
+  for (const auto& [key, seconds] : lost) {
+    out.Add("npud_job_lost_seconds",
+            "Time lost in the last 10 minutes, by this host's ranks alone.",
+            Label("job_key", key.first) + "," + Label("cause", NameOf(key.second)),
+            std::min(seconds, why::Options().last_s));
+  }
+}
+
+void ExposeDeaths(CoreClient& core, Exposition& out) {
+  const auto [ended, deaths] = core.OnLoop([&] {
+    return std::pair(core.ended().VisibleTo({.sees_all_jobs = true}), core.ended().deaths());
+  });
+  out.Add("npud_rank_deaths_total", "Ranks that crashed, failed or were killed.", "",
+          static_cast<double>(deaths));
+  std::set<std::string> died;
+  for (const auto& [header, read_rest] : ended) {
+    if (!IsDeath(header.ending()) || header.ending().ago_s() > kSecondsOfADeath) continue;
+    died.insert(Label("job_key", header.process().job()) + "," +
+                Label("rank", absl::StrCat(header.process().rank())));
+  }
+  for (const std::string& labels : died)
+    out.Add("npud_rank_died", "1 for an hour after a rank has died.", labels, 1);
+}
+
 }  // namespace
 
 std::string RenderMetrics(CoreClient& core, const Expiries& expiries) {
   Exposition out;
   Counters& counters = GlobalCounters();
   ExposeRanks(core.Status({.sees_all_jobs = true}, true), out);
+  ExposeLostTime(core, out);
+  ExposeDeaths(core, out);
   auto [outcomes, records] =
       core.OnLoop([&] { return std::pair(core.core().CountOutcomes(), counters.records); });
   for (const auto state : {v1::DONE, v1::PARTIAL, v1::FAILED, v1::REFUSED, v1::CANCELLED}) {

@@ -5,6 +5,7 @@
 #include "common/api/capture_state.h"
 #include "common/api/status.h"
 #include "common/api/validate.h"
+#include "daemon/calls/records.h"
 #include "daemon/calls/stacks.h"
 #include "daemon/files/file_service.h"
 #include "health/health.grpc.pb.h"
@@ -102,6 +103,12 @@ class ControlService : public v1::Npud::Service {
       const absl::Status status = Normalize(selector);
       return status.ok() ? CollectStacks(core_, caller_, selector) : status;
     });
+  }
+
+  grpc::Status GetRecords(ServerContext*, const v1::GetRecordsRequest* request,
+                          v1::RecordList* reply) override {
+    return Reply(__func__, *request, reply,
+                 [&] { return CollectRecords(core_, caller_, *request); });
   }
 
   grpc::Status AddRule(ServerContext*, const v1::Rule* request, v1::Rule* reply) override {

@@ -58,7 +58,8 @@ ProcessFacts ToFacts(const ipc::Facts& facts) {
           .rendezvous = BoundedName(facts.rendezvous) + NetworkSuffix(facts),
           .is_rendezvous_local = ipc::IsLocalRendezvous(facts.rendezvous),
           .device = DeviceIn(facts),
-          .confines_output = facts.confines_output};
+          .confines_output = facts.confines_output,
+          .has_accelerator = facts.accelerator.value_or(false)};
 }
 
 std::optional<RankReport> ToReport(const ipc::Report& report) {
@@ -89,8 +90,8 @@ std::optional<RankReport> ToReport(const ipc::Report& report) {
 
 void ReadStacks(const ipc::Stacks& answer, StackReader::Stacks& stacks) {
   stacks.heard = std::chrono::steady_clock::now();
-  if (answer.waiting) return;
-  stacks.taken = stacks.heard;
+  if (answer.waiting && answer.threads.empty()) return;
+  (answer.waiting ? stacks.taken_without_gil : stacks.taken) = stacks.heard;
   stacks.threads.clear();
   for (const ipc::Thread& thread : answer.threads) {
     stacks.threads.emplace_back().set_name(ValidUtf8(thread.name));

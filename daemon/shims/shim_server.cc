@@ -13,6 +13,7 @@
 #include "daemon/system/linux_host.h"
 #include "ipc/codec.h"
 #include "ipc/local_socket.h"
+#include "ipc/sealed_memory.h"
 #include "ipc/status_page.h"
 
 namespace npud {
@@ -41,7 +42,10 @@ struct ShimServer::Handover {
   HeldFiles::Files files;
 };
 
-class ShimServer::Connection : public JobLink, public StepReader, public StackReader {
+class ShimServer::Connection : public JobLink,
+                               public StepReader,
+                               public StackReader,
+                               public RecordReader {
  public:
   Connection(ShimServer& server, UniqueFd socket, const ucred& peer, Quota::Ticket ticket)
       : server_(server), socket_(std::move(socket)), peer_(peer), ticket_(std::move(ticket)) {
@@ -53,12 +57,22 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   ~Connection() override {
     if (process_ == 0) return;
     spdlog::debug("pid {} left", identity_.pid);
-    server_.core_.RemoveProcess(process_, DepartureOf(peer_.pid));
+    const Departure departure = DepartureOf(peer_.pid);
+    const ProcessRegistry& registry = server_.core_.processes();
+    if (const Process& process = *registry.Find(process_); process.facts.default_target) {
+      server_.ended_.OnDeparture({.process = registry.Describe(process),
+                                  .uid = identity_.uid,
+                                  .has_accelerator = process.facts.has_accelerator,
+                                  .memory = memory_.record},
+                                 departure, socket_.get());
+    }
+    server_.core_.RemoveProcess(process_, departure);
   }
 
   Features features() override {
     return {.steps = Offers(capabilities_, ipc::Capability::kSteps) ? this : nullptr,
-            .stacks = Offers(capabilities_, ipc::Capability::kStacks) ? this : nullptr};
+            .stacks = Offers(capabilities_, ipc::Capability::kStacks) ? this : nullptr,
+            .record = memory_.record ? this : nullptr};
   }
 
   // A shim whose captures are off is asked too, because its refusal has the cause.
@@ -94,6 +108,9 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   void AskForStacks() override { Send(ipc::Stacks()); }
   const Stacks& LatestStacks() const override { return stacks_; }
 
+  const Memory& SharedMemory() const override { return memory_; }
+  void AskForCollectives() override { Send(ipc::Collectives()); }
+
  private:
   bool Send(const auto& message) {
     return ipc::Send(socket_.get(), ipc::ToMessage(message)) == ipc::Transfer::kDone;
@@ -116,6 +133,11 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
       server_.core_.UpdateProcess(process_, ToFacts(*facts));
     } else if (const auto stacks = ipc::As<ipc::Stacks>(message)) {
       ReadStacks(*stacks, stacks_);
+    } else if (ipc::As<ipc::RecordHandover>(message) && ipc::IsSealedMemory(attachment.get(), 0)) {
+      memory_.record = std::make_shared<UniqueFd>(std::move(attachment));
+    } else if (ipc::As<ipc::Collectives>(message) && ipc::IsSealedMemory(attachment.get(), 0)) {
+      memory_.collectives = std::make_shared<UniqueFd>(std::move(attachment));
+      memory_.collectives_taken = std::chrono::steady_clock::now();
     } else if (const auto files = ipc::As<ipc::FilesHandover>(message)) {
       server_.AddHandover(identity_, files->capture, false, std::move(attachment));
     } else if (const auto parser = ipc::As<ipc::ParserHandover>(message)) {
@@ -171,13 +193,19 @@ class ShimServer::Connection : public JobLink, public StepReader, public StackRe
   ProcessId process_ = 0;
   ipc::Strings capabilities_;
   Stacks stacks_;
+  Memory memory_;
   std::set<std::string> open_captures_;
   size_t captures_ended_ = 0;
   size_t captures_asked_ = 0;
 };
 
-ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files)
-    : loop_(loop), core_(core), held_files_(held_files), handover_quota_(kMaxHandoversPerUser) {}
+ShimServer::ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files,
+                       EndedRecords& ended)
+    : loop_(loop),
+      core_(core),
+      held_files_(held_files),
+      ended_(ended),
+      handover_quota_(kMaxHandoversPerUser) {}
 
 ShimServer::~ShimServer() = default;
 

@@ -6,13 +6,14 @@
 
 #include "daemon/core/coordinator.h"
 #include "daemon/files/held_files.h"
+#include "daemon/records/ended_records.h"
 #include "daemon/system/event_loop.h"
 
 namespace npud {
 
 class ShimServer {
  public:
-  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files);
+  ShimServer(EventLoop& loop, Coordinator& core, HeldFiles& held_files, EndedRecords& ended);
   ~ShimServer();
 
   void Accept(UniqueFd socket);
@@ -29,6 +30,7 @@ class ShimServer {
   EventLoop& loop_;
   Coordinator& core_;
   HeldFiles& held_files_;
+  EndedRecords& ended_;
   Quota handover_quota_;
   std::map<int, std::unique_ptr<Connection>> connections_;  // By descriptor.
   std::map<int, std::unique_ptr<Handover>> handovers_;

@@ -49,7 +49,7 @@ def measure() -> Iterator[Figure]:
         port = site.start_tcp_daemon("certs", "--state-dir", "state")
         job = site.start_job()
         site.capture(job, "--iterations", 1, "--certs-dir", "certs", "--port", port, run=3)
-        daemon_rate, shim_rate = rates((site.daemon.pid, ""), (job.pid, "npushim"))
+        daemon_rate, shim_rate = rates((site.daemon.pid, ""), (job.pid, "npushim\n"))
         memory = megabytes(site.daemon.pid)
     yield Figure(
         "Idle daemon: wake-ups a second; memory",
@@ -59,7 +59,7 @@ def measure() -> Iterator[Figure]:
         daemon_rate <= 10 and memory <= 16,
     )
     yield Figure(
-        "Idle shim: wake-ups a second while connected",
+        "Idle shim, apart from the recorder: wake-ups a second",
         f"{shim_rate:g}",
         their_poller,
         "none",

@@ -17,6 +17,8 @@ BENCHMARKS = (
     "processes",
     "hosts",
     "idle",
+    "recorder",
+    "why",
     "compare",
     "pause",
     "costs",

@@ -6,8 +6,9 @@
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace npud::fuzz;
   static const std::map<std::string, void (*)(std::string_view)> targets = {
-      {"config", Config}, {"daemon", Daemon},   {"datagram", Datagram}, {"flags", Flags},
-      {"frame", Frame},   {"profile", Profile}, {"shim", Shim},         {"text", Text}};
+      {"config", Config}, {"daemon", Daemon}, {"datagram", Datagram},
+      {"flags", Flags},   {"frame", Frame},   {"profile", Profile},
+      {"record", Record}, {"shim", Shim},     {"text", Text}};
   static const auto target = targets.at(std::getenv("NPUD_FUZZ_TARGET"));
   target({data, size});
   return 0;

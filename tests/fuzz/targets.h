@@ -18,6 +18,7 @@ void Datagram(std::string_view bytes);
 void Flags(std::string_view bytes);
 void Frame(std::string_view bytes);
 void Profile(std::string_view bytes);
+void Record(std::string_view bytes);
 void Shim(std::string_view bytes);
 void Text(std::string_view bytes);
 

@@ -103,6 +103,16 @@ def conda_program(name, package=None):
     return CACHE / package / "env" / "bin" / name
 
 
+def bare_python(version):
+    """That Python with no packages, or None where nothing can install it."""
+    if not CONDA:
+        return None
+    with once(f"bare-python-{version}") as folder:
+        if folder:
+            _conda_create(folder / "env", f"python={version}")
+    return CACHE / f"bare-python-{version}" / "env" / "bin" / "python"
+
+
 def other_python(version):
     """That Python with PyTorch and without npushim, or None where nothing can install it."""
     python = CACHE / f"python-{version}" / "env" / "bin" / "python"

@@ -112,6 +112,16 @@ def info_of(rank):
     return json.loads(path.read_text())["config"]
 
 
+@pytest.mark.full
+def test_why_knows_the_accelerator_and_hccls_flight_recorder(site, stack):
+    job = stack.start()
+    job.run(100)
+    dumps = "{each.__name__: each().decode() for each in sys.modules['npushim._native'].flight_recorders}"
+    assert "version" in json.loads(job.evaluate(dumps)["_dump_hccl_trace_json"])
+    eventually(lambda: "--capture" in site.ctl("why").stdout, "the recorder's next sample")
+    job.finish()
+
+
 def test_every_flag_reaches_cann_and_resets_are_reported(site, stack):
     is_old = stack.version == OLDEST
     job = stack.start(MARKING_LOOP, env={"DOMAINS": "" if is_old else "ab"})

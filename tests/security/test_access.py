@@ -100,7 +100,15 @@ def test_every_kind_of_request_is_logged_with_its_caller(bare_site):
     port = site.start_tcp_daemon("NO_CERTS")
     site.capture(site.start_job(), "--iterations", 1, "--job-id", 0, "--id", "a", run=3)
     site.ctl("nputrace", "--every", "1h", "--iterations", 1, "--log-file", "x\nforged line")
-    for words in ("version", "stacks", "captures", "rules", "fetch --output home", "cancel a"):
+    for words in (
+        "version",
+        "stacks",
+        "why",
+        "captures",
+        "rules",
+        "fetch --output home",
+        "cancel a",
+    ):
         site.ctl(*words.split(), code=None)
     site.ctl("npu-monitor", "--npu-monitor-start", code=1)
     site.ctl("nputrace", "--iterations", 1, "--require-all")

@@ -83,6 +83,9 @@ def test_top_fits_its_terminal_and_gives_it_back(site, columns, leave):
     with subprocess.Popen([BIN / "npuctl", "top"], env=env, stdin=theirs, stdout=theirs) as top:
         try:
             read_until(rb"STATE.*\x1b\[J")
+            for key, answer in ((b"w", rb" made \d+ steps"), (b"s", rb"may_run \(")):
+                os.write(ours, key)
+                read_until(answer + rb".*back")
             os.write(ours, b"q") if leave == "q" else top.send_signal(leave)
             read_until(rb"\x1b\[\?1049l")
             assert top.wait(PATIENCE_S) == (0 if leave == "q" else 130)

@@ -1,0 +1,151 @@
+#include "analysis/reports/why_page.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "analysis/reports/charts.h"
+#include "analysis/reports/svg.h"
+#include "common/api/wording.h"
+#include "common/base/text.h"
+
+namespace npud::analysis {
+namespace {
+
+constexpr size_t kMaxHeatRows = 128;
+constexpr size_t kMaxFlameGraphs = 3;
+constexpr int kMaxFlameDepth = 96;
+
+// From white at 0 to red at 1.
+std::string RedOf(double heat) {
+  heat = std::clamp(heat, 0.0, 1.0);
+  return absl::StrFormat("rgb(%.0f,%.0f,%.0f)", 246 - 42 * heat, 243 - 203 * heat,
+                         236 - 196 * heat);
+}
+
+std::string StepsText(const why::StepRange& steps) {
+  return steps.end - steps.first == 1 ? absl::StrCat("step ", steps.first)
+                                      : absl::StrCat("steps ", steps.first, "-", steps.end - 1);
+}
+
+std::string RankByStepChart(const why::HeatMap& map) {
+  if (map.ranks.empty()) return "";
+  // Past the limit, a row shows the busiest of several ranks.
+  const size_t per_row = (map.ranks.size() - 1) / kMaxHeatRows + 1;
+  const size_t rows = (map.ranks.size() - 1) / per_row + 1;
+  const double height = std::clamp(400.0 / static_cast<double>(rows), 4.0, 22.0);
+  const double width = (kChartWidth - kChartMargin) / static_cast<double>(map.columns.size());
+  // One stall must not turn all other steps white.
+  std::vector<double> lengths = map.step_seconds;
+  std::ranges::sort(lengths);
+  const double top_s = std::max(std::min(lengths.back(), 4 * lengths[lengths.size() / 4]), 1e-6);
+  constexpr double kBars = 56;
+  std::string shapes = Label(kChartMargin - 6, 12, "end", FormatSeconds(top_s)) +
+                       Label(kChartMargin - 6, kBars - 6, "end", "step");
+  const size_t label_every = (map.columns.size() - 1) / 8 + 1;
+  for (size_t column = 0; column < map.columns.size(); ++column) {
+    const double x = kChartMargin + width * static_cast<double>(column);
+    const double bar = (kBars - 4) * std::min(map.step_seconds[column] / top_s, 1.0);
+    shapes += Box(x, kBars - 4 - bar, width, bar, "#8fa9c4",
+                  StepsText(map.columns[column]) + ": " + FormatSeconds(map.step_seconds[column]));
+    if (column % label_every == 0) {
+      shapes += Label(x, kBars + height * static_cast<double>(rows) + 16, "start",
+                      absl::StrCat(map.columns[column].first));
+    }
+    for (size_t row = 0; row < rows; ++row) {
+      size_t busiest = row * per_row;
+      for (size_t i = busiest; i < std::min((row + 1) * per_row, map.ranks.size()); ++i) {
+        if (map.busy_seconds[i][column] > map.busy_seconds[busiest][column]) busiest = i;
+      }
+      const std::optional<double> busy = map.busy_seconds[busiest][column];
+      const double y = kBars + height * static_cast<double>(row);
+      shapes +=
+          Box(x, y, width, height - (height > 8 ? 1 : 0), busy ? RedOf(*busy / top_s) : "#d5d9de",
+              absl::StrCat("rank ", map.ranks[busiest], ", ", StepsText(map.columns[column]), ": ",
+                           busy ? "busy for " + FormatSeconds(*busy) : "no sample"));
+      if (column == 0 && row % ((rows - 1) / 16 + 1) == 0) {
+        shapes += Label(kChartMargin - 6, y + height / 2 + 4, "end",
+                        absl::StrCat("rank ", map.ranks[row * per_row]));
+      }
+    }
+  }
+  return Figure("heat-map", "Each rank's own time in each step",
+                kBars + height * static_cast<double>(rows) + 24, shapes) +
+         "<p>The bars are step times. Red is time that a rank did not spend waiting for others. "
+         "Grey has no sample.</p>\n";
+}
+
+std::string FlameGraph(const std::vector<why::FlameNode>& nodes, const char* title) {
+  if (nodes.empty() || nodes[0].seconds <= 0) return "";
+  constexpr double kRow = 18;
+  constexpr double kLetterWidth = 6.6;
+  struct Placed {
+    double next_child_x = 0;
+    int depth = 0;
+  };
+  std::vector<Placed> placed(nodes.size());
+  std::string shapes;
+  int deepest = 0;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const why::FlameNode& node = nodes[i];
+    const double width = kChartWidth * std::max(node.seconds, 0.0) / nodes[0].seconds;
+    if (i > 0) {
+      placed[i] = {placed[node.parent].next_child_x, placed[node.parent].depth + 1};
+      placed[node.parent].next_child_x += width;
+    }
+    const auto [x, depth] = placed[i];
+    if (width < 1.5 || depth > kMaxFlameDepth) continue;
+    deepest = std::max(deepest, depth);
+    const double growth = 1 - node.usual_seconds / node.seconds;
+    shapes += Box(x, kRow * depth, width - 0.5, kRow - 1,
+                  growth < -0.1 ? "#b9d3ee" : RedOf(0.08 + 0.62 * std::max(growth, 0.0)),
+                  absl::StrCat(node.frame, ": ", FormatSeconds(node.seconds), "; usually ",
+                               FormatSeconds(node.usual_seconds)));
+    const size_t open = node.frame.find(" (");
+    const size_t slash = node.frame.rfind('/');
+    const std::string text = slash == std::string::npos || open > slash
+                                 ? node.frame
+                                 : node.frame.substr(0, open + 2) + node.frame.substr(slash + 1);
+    if (width > 5 * kLetterWidth)
+      shapes += Label(x + 3, kRow * depth + 13, "start",
+                      text.substr(0, static_cast<size_t>(width / kLetterWidth)));
+  }
+  return Figure("flames", title, kRow * (deepest + 1), shapes);
+}
+
+std::string FindingHtml(const why::Finding& finding) {
+  std::string html = absl::StrCat("<p class=headline><b>", EscapeHtml(finding.summary), "</b> (",
+                                  NameOf(finding.cause), ")");
+  for (const std::string& frame : finding.where)
+    absl::StrAppend(&html, "<br><code>", EscapeHtml(frame), "</code>");
+  return absl::StrCat(html, "<br>", EscapeHtml(finding.evidence), "<br><b>What to do:</b> ",
+                      EscapeHtml(finding.remedy), "</p>\n");
+}
+
+}  // namespace
+
+void WriteWhyPage(const std::string& path, const std::vector<why::Answer>& answers,
+                  const std::vector<std::string>& captured, Report& report) {
+  std::string html = PageStart("npuctl why");
+  for (const why::Answer& answer : answers) {
+    absl::StrAppend(&html, "<h2>", EscapeHtml(answer.job), ": ", NameOf(answer.state), "</h2><p>",
+                    EscapeHtml(answer.headline), "</p>\n");
+    for (const why::Finding& finding : answer.findings) html += FindingHtml(finding);
+    for (const std::string& note : answer.notes)
+      absl::StrAppend(&html, "<p>", EscapeHtml(note), "</p>\n");
+    html += RankByStepChart(answer.heat_map);
+    size_t graphs = 0;
+    for (const why::Finding& finding : answer.findings) {
+      if (finding.flames.empty() || ++graphs > kMaxFlameGraphs) continue;
+      absl::StrAppend(&html, FlameGraph(finding.flames, "What takes longer than usual"), "<p>",
+                      EscapeHtml(finding.summary),
+                      " Width is time in those steps. Red has grown, and blue has shrunk.</p>\n");
+    }
+    if (graphs == 0) html += FlameGraph(answer.flames, "Where the time goes");
+  }
+  if (!captured.empty()) html += "<h2>From the capture</h2>";
+  for (const std::string& line : captured)
+    absl::StrAppend(&html, "<p class=headline>", EscapeHtml(ReplaceAll(line, "\n", " ")), "</p>\n");
+  WriteTextFile(path, html, report);
+}
+
+}  // namespace npud::analysis

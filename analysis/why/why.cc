@@ -1,0 +1,226 @@
+#include "analysis/why/why.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <map>
+
+#include "analysis/why/comparison.h"
+#include "analysis/why/deaths.h"
+#include "analysis/why/hangs.h"
+#include "analysis/why/slowness.h"
+#include "common/api/endings.h"
+#include "common/api/wording.h"
+
+namespace npud::why {
+namespace {
+
+constexpr int64_t kHeatMapColumns = 160;
+
+std::vector<const Rank*> RanksThat(const Run& run, auto is_wanted) {
+  std::vector<const Rank*> ranks;
+  for (const Rank& rank : run.ranks) {
+    if (is_wanted(rank)) ranks.push_back(&rank);
+  }
+  return ranks;
+}
+
+HeatMap DrawHeatMap(const Comparison& comparison, const std::vector<const Rank*>& ranks,
+                    const StepSet& steps) {
+  HeatMap map;
+  const int64_t width = (steps.back().end - steps[0].first - 1) / kHeatMapColumns + 1;
+  for (int64_t first = steps[0].first; first < steps.back().end; first += width) {
+    map.columns.push_back({first, std::min(first + width, steps.back().end)});
+  }
+  map.step_seconds.resize(map.columns.size());
+  for (const Rank* rank : ranks) {
+    map.ranks.push_back(rank->number());
+    auto& row = map.busy_seconds.emplace_back(map.columns.size());
+    for (size_t i = 0; i < row.size(); ++i) {
+      const Tally tally = rank->Sum({map.columns[i]});
+      if (tally[Tally::kSteps] <= 0) continue;
+      map.step_seconds[i] =
+          std::max(map.step_seconds[i], tally[Tally::kWall] / tally[Tally::kSteps]);
+      if (tally.samples > 0)
+        row[i] = (tally[Tally::kWall] - comparison.WaitIn(tally)) / tally[Tally::kSteps];
+    }
+  }
+  return map;
+}
+
+// For a job that has always been as it is, this is all that can be said.
+void DescribeUsualWork(const Run& run, const std::vector<const Rank*>& ranks, const StepSet& steps,
+                       const Options& options, Answer& answer) {
+  if (!answer.findings.empty() && !options.with_pictures) return;
+  const auto comparison = Comparison::WithPeers(run, ranks, steps);
+  const Excess mean = comparison.Mean();
+  TimeByStack all;
+  std::map<int32_t, std::pair<double, TimeByStack>> functions;
+  for (const auto& [spot, time] : mean.actual.spots) {
+    all[spot.first] += time;
+    if (comparison.IsWait(spot) || spot.first == 0) continue;
+    auto& [total, stacks] = functions[run.stacks.FunctionOf(spot.first)];
+    total += time;
+    stacks[spot.first] += time;
+  }
+  const double wall = mean.actual[Tally::kWall];
+  if (answer.findings.empty() && !functions.empty() && wall > 0) {
+    const auto& [total, stacks] = std::ranges::max_element(functions, {}, [](auto& each) {
+                                    return each.second.first;
+                                  })->second;
+    const StackId hottest =
+        std::ranges::max_element(stacks, {}, [](auto& each) { return each.second; })->first;
+    answer.notes.push_back(
+        absl::StrFormat("The job spends %.0f%% of its time in waits, as for other ranks or a "
+                        "device, and %.0f%% in its busiest function: %s.",
+                        100 * mean.waited_s / wall, 100 * total / wall, run.stacks.Frame(hottest)));
+  }
+  if (!options.with_pictures) return;
+  answer.flames = run.stacks.Flames(all, all);
+  answer.heat_map = DrawHeatMap(comparison, ranks, steps);
+}
+
+// What a reader must know before trusting the answer.
+std::string Caveats(const Run& run) {
+  std::map<std::string, std::vector<int64_t>> reasons;
+  for (const int64_t number : run.missing) {
+    const auto rank = std::ranges::lower_bound(run.ranks, number, {}, &Rank::number);
+    const bool is_known = rank != run.ranks.end() && rank->number() == number;
+    reasons[" could not be judged: " +
+            (is_known ? rank->record().error() : "no host that was asked has it")]
+        .push_back(number);
+  }
+  for (const Rank& rank : run.ranks) {
+    if (rank.record().has_limitation())
+      reasons[" had counters, but no stacks: " + rank.record().limitation()].push_back(
+          rank.number());
+  }
+  std::string text;
+  for (const auto& [reason, ranks] : reasons)
+    absl::StrAppend(&text, " ", RanksTitle(ranks), reason, ".");
+  return text;
+}
+
+// Sets the state and the headline, if the job does not simply run. Returns whether it did.
+bool ExplainStop(const Run& run, Answer& answer) {
+  const auto running = RanksThat(run, std::not_fn(&Rank::has_ended));
+  const auto ended = RanksThat(run, std::mem_fn(&Rank::has_ended));
+  auto standstill = ExplainStandstill(run, running.empty() ? ended : running);
+  const bool hangs = standstill && standstill->state == JobState::kHung;
+  const bool waits_in_vain =
+      hangs && !running.empty() && standstill->finding->cause == Cause::kUnknown;
+  auto finding = ExplainDeath(run, waits_in_vain);
+  if (running.empty()) {
+    // A hang ends in a timeout on the ranks that wait, or in a cancellation.
+    const bool was_cut_short = std::ranges::any_of(ended, [](const Rank* rank) {
+      return IsDeath(rank->record().ending()) || WasToldToEnd(rank->record().ending());
+    });
+    if (hangs && was_cut_short && (!finding || finding->cause == Cause::kUnknown))
+      finding = standstill->finding;
+    answer.state = JobState::kEnded;
+    answer.headline = DescribeEndings(run);
+  } else if (finding) {
+    const bool has_stepped_since = std::ranges::any_of(running, [&](const Rank* rank) {
+      return rank->SecondsWithoutStep() < finding->began_s_ago - 1;
+    });
+    answer.state = has_stepped_since && !standstill ? JobState::kSlow : JobState::kHung;
+    answer.headline = absl::StrCat(ended.size(), " of its ", run.ranks.size(), " ranks ",
+                                   ended.size() == 1 ? "has" : "have", " ended, and the others ",
+                                   answer.state == JobState::kHung ? "make no steps." : "go on.");
+  } else if (standstill) {
+    std::tie(answer.state, answer.headline, finding) =
+        std::tie(standstill->state, standstill->headline, standstill->finding);
+  } else {
+    return false;
+  }
+  if (finding) answer.findings.push_back(*std::move(finding));
+  return true;
+}
+
+Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& options) {
+  const Run run(records);
+  Answer answer{.job = records[0]->process().job(), .missing_ranks = run.missing};
+  for (const Rank& rank : run.ranks) answer.ranks.push_back(rank.number());
+  const bool has_stopped = ExplainStop(run, answer);
+
+  // While others go on, a rank that has ended would hide their later steps.
+  const bool goes_on = !has_stopped || answer.state == JobState::kSlow;
+  const auto ranks = RanksThat(run, [&](const Rank& rank) {
+    return !rank.spans().empty() && !(goes_on && rank.has_ended());
+  });
+  Slowness slowness = ExplainSlowness(run, ranks, options.last_s);
+  if (!has_stopped && slowness.is_judged) {
+    answer.state = slowness.findings.empty() ? JobState::kHealthy : JobState::kSlow;
+    const double span_s = slowness.step_s * static_cast<double>(CountSteps(slowness.steps));
+    answer.headline = absl::StrCat(
+        Counted(std::ssize(ranks), "rank"), " made ", Counted(CountSteps(slowness.steps), "step"),
+        " of ", FormatSeconds(slowness.step_s), " in ", FormatSeconds(span_s), ".",
+        !slowness.findings.empty() ? ""
+        : ranks.size() > 1         ? " No rank is late, and the job has not slowed down."
+                                   : " It has not slowed down.");
+    if (slowness.findings.empty() && run.has_accelerator)
+      answer.headline += " A device or a link that has always been slow shows only with --capture.";
+  } else if (!has_stopped) {
+    const Rank& first = run.ranks[0];
+    answer.headline = absl::StrCat("It is at step ", first.record().process().step(),
+                                   ", and has too few recorded steps to judge.",
+                                   first.latest().first == 0
+                                       ? ""
+                                       : absl::StrCat(" Rank ", first.number(), " is in ",
+                                                      run.stacks.Frame(first.latest().first), "."));
+  }
+  // Beside a hang or a death, small losses only distract.
+  const double judged_s = slowness.step_s * static_cast<double>(CountSteps(slowness.steps));
+  const bool has_failed = !answer.findings.empty();
+  std::erase_if(slowness.findings,
+                [&](const Finding& each) { return has_failed && each.lost_s < 0.2 * judged_s; });
+  std::ranges::move(slowness.findings, std::back_inserter(answer.findings));
+  if (!has_stopped) answer.notes = std::move(slowness.notes);
+  if (slowness.is_judged) DescribeUsualWork(run, ranks, slowness.steps, options, answer);
+  answer.headline += Caveats(run);
+  return answer;
+}
+
+}  // namespace
+
+const char* NameOf(JobState state) {
+  constexpr const char* kNames[] = {"healthy", "slow", "hung", "idle", "ended"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const Options& options) {
+  auto runs = SplitIntoRuns(records);
+  // Negative for a run that goes on.
+  const auto ended_s_ago = [](const std::vector<const v1::Record*>& run) {
+    double least = INFINITY;
+    for (const v1::Record* record : run)
+      least = std::min(least, record->has_ending() ? record->ending().ago_s() : -1);
+    return least;
+  };
+  std::ranges::stable_sort(runs, {}, ended_s_ago);
+  std::vector<Answer> answers;
+  for (const auto& run : runs) {
+    if (answers.empty() || ended_s_ago(run) <= options.last_s)
+      answers.push_back(ExplainRun(run, options));
+  }
+  return answers;
+}
+
+std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records) {
+  const Run run(records);
+  const auto ranks =
+      RanksThat(run, [](const Rank& rank) { return rank.has_history() && !rank.has_ended(); });
+  if (ranks.size() < 2) return std::nullopt;
+  if (const auto standstill = ExplainStandstill(run, ranks)) {
+    if (!standstill->finding || standstill->finding->ranks.size() != 1) return std::nullopt;
+    return standstill->finding->ranks[0];
+  }
+  const StepSet steps = StepsOf(CommonSteps(ranks, 0));
+  if (steps.empty()) return std::nullopt;
+  const auto comparison = Comparison::WithPeers(run, ranks, steps);
+  const auto late = comparison.LateRanks();
+  if (late.size() != 1 || late[0]->own_s < 0.1 * late[0]->actual[Tally::kWall]) return std::nullopt;
+  return late[0]->rank;
+}
+
+}  // namespace npud::why

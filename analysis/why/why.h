@@ -1,0 +1,101 @@
+// Says why a job is slow, hung or dead, from its ranks' records. docs/why.md has the method.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "npud/v1/npud.pb.h"
+
+namespace npud::why {
+
+enum class Cause {
+  kDataLoader,
+  kGarbageCollection,
+  kCpuContention,
+  kGilContention,
+  kStorage,
+  kCompilation,
+  kMemory,
+  kHostCode,
+  kCompute,
+  kImbalance,
+  kPipelineStage,
+  kNetwork,
+  kCollectiveMismatch,
+  kRankStopped,
+  kRankDied,
+  kUnknown,
+};
+enum class JobState { kHealthy, kSlow, kHung, kIdle, kEnded };
+
+// As in the JSON.
+const char* NameOf(Cause cause);
+const char* NameOf(JobState state);
+
+struct StepRange {
+  int64_t first = 0;
+  int64_t end = 0;  // Not in the range.
+
+  bool operator==(const StepRange&) const = default;
+};
+// In order, with no overlap.
+using StepSet = std::vector<StepRange>;
+int64_t CountSteps(const StepSet& steps);
+
+// Time by stack, in the steps in question and as it would usually be. Parents precede children.
+struct FlameNode {
+  size_t parent = 0;  // Node 0 is the root.
+  std::string frame;
+  double seconds = 0;
+  double usual_seconds = 0;
+};
+
+struct Finding {
+  Cause cause = Cause::kUnknown;
+  std::vector<int64_t> ranks;  // Empty if all are alike, or take turns.
+  StepSet steps;
+  double lost_s = 0;
+  double began_s_ago = 0;
+  std::vector<std::string> where;  // "function (file:line)", innermost first.
+  std::string summary;
+  std::string evidence;
+  std::string remedy;
+  bool needs_capture = false;  // The hosts are not the cause, or cannot show it.
+  std::vector<FlameNode> flames;
+};
+
+// Rows are ranks, and columns are steps. A value is the time for each step that the rank did not
+// spend waiting for others.
+struct HeatMap {
+  std::vector<int64_t> ranks;
+  StepSet columns;
+  std::vector<double> step_seconds;
+  std::vector<std::vector<std::optional<double>>> busy_seconds;
+};
+
+struct Answer {
+  std::string job;
+  JobState state = JobState::kIdle;
+  std::string headline;           // It also says what could not be judged.
+  std::vector<Finding> findings;  // A hang or a death first, and then the most costly.
+  std::vector<std::string> notes;
+  std::vector<int64_t> ranks;
+  std::vector<int64_t> missing_ranks;  // No host that was asked has their record.
+  HeatMap heat_map;
+  std::vector<FlameNode> flames;  // Of the steps that were judged, on all ranks.
+};
+
+struct Options {
+  double last_s = 600;  // Older steps serve only as the job's past.
+  bool with_pictures = false;
+};
+
+// Running jobs come first. A job that was restarted under its old key has an answer for each run.
+// The records may hold anything.
+std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const Options& options);
+
+// Of one job's running ranks: the one that the others have lately waited for, if that is clear.
+std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records);
+
+}  // namespace npud::why

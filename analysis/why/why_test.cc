@@ -1,0 +1,296 @@
+// Simulated jobs, sampled as the recorder samples them.
+#include "analysis/why/why.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <random>
+
+namespace npud::why {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Each is a stack of one function below <module>.
+enum SimulatedPlace { kForward = 2, kAllReduce, kLoading, kTokenize, kItem };
+
+struct Phase {
+  SimulatedPlace place;
+  v1::Activity activity;
+  double seconds = 0;
+};
+using Work = std::function<std::vector<Phase>(int rank, int step)>;
+
+class SimulatedJob {
+ public:
+  // Ranks do their work, and then wait at `wait` for the last of them, and for `link_s` more.
+  SimulatedJob(
+      int ranks, unsigned seed, int steps, const Work& work,
+      const std::function<double(int)>& link_s = [](int) { return 0.005; },
+      Phase wait = {kAllReduce, v1::ACTIVITY_LOCK})
+      : records(ranks), random_(seed) {
+    for (int rank = 0; rank < ranks; ++rank) Describe(records[rank], rank, ranks);
+    for (int step = 0; step < steps; ++step) {
+      std::vector<std::vector<Phase>> phases;
+      std::vector<double> busy_s(ranks);
+      for (int rank = 0; rank < ranks; ++rank) {
+        for (Phase& phase : phases.emplace_back(work(rank, step))) {
+          busy_s[rank] += phase.seconds *= std::uniform_real_distribution(0.95, 1.05)(random_);
+        }
+      }
+      const double wall_s = std::ranges::max(busy_s) + link_s(step);
+      for (int rank = 0; rank < ranks; ++rank) {
+        phases[rank].push_back({wait.place, wait.activity, wall_s - busy_s[rank]});
+        AddStep(records[rank], step, wall_s, phases[rank]);
+      }
+    }
+  }
+
+  void Hang(int rank, SimulatedPlace place, v1::Activity activity) {
+    records[rank].mutable_process()->set_seconds_since_step(12);
+    v1::Record::Latest& latest = *records[rank].mutable_latest();
+    latest.set_stack(place);
+    latest.set_activity(activity);
+    latest.set_unchanged_s(12);
+  }
+
+  Answer Explain() const {
+    std::vector<const v1::Record*> pointers;
+    for (const v1::Record& record : records) pointers.push_back(&record);
+    return why::Explain(pointers, {}).at(0);
+  }
+
+  std::vector<v1::Record> records;
+
+ private:
+  static void Describe(v1::Record& record, int rank, int ranks) {
+    record.mutable_process()->set_rank(rank);
+    record.mutable_process()->set_world_size(ranks);
+    record.mutable_process()->set_seconds_since_step(0);
+    for (const auto& [name, file] :
+         {std::pair("<module>", "train.py"),
+          {"forward", "train.py"},
+          {"all_reduce", "/site-packages/torch/distributed/distributed_c10d.py"},
+          {"__next__", "/site-packages/torch/utils/data/dataloader.py"},
+          {"tokenize", "train.py"},
+          {"report", "train.py"}}) {
+      for (const int number :
+           {record.frames().empty() ? 0 : 1, record.texts_size(), record.texts_size() + 1, 1})
+        record.add_frames(number);
+      record.add_texts(name);
+      record.add_texts(file);
+    }
+  }
+
+  void AddStep(v1::Record& record, int step, double wall_s, const std::vector<Phase>& phases) {
+    constexpr double kPeriodS = 0.03;
+    v1::Record::Span& span = *record.add_spans();
+    span.set_first_step(step);
+    span.set_steps(1);
+    span.set_wall_us(std::llround(wall_s * 1e6));
+    span.set_end_us(record.age_us() + span.wall_us());
+    record.set_age_us(span.end_us());
+    record.mutable_process()->set_step(step + 1);
+    double next_s = std::uniform_real_distribution(0.0, kPeriodS)(random_);
+    for (const Phase& phase : phases) {
+      int64_t count = 0;
+      for (next_s -= phase.seconds; next_s < 0; next_s += kPeriodS) ++count;
+      for (const int64_t number :
+           {int64_t{phase.place}, int64_t{phase.activity}, count, count * 30'000})
+        span.add_samples(number);
+    }
+  }
+
+  std::mt19937 random_;
+};
+
+Phase Forward(double seconds) { return {kForward, v1::ACTIVITY_NATIVE, seconds}; }
+const Work kSteady = [](int, int) { return std::vector{Forward(0.1)}; };
+
+std::string Verdict(const Answer& answer) {
+  std::string text = NameOf(answer.state);
+  for (const Finding& finding : answer.findings)
+    text += std::string(" ") + NameOf(finding.cause) + " " + testing::PrintToString(finding.ranks);
+  return text;
+}
+
+TEST(Why, HealthyJobsHaveNoFinding) {
+  const std::function<double(int)> lengths[] = {
+      [](int) { return 0.1; },
+      [](int step) { return step % 2 == 0 ? 0.05 : 0.2; },
+      [](int step) { return 0.3 - 0.005 * (step % 50); },
+      [](int step) { return step % 40 == 39 ? 3 : 0.1; },
+      [](int step) { return step < 15 ? 1 : 0.1; },
+      [](int step) { return step / 30 % 2 == 0 ? 0.05 : 0.15; }};
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    const Work work = [&](int, int step) { return std::vector{Forward(lengths[seed % 6](step))}; };
+    EXPECT_EQ(Verdict(SimulatedJob(1 << (seed % 4), seed, 150 + 3 * seed, work).Explain()),
+              "healthy")
+        << seed;
+  }
+}
+
+TEST(Why, FindsTheLateRankAndWhatItCost) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    const int ranks = 2 << (seed % 3);
+    const int late = static_cast<int>(seed) % ranks;
+    const int start = seed % 5 == 0 ? 0 : 40 + static_cast<int>(seed);
+    const int every = 1 + static_cast<int>(seed) % 4;
+    const Work work = [&](int rank, int step) {
+      const bool is_slow = rank == late && step >= start && step % every == 0;
+      return std::vector{Phase{kLoading, v1::ACTIVITY_PYTHON, is_slow ? 0.06 * every : 0.002},
+                         Forward(0.1)};
+    };
+    const Answer answer = SimulatedJob(ranks, seed, 200, work).Explain();
+    ASSERT_EQ(Verdict(answer), "slow data_loader { " + std::to_string(late) + " }") << seed;
+    EXPECT_NEAR(answer.findings[0].lost_s, 0.06 * (200 - start), 2) << seed;
+  }
+}
+
+TEST(Why, OneStallIsFoundAfterItIsOver) {
+  const Answer answer =
+      SimulatedJob(4, 0, 2000, [](int rank, int step) {
+        return std::vector{Phase{kTokenize, v1::ACTIVITY_SLEEP, rank == 1 && step == 77 ? 3.0 : 0},
+                           Forward(0.1)};
+      }).Explain();
+  ASSERT_EQ(Verdict(answer), "slow host_code { 1 }");
+  EXPECT_THAT(answer.findings[0].steps, ElementsAre(StepRange{77, 78}));
+  EXPECT_THAT(answer.findings[0].where,
+              ElementsAre("tokenize (train.py:1)", "<module> (train.py:1)"));
+}
+
+TEST(Why, RanksThatTakeTurnsAreAnImbalanceAndALongerWaitOfAllIsTheNetwork) {
+  for (unsigned seed = 0; seed < 10; ++seed) {
+    const int start = seed % 2 == 0 ? 0 : 60;
+    const Work turns = [&](int rank, int step) {
+      return std::vector{Forward(step >= start && step % 4 == rank ? 0.25 : 0.1)};
+    };
+    EXPECT_EQ(Verdict(SimulatedJob(4, seed, 160, turns).Explain()), "slow imbalance {}") << seed;
+    EXPECT_EQ(Verdict(SimulatedJob(4, seed, 160, kSteady,
+                                   [](int step) { return step < 60 ? 0.005 : 0.1; })
+                          .Explain()),
+              "slow network {}")
+        << seed;
+  }
+}
+
+TEST(Why, AHostThatSpinsOnItsDeviceIsNeverBlamed) {
+  const Phase spin{kItem, v1::ACTIVITY_NATIVE};
+  const auto on_accelerator = [](SimulatedJob job) {
+    for (v1::Record& record : job.records) record.set_accelerator(true);
+    return job.Explain();
+  };
+  // Three of four are late, so no majority helps.
+  const Work late_hosts = [](int rank, int step) {
+    return std::vector{Phase{kTokenize, v1::ACTIVITY_PYTHON, rank > 0 && step >= 60 ? 0.2 : 0.02}};
+  };
+  EXPECT_EQ(Verdict(on_accelerator({4, 0, 160, late_hosts, [](int) { return 0.05; }, spin})),
+            "slow host_code { 1, 2, 3 }");
+  const Work quick_hosts = [](int, int) {
+    return std::vector{Phase{kTokenize, v1::ACTIVITY_PYTHON, 0.02}};
+  };
+  const Answer answer = on_accelerator(
+      {4, 0, 160, quick_hosts, [](int step) { return step < 60 ? 0.05 : 0.2; }, spin});
+  ASSERT_EQ(Verdict(answer), "slow unknown {}");
+  EXPECT_THAT(answer.findings[0].evidence, HasSubstr("the hosts are not the cause"));
+}
+
+TEST(Why, NativeWorkOnOneHostOfAnAcceleratorIsPointedOutButNotBlamed) {
+  const Work work = [](int rank, int step) {
+    return std::vector{Phase{kTokenize, v1::ACTIVITY_NATIVE, rank == 2 && step >= 60 ? 0.2 : 0}};
+  };
+  SimulatedJob job(4, 0, 160, work, [](int) { return 0.1; }, {kItem, v1::ACTIVITY_NATIVE});
+  for (v1::Record& record : job.records) record.set_accelerator(true);
+  ASSERT_EQ(Verdict(job.Explain()), "slow unknown {}");
+  EXPECT_THAT(job.Explain().findings[0].evidence,
+              HasSubstr("Rank 2 spends that time in native code in tokenize"));
+}
+
+TEST(Why, ALongEvaluationOnAnAcceleratorIsNoHang) {
+  SimulatedJob job(2, 0, 50, kSteady);
+  for (int rank = 0; rank < 2; ++rank) {
+    job.Hang(rank, kItem, v1::ACTIVITY_NATIVE);
+    job.records[rank].set_accelerator(true);
+    v1::Record::Span& open = *job.records[rank].mutable_open();
+    open.set_wall_us(12'000'000);
+    for (const int place : {kItem, kForward, kTokenize}) {
+      for (const int number :
+           {place, int{v1::ACTIVITY_NATIVE}, 1, place == kItem ? 11'000'000 : 500'000})
+        open.add_samples(number);
+    }
+  }
+  EXPECT_EQ(Verdict(job.Explain()), "hung unknown {}");
+  for (v1::Record& record : job.records) record.mutable_latest()->set_unchanged_s(0.5);
+  EXPECT_EQ(Verdict(job.Explain()), "idle");
+}
+
+TEST(Why, ARankOutOfSightIsNamedAndTheNetworkIsNotBlamed) {
+  SimulatedJob job(4, 0, 160, [](int rank, int step) {
+    return std::vector{Forward(rank == 3 && step >= 60 ? 0.2 : 0.1)};
+  });
+  job.records.pop_back();
+  const Answer answer = job.Explain();
+  EXPECT_EQ(Verdict(answer), "slow unknown {}");
+  EXPECT_THAT(answer.headline, HasSubstr("Rank 3 could not be judged"));
+}
+
+TEST(Why, ALargerRunUnderAnOldKeyLendsTheOldRunNoRank) {
+  SimulatedJob old(2, 0, 50, kSteady);
+  const SimulatedJob fresh(3, 0, 50, kSteady);
+  std::vector<const v1::Record*> records;
+  for (v1::Record& record : old.records) {
+    record.mutable_ending()->set_ago_s(20);
+    records.push_back(&record);
+  }
+  for (const int rank : {2, 0, 1}) records.push_back(&fresh.records[rank]);
+  const std::vector<Answer> answers = why::Explain(records, {});
+  ASSERT_EQ(answers.size(), 2);
+  EXPECT_EQ(Verdict(answers[0]) + ", " + Verdict(answers[1]), "healthy, ended");
+  EXPECT_THAT(answers[0].ranks, ElementsAre(0, 1, 2));
+}
+
+TEST(Why, StepsOfACaptureAreNoFault) {
+  SimulatedJob job(2, 0, 100, [](int rank, int step) {
+    return std::vector{Forward(rank == 0 && step == 50 ? 5 : 0.1)};
+  });
+  EXPECT_EQ(Verdict(job.Explain()), "slow compute { 0 }");
+  job.records[0].mutable_spans(50)->set_captured(true);
+  EXPECT_EQ(Verdict(job.Explain()), "healthy");
+}
+
+TEST(Why, AHangNamesTheCollectiveThatARankNeverEntered) {
+  SimulatedJob job(3, 0, 50, kSteady);
+  for (int rank = 0; rank < 3; ++rank) {
+    rank == 1 ? job.Hang(rank, kTokenize, v1::ACTIVITY_LOCK)
+              : job.Hang(rank, kAllReduce, v1::ACTIVITY_LOCK);
+    v1::Record::Collective& collective = *job.records[rank].add_collectives();
+    collective.set_group("0");
+    collective.set_name("all_reduce");
+    collective.set_number(rank == 1 ? 50 : 51);
+    collective.set_pending(rank != 1);
+  }
+  const Answer answer = job.Explain();
+  ASSERT_EQ(Verdict(answer), "hung rank_stopped { 1 }");
+  EXPECT_THAT(answer.findings[0].evidence,
+              HasSubstr("Ranks 0,2 wait in all_reduce (collective 51 of process group 0)"));
+  EXPECT_THAT(answer.findings[0].evidence, HasSubstr("Rank 1 never entered it"));
+}
+
+TEST(Why, TheRankThatWasKilledIsBlamedEvenIfItsPeersWereHeardOfFirst) {
+  SimulatedJob job(3, 0, 50, kSteady);
+  for (v1::Record& record : job.records) {
+    record.mutable_ending()->set_ago_s(5.2);
+    record.mutable_ending()->set_exception("RuntimeError: Connection closed by peer");
+  }
+  job.records[2].mutable_ending()->Clear();
+  job.records[2].mutable_ending()->set_ago_s(5);
+  job.records[2].mutable_ending()->set_signal(SIGKILL);
+  EXPECT_EQ(Verdict(job.Explain()), "ended rank_died { 2 }");
+  job.records[1].mutable_ending()->clear_exception();
+  for (const int rank : {1, 2}) job.records[rank].mutable_ending()->set_signal(SIGTERM);
+  EXPECT_EQ(Verdict(job.Explain()), "ended");
+}
+
+}  // namespace
+}  // namespace npud::why

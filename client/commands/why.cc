@@ -1,0 +1,189 @@
+#include <fcntl.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "analysis/reports/why_page.h"
+#include "client/capture/start.h"
+#include "client/commands/commands.h"
+#include "client/connect/records.h"
+#include "client/flags/trace_flags.h"
+#include "client/views/analysis_output.h"
+#include "client/views/why_output.h"
+#include "common/api/option_text.h"
+
+namespace npud {
+namespace {
+
+constexpr char kDefaultWindow[] = "10m";
+// For all hosts together, which bounds npuctl's memory.
+constexpr size_t kMaxFleetSpans = 1 << 15;
+
+RecordReplies AskForRecords(Fleet& fleet, v1::Selector selector, double last_s) {
+  v1::GetRecordsRequest request;
+  fleet.Narrow(selector);
+  *request.mutable_selector() = std::move(selector);
+  request.set_ended_within_s(last_s);
+  request.set_collectives(true);
+  request.set_max_spans(
+      std::clamp<int>(static_cast<int>(kMaxFleetSpans / fleet.size()), 256, request.max_spans()));
+  return fleet.AskAll(&DaemonConnection::Records, request);
+}
+
+absl::StatusOr<RecordReplies> LoadRecords(const std::string& path, const std::string& job) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return absl::NotFoundError("cannot read " + path + ": " + std::strerror(errno));
+  v1::RecordList list;
+  if (!list.ParseFromFileDescriptor(file.get()) || list.records().empty()) {
+    return absl::DataLossError(path + " is damaged, or was not written by 'npuctl why --save'");
+  }
+  auto& records = *list.mutable_records();
+  const auto is_other = [&](const v1::Record& each) {
+    return !job.empty() && each.process().job() != job;
+  };
+  records.erase(std::remove_if(records.begin(), records.end(), is_other), records.end());
+  return RecordReplies{{"", std::move(list)}};
+}
+
+// Captures a few steps of all of the job's ranks, and analyses them.
+absl::StatusOr<analysis::Report> CaptureAndAnalyse(const Arguments& arguments, Fleet& fleet,
+                                                   const std::string& job) {
+  auto request = RequestFromFlags({{{"--iterations", "3"}, {"--timeout", "10m"}, {"--job", job}}});
+  if (!request.ok()) return request.status();
+  request->set_reason("npuctl why --capture");
+  request->mutable_options()->set_analyse(true);
+  fleet.Narrow(*request->mutable_selector());
+  const std::string& id = request->id();
+  PrintNotice("capturing 3 steps of " + job + ", as capture " + id);
+  const StartResult started = StartCapture(fleet, *request, false);
+  const Outcome outcome = Follow(fleet, {id, started.replies, &request->selector()},
+                                 [](const v1::Capture&) { return true; });
+  Row paths = TracePaths(outcome.capture);
+  const std::string details = "; see '" + CommandPrefix(arguments) + " wait " + id + "'";
+  if (paths.empty() || !MeetsGoal(outcome, Goal::kDone))
+    return absl::FailedPreconditionError("the capture is not whole" + details);
+  std::error_code ignored;
+  if (!std::ranges::all_of(
+          paths, [&](const std::string& path) { return std::filesystem::exists(path, ignored); })) {
+    const auto [fetched, code] = FetchAndReport(arguments, fleet, id, "why-" + id);
+    if (code != kSucceeded)
+      return absl::FailedPreconditionError("its files could not all be fetched" + details);
+    paths = fetched.paths;
+  }
+  return RunAnalysis([&] { return analysis::Summarize(paths, ""); });
+}
+
+// Adds to `json`, and returns the report if there is one.
+std::optional<analysis::Report> AddCapture(const Arguments& arguments, Fleet& fleet,
+                                           const why::Answer& answer, Json& json) {
+  const bool makes_steps =
+      answer.state == why::JobState::kHealthy || answer.state == why::JobState::kSlow;
+  const auto needs_capture = [](const why::Finding& each) {
+    return each.needs_capture || each.cause == why::Cause::kUnknown;
+  };
+  absl::StatusOr<analysis::Report> report =
+      !makes_steps ? absl::FailedPreconditionError("it makes no steps")
+      : !answer.findings.empty() && std::ranges::none_of(answer.findings, needs_capture)
+          ? absl::FailedPreconditionError("the cause is on a host, so none is needed")
+          : CaptureAndAnalyse(arguments, fleet, answer.job);
+  json["capture"] =
+      report.ok() ? ReportAsJson(*report) : Json{{"error", ErrorText(report.status())}};
+  if (report.ok()) return *std::move(report);
+  PrintNotice("no capture of " + answer.job + ": " + ErrorText(report.status()));
+  return std::nullopt;
+}
+
+absl::Status WriteFiles(const Arguments& arguments, const std::vector<const v1::Record*>& records,
+                        const std::vector<why::Answer>& answers, const Row& captured) {
+  const auto report = RunAnalysis([&] {
+    analysis::Report written;
+    if (arguments.Has("--output"))
+      analysis::WriteWhyPage(arguments.Get("--output"), answers, captured, written);
+    if (!arguments.Has("--save")) return written;
+    v1::RecordList list;
+    for (const v1::Record* record : records) *list.add_records() = *record;
+    analysis::WriteTextFile(arguments.Get("--save"), list.SerializeAsString(), written);
+    return written;
+  });
+  if (!report.ok()) return report.status();
+  for (const std::string& file : report->files) PrintNotice("wrote " + file);
+  return absl::OkStatus();
+}
+
+CommandResult RunWhy(const Arguments& arguments) {
+  const auto last_s = ParseSeconds(arguments.Get("--last", kDefaultWindow));
+  if (!last_s.ok()) return Invalid(last_s.error(), "--last");
+  if (*last_s <= 0) return Invalid("--last must be more than 0, as in 10m");
+  if (arguments.Has("--load") && arguments.IsOn("--capture"))
+    return Invalid("--capture needs a running job, so it cannot go with --load");
+  const auto typed = OptionsFromFlags(arguments, request::SelectorTable());
+  if (!typed.ok()) return typed.status();
+  v1::Selector selector;
+  Store(*typed, selector);
+  const absl::StatusOr<Fleet*> fleet = arguments.Has("--load") ? nullptr : OpenFleet(arguments);
+  if (!fleet.ok()) return fleet.status();
+  auto replies = *fleet != nullptr ? AskForRecords(**fleet, selector, *last_s)
+                                   : LoadRecords(arguments.Get("--load"), selector.job());
+  if (!replies.ok()) return replies.status();
+  const std::vector<HostError> errors = ErrorsOf(*replies);
+  const auto records = JoinRecords(*replies);
+  if (records.empty() && errors.empty() && selector.ByteSizeLong() > 0) {
+    return absl::NotFoundError(
+        "no host has that job, running or ended; 'npuctl status' and 'npuctl why' name the jobs");
+  }
+  const auto answers = why::Explain(records, {*last_s, arguments.Has("--output")});
+
+  Json json = {{"jobs", Json::array()}};
+  if (!arguments.json()) std::ranges::for_each(AnswerLines(answers), PrintLine);
+  std::fflush(stdout);
+  Row captured;
+  for (const why::Answer& answer : answers) {
+    Json& job = json["jobs"].emplace_back(AnswerAsJson(answer));
+    const auto report =
+        arguments.IsOn("--capture") ? AddCapture(arguments, **fleet, answer, job) : std::nullopt;
+    if (!report) continue;
+    std::ranges::copy(report->headlines, std::back_inserter(captured));
+    if (arguments.json()) continue;
+    PrintLine("");
+    PrintReport(*report);
+  }
+  const bool writes = !answers.empty() && (arguments.Has("--output") || arguments.Has("--save"));
+  if (const absl::Status status =
+          writes ? WriteFiles(arguments, records, answers, captured) : absl::OkStatus();
+      !status.ok())
+    return status;
+  const ExitCode code = PrintResult(arguments, json, {}, errors, replies->size(),
+                                    answers.empty() ? kNoJobs : nullptr);
+  return answers.empty() ? code : kSucceeded;
+}
+
+}  // namespace
+
+Row WhyLines(Fleet& fleet) {
+  RecordReplies replies = AskForRecords(fleet, {}, why::Options().last_s);
+  Row lines = AnswerLines(why::Explain(JoinRecords(replies), {}));
+  std::ranges::move(DescribeErrors(ErrorsOf(replies)), std::back_inserter(lines));
+  return lines;
+}
+
+Command WhyCommand() {
+  std::vector<Flag> flags = FlagsOf(request::SelectorTable());
+  // A rank can only be judged beside its peers.
+  std::erase_if(flags, [](const Flag& flag) { return !flag.name.starts_with("--job"); });
+  return {
+      "why", "Say why a job is slow, hung or dead: the rank, the cause and the line",
+      flags +
+          std::vector<Flag>{
+              {"--last", "TIME",
+               std::string("Judge the steps of this time (") + kDefaultWindow + ")"},
+              {"--capture", "", "If no host is the cause, capture 3 steps and add their analysis"},
+              {"--output", "PAGE", "Write a page with a heat map and flame graphs", "Options",
+               "-o"},
+              {"--save", "FILE", "Keep the ranks' records in this file"},
+              {"--load", "FILE", "Judge saved records, and ask no host"}},
+      "  npuctl why\n"
+      "  npuctl why --certs-dir certs --slurm-job 4242 --last 1h -o why.html",
+      RunWhy};
+}
+
+}  // namespace npud
