@@ -52,6 +52,7 @@ class FrameReader {
   uintptr_t LastGilHolder();
   // As UTF-8, cut to its last few hundred characters. Nothing if it is not a str.
   std::optional<std::string> Text(uintptr_t object);
+  void AfterForkInChild() { memory_.AfterForkInChild(); }
 
   // From Python 3.14, a frame keeps flags in the low bits of its pointer to the code.
   static uintptr_t WithoutTag(uintptr_t pointer) { return pointer & ~uintptr_t{7}; }

@@ -26,6 +26,8 @@ class ProcessMemory {
   // Reads `places` one after another into `into`, in one system call where it can. Returns how many
   // of the first ones it has read.
   size_t ReadAll(std::span<const iovec> places, void* into);
+  // A forked child must not keep a way into its parent's memory.
+  void AfterForkInChild() { file_.Reset(); }
 
  private:
   const pid_t pid_;

@@ -94,6 +94,8 @@ void Sampler::NoteFailure(std::string_view reason) {
 void Sampler::AfterForkInChild() {
   fd_.Reset();
   probe_.Close();
+  if (reader_) reader_->AfterForkInChild();
+  if (worker_) worker_->AfterForkInChild();
 }
 
 void Sampler::Run(bool pauses) {

@@ -16,6 +16,9 @@ class ChildReader {
   pid_t pid() const { return pid_; }
   // Of its main thread. Empty if it runs another program, or may not be read.
   std::span<const Frame> Read();
+  void AfterForkInChild() {
+    if (reader_) reader_->AfterForkInChild();
+  }
 
  private:
   pid_t pid_;

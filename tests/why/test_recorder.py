@@ -120,6 +120,10 @@ def test_a_seccomp_filter_never_kills_the_job(site, refuses_all):
     (answer,) = site.json("why")["jobs"]
     assert ("counters, but no stacks" in answer["headline"]) == bool(refuses_all)
     assert ("nap (" in str(answer["notes"])) != bool(refuses_all)
+    # The job's own memory is read through a file here, which a child must not keep.
+    names = "[os.path.realpath(f'/proc/self/fd/{fd}') for fd in os.listdir('/proc/self/fd')]"
+    in_child = f"os.fork() or os._exit(any(name.endswith('/mem') for name in {names}))"
+    assert job.evaluate(f"os.waitpid({in_child}, 0)[1]") == 0
     job.finish()
 
 
