@@ -22,6 +22,7 @@ constexpr double kSlowStepRatio = 1.5;
 constexpr double kLeastStallSeconds = 0.8;
 constexpr size_t kMaxSingleStalls = 32;
 // Shares of the time.
+constexpr double kLeastNotedShare = 0.05;
 constexpr double kLeastShareOfStalls = 0.05;
 constexpr double kLeastShareOfSlowSteps = 0.1;
 constexpr double kLeastShareOverPeers = 0.15;
@@ -41,6 +42,16 @@ Cells Filter(std::span<const Cell> cells, auto is_wanted) {
 bool Contains(const StepSet& steps, const Cell& cell) {
   const auto range = std::ranges::upper_bound(steps, cell.steps.first, {}, &StepRange::end);
   return range != steps.end() && range->first <= cell.steps.first;
+}
+
+// Batches differ, and hosts wait for their devices now and then.
+bool MayBeNormal(const Finding& finding) {
+  return finding.ranks.empty() &&
+         (IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork);
+}
+
+bool IsBusyHost(const Finding& finding) {
+  return finding.ranks.empty() && finding.cause == Cause::kCpuContention;
 }
 
 class SlownessSearch {
@@ -65,6 +76,7 @@ class SlownessSearch {
   std::vector<Tally> SumAll(std::span<const Cell> cells) const;
   void ExplainCommonCost(const Comparison& comparison, const Cells& recent);
   void Report(Finding finding, const StepSet& steps);
+  void NoteSmallLoss(const Finding& finding, const Cells& cells);
   void Remove(const StepSet& steps);
   bool IsNotedAsLong(const Cell& cell) const;
 
@@ -91,6 +103,16 @@ void SlownessSearch::Report(Finding finding, const StepSet& steps) {
   result.findings.push_back(std::move(finding));
 }
 
+// For a loss that is no finding, but that an all-clear would deny.
+void SlownessSearch::NoteSmallLoss(const Finding& finding, const Cells& cells) {
+  if (finding.lost_s < std::max(kLeastLostSeconds, kLeastNotedShare * WallOf(cells))) return;
+  result.notes.push_back(absl::StrCat(
+      "From step ", cells[0].steps.first, ", ",
+      finding.ranks.empty() ? "the job lost " : RanksText(finding.ranks) + " cost the job ",
+      FormatSeconds(finding.lost_s), " ", PhraseFor(finding.cause), ". That is ",
+      Percent(finding.lost_s, WallOf(cells)), " of those steps."));
+}
+
 void SlownessSearch::Remove(const StepSet& steps) {
   std::erase_if(cells_, [&](const Cell& cell) { return Contains(steps, cell); });
 }
@@ -112,20 +134,15 @@ bool SlownessSearch::ExplainShift() {
   const size_t known = result.findings.size();
   for (Diagnosis& finding : Blame(run_, ranks_, recent, SumAll(reference))) {
     const double ratio = WallOf(recent) / (WallOf(recent) - finding.lost_s);
-    const bool may_be_normal = IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork;
     if (finding.ranks.empty()) {
-      if (shift->is_from_start || ratio < kLeastRatioIfAlike ||
-          (may_be_normal && !shift->is_unprecedented))
-        continue;
+      if (shift->is_from_start || (MayBeNormal(finding) && !shift->is_unprecedented)) continue;
       // A shared host's speed changes all the time.
       const bool is_slight = finding.cause == Cause::kCpuContention
                                  ? finding.lost_s < kLeastShareOfSlowSteps * recent_wall_
                                  : finding.cause == Cause::kUnknown && ratio < kSlowStepRatio &&
                                        finding.lost_s < kLeastUnexplainedSeconds;
-      if (is_slight) {
-        result.notes.push_back(absl::StrCat("From step ", steps[0].first, ", the job lost ",
-                                            FormatSeconds(finding.lost_s), " ",
-                                            PhraseFor(finding.cause), "."));
+      if (is_slight || ratio < kLeastRatioIfAlike) {
+        NoteSmallLoss(finding, recent);
         continue;
       }
       if (IsOrdinaryWork(finding.cause) && shift->end < cells_.size() &&
@@ -137,6 +154,7 @@ bool SlownessSearch::ExplainShift() {
         continue;
       }
     } else if (finding.lost_s < (shift->is_from_start ? 0.2 : 0.1) * WallOf(recent)) {
+      NoteSmallLoss(finding, recent);
       continue;
     }
     Report(std::move(finding), steps);
@@ -197,9 +215,8 @@ void SlownessSearch::ExplainStalls() {
   }
   for (auto& [key, each] : series) {
     auto& [finding, steps, count] = each;
-    const bool may_be_normal = IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork ||
-                               finding.cause == Cause::kImbalance;
-    if (finding.ranks.empty() && may_be_normal && (count_in_history > 1 || finding.is_usual_work)) {
+    if ((MayBeNormal(finding) || finding.cause == Cause::kImbalance) &&
+        (count_in_history > 1 || finding.is_usual_work)) {
       // They may still be part of a shift, as on a host that seldom waits for its device.
       long_steps_.emplace_back(
           steps, absl::StrCat(Counted(static_cast<int64_t>(count), "long step"), " took ",
@@ -248,10 +265,11 @@ void SlownessSearch::ExplainSlowSteps() {
   const Cells candidates =
       Filter(sorted, [&](const Cell& cell) { return is_slow(cell) && !IsNotedAsLong(cell); });
   const double usual_s = limit_s / kSlowStepRatio;
-  double left_s = (WallOf(candidates) - usual_s * static_cast<double>(candidates.size())) / 2;
-  const auto typical = std::ranges::find_if(candidates, [&](const Cell& cell) {
-    return (left_s -= cell.mean_s * cell.count() - usual_s) <= 0;
-  });
+  const auto extra_s = [&](const Cell& cell) { return (cell.mean_s - usual_s) * cell.count(); };
+  double left_s = 0;
+  for (const Cell& cell : candidates) left_s += extra_s(cell) / 2;
+  const auto typical = std::ranges::find_if(
+      candidates, [&](const Cell& cell) { return (left_s -= extra_s(cell)) <= 0; });
   if (typical == candidates.end()) return;
   const Cells slow = Filter(recent, [&](const Cell& cell) {
     return is_slow(cell) && !IsNotedAsLong(cell) &&
@@ -260,10 +278,7 @@ void SlownessSearch::ExplainSlowSteps() {
   if (slow.size() < 2) return;
   for (Diagnosis& finding :
        Blame(run_, ranks_, slow, SumAll(Filter(recent, std::not_fn(is_slow))))) {
-    // Batches differ, hosts wait for their devices now and then, and machines are noisy.
-    const bool may_be_normal = IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork ||
-                               finding.cause == Cause::kCpuContention;
-    if ((finding.ranks.empty() && may_be_normal) ||
+    if (MayBeNormal(finding) || IsBusyHost(finding) ||
         finding.lost_s < kLeastShareOfSlowSteps * WallOf(recent))
       continue;
     if (finding.cause == Cause::kImbalance && slow.size() < recent.size() / 8) continue;
@@ -273,13 +288,10 @@ void SlownessSearch::ExplainSlowSteps() {
 }
 
 void SlownessSearch::ExplainWhatIsAlwaysSlow() {
-  // A busy host slows all ranks, and does not change which of them is late.
-  const auto is_contention = [](const Finding& each) {
-    return each.cause == Cause::kCpuContention && each.ranks.empty();
-  };
+  // A busy host does not change which rank is late.
   StepSet kept = StepsOf(cells_);
   for (const Finding& finding : result.findings) {
-    if (is_contention(finding)) kept = Union(kept, finding.steps);
+    if (IsBusyHost(finding)) kept = Union(kept, finding.steps);
   }
   const Cells recent = Filter(recent_, [&](const Cell& cell) { return Contains(kept, cell); });
   const StepSet steps = StepsOf(recent);
@@ -295,7 +307,11 @@ void SlownessSearch::ExplainWhatIsAlwaysSlow() {
     }
     const bool has_time_to_spare =
         spare_s > std::max(0.5 * late->usually_waited_s, 0.25 * WallOf(recent));
-    if (finding.lost_s < kLeastShareOverPeers * WallOf(recent) || has_time_to_spare) continue;
+    if (has_time_to_spare) continue;
+    if (finding.lost_s < kLeastShareOverPeers * WallOf(recent)) {
+      if (result.notes.empty()) NoteSmallLoss(finding, recent);
+      continue;
+    }
     Report(std::move(finding), steps);
     is_explained = true;
   }
@@ -393,8 +409,7 @@ void Summarize(Finding& finding, size_t rank_count) {
 Slowness ExplainSlowness(const Run& run, const std::vector<const Rank*>& ranks, double last_s) {
   Cells cells = CommonSteps(ranks, last_s);
   const Cells recent = Filter(cells, &Cell::is_recent);
-  const StepSet steps = StepsOf(recent);
-  const auto count = static_cast<double>(CountSteps(steps));
+
   if (recent.empty() || static_cast<double>(CountSteps(StepsOf(cells))) < kLeastJudgedSteps)
     return {};
   SlownessSearch search(run, ranks, std::move(cells));
@@ -406,9 +421,8 @@ Slowness ExplainSlowness(const Run& run, const std::vector<const Rank*>& ranks, 
   Slowness result = std::move(search.result);
   JoinEqualFindings(result.findings);
   for (Finding& finding : result.findings) Summarize(finding, ranks.size());
-  result.is_judged = true;
-  result.step_s = WallOf(recent) / count;
-  result.steps = steps;
+  result.steps = StepsOf(recent);
+  result.wall_s = WallOf(recent);
   return result;
 }
 

@@ -7,10 +7,9 @@ namespace npud::why {
 
 struct Slowness {
   std::vector<Finding> findings;
-  std::vector<std::string> notes;
-  bool is_judged = false;  // There were enough steps.
-  double step_s = 0;       // The mean of the recent ones.
-  StepSet steps;           // The recent ones.
+  std::vector<std::string> notes;  // Losses that are too small, or too usual, for a finding.
+  StepSet steps;                   // The recent ones. Empty if there were too few to judge.
+  double wall_s = 0;               // Their time.
 };
 
 // Looks in turn for lasting slowdowns, for single slow steps, and for what has always been slow.

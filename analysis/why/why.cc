@@ -149,15 +149,18 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
     return !rank.spans().empty() && !(goes_on && rank.has_ended());
   });
   Slowness slowness = ExplainSlowness(run, ranks, options.last_s);
-  if (!has_stopped && slowness.is_judged) {
+  const int64_t judged_steps = CountSteps(slowness.steps);
+  if (!has_stopped && judged_steps > 0) {
     answer.state = slowness.findings.empty() ? JobState::kHealthy : JobState::kSlow;
-    const double span_s = slowness.step_s * static_cast<double>(CountSteps(slowness.steps));
-    answer.headline = absl::StrCat(
-        Counted(std::ssize(ranks), "rank"), " made ", Counted(CountSteps(slowness.steps), "step"),
-        " of ", FormatSeconds(slowness.step_s), " in ", FormatSeconds(span_s), ".",
-        !slowness.findings.empty() ? ""
-        : ranks.size() > 1         ? " No rank is late, and the job has not slowed down."
-                                   : " It has not slowed down.");
+    answer.headline =
+        absl::StrCat(Counted(std::ssize(ranks), "rank"), " made ", Counted(judged_steps, "step"),
+                     " of ", FormatSeconds(slowness.wall_s / static_cast<double>(judged_steps)),
+                     " in ", FormatSeconds(slowness.wall_s), ".",
+                     !slowness.findings.empty() ? ""
+                     : !slowness.notes.empty()
+                         ? " There is no clear fault, but some time was lost: see the notes."
+                     : ranks.size() > 1 ? " No rank is late, and the job has not slowed down."
+                                        : " It has not slowed down.");
     if (slowness.findings.empty() && run.has_accelerator)
       answer.headline += " A device or a link that has always been slow shows only with --capture.";
   } else if (!has_stopped) {
@@ -170,13 +173,13 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
                                                       run.stacks.Frame(first.latest().first), "."));
   }
   // Beside a hang or a death, small losses only distract.
-  const double judged_s = slowness.step_s * static_cast<double>(CountSteps(slowness.steps));
   const bool has_failed = !answer.findings.empty();
-  std::erase_if(slowness.findings,
-                [&](const Finding& each) { return has_failed && each.lost_s < 0.2 * judged_s; });
+  std::erase_if(slowness.findings, [&](const Finding& each) {
+    return has_failed && each.lost_s < 0.2 * slowness.wall_s;
+  });
   std::ranges::move(slowness.findings, std::back_inserter(answer.findings));
   if (!has_stopped) answer.notes = std::move(slowness.notes);
-  if (slowness.is_judged) DescribeUsualWork(run, ranks, slowness.steps, options, answer);
+  if (judged_steps > 0) DescribeUsualWork(run, ranks, slowness.steps, options, answer);
   answer.headline += Caveats(run);
   return answer;
 }

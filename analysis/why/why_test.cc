@@ -131,6 +131,23 @@ TEST(Why, HealthyJobsHaveNoFinding) {
   }
 }
 
+TEST(Why, ALossThatIsNoFindingIsNotDenied) {
+  const Work all_slightly = [](int, int step) {
+    return std::vector{Forward(step < 300 ? 0.1 : 0.118)};
+  };
+  const Work over = [](int, int step) { return std::vector{Forward(step / 100 == 3 ? 0.3 : 0.1)}; };
+  const Work one_slightly = [](int rank, int) {
+    return std::vector{Phase{kLoading, v1::ACTIVITY_PYTHON, rank == 1 ? 0.012 : 0}, Forward(0.1)};
+  };
+  for (const Work& work : {all_slightly, over, one_slightly}) {
+    const Answer answer = SimulatedJob(4, 0, 600, work).Explain();
+    EXPECT_EQ(Verdict(answer), "healthy");
+    EXPECT_THAT(answer.headline, HasSubstr("some time was lost"));
+  }
+  EXPECT_THAT(SimulatedJob(4, 0, 600, kSteady).Explain().headline,
+              HasSubstr("has not slowed down"));
+}
+
 TEST(Why, FindsTheLateRankAndWhatItCost) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     const int ranks = 2 << (seed % 3);

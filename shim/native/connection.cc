@@ -105,9 +105,7 @@ void Connection::ForEachFeature(Lock& lock, auto call) {
       facts_unsent_ = true;
       feature->OnAbandoned();
       lock.unlock();
-      dprintf(STDERR_FILENO,
-              "npushim: '%s' failed and has turned itself off (%s); the job goes on\n",
-              NameOf(feature->capability()).data(), error.what());
+      feature->SayThatItFailed(error);
       lock.lock();
     }
   }

@@ -2,6 +2,9 @@
 // capability in ipc/protocol.h, and joins the list in agent.h.
 #pragma once
 
+#include <unistd.h>
+
+#include <cstdio>
 #include <mutex>
 
 #include "ipc/codec.h"
@@ -30,6 +33,12 @@ class Feature {
   virtual void OnConnected() {}
   // The thread will keep no more deadlines for this feature.
   virtual void OnAbandoned() {}
+
+  // Writes to the job's log, which can block: call it without the lock.
+  void SayThatItFailed(const std::exception& error) const {
+    dprintf(STDERR_FILENO, "npushim: '%s' failed and has turned itself off (%s); the job goes on\n",
+            NameOf(capability()).data(), error.what());
+  }
 };
 
 }  // namespace npud::shim

@@ -10,15 +10,13 @@ void Recorder::Start(const StepCounter& steps, const GcClock& gc,
   const Lock lock = connection_.Acquire();
   if (sampler_ != nullptr || connection_.is_closed()) return;
   auto sampler = std::make_unique<Sampler>(steps, gc, layout);
-  StartWithoutSignals([&running = *sampler, pauses] {
+  StartWithoutSignals([this, &running = *sampler, pauses] {
     pthread_setname_np(pthread_self(), "npushim-record");
     try {
       running.Run(pauses);
     } catch (const std::exception& error) {
       running.NoteFailure(error.what());
-      dprintf(STDERR_FILENO,
-              "npushim: 'record' failed and has turned itself off (%s); the job goes on\n",
-              error.what());
+      SayThatItFailed(error);
     }
   }).detach();
   sampler_ = sampler.release();

@@ -48,17 +48,12 @@ def python_of(version):
     )
 
 
-@pytest.mark.parametrize(
-    "version",
-    ["this", *(pytest.param(f"3.{minor}", marks=pytest.mark.full) for minor in range(8, 16))],
-)
-def test_sampled_stacks_are_the_ones_that_python_gives(site, version):
-    package = Path(npushim.__file__).parent
+def assert_samples_are_pythons_own(site, python, packages):
     folder = site.folder / "库 😀"
-    shutil.copytree(package, folder / "npushim")
-    shutil.copy(package.parent / "_npushim_boot.py", folder)
+    shutil.copytree(Path(packages, "npushim"), folder / "npushim")
+    shutil.copy(Path(packages, "_npushim_boot.py"), folder)
     (folder / "train.py").write_text(PRELUDE + TANGLED_JOB)
-    job = site.launch([python_of(version), folder / "train.py"])
+    job = site.launch([*python, folder / "train.py"])
     job.expect("resting")
     site.processes(1)
     (profile,) = site.json("stacks", "--duration", "300ms")["profiles"]
@@ -66,6 +61,14 @@ def test_sampled_stacks_are_the_ones_that_python_gives(site, version):
     assert sampled == job.evaluate("report()")
     assert sampled[1].startswith("读取 (")
     assert "It is at step 0" in site.json("why")["jobs"][0]["headline"]
+
+
+@pytest.mark.parametrize(
+    "version",
+    ["this", *(pytest.param(f"3.{minor}", marks=pytest.mark.full) for minor in range(8, 16))],
+)
+def test_sampled_stacks_are_the_ones_that_python_gives(site, version):
+    assert_samples_are_pythons_own(site, [python_of(version)], Path(npushim.__file__).parents[1])
 
 
 def test_the_sampler_survives_churn_and_the_interpreters_exit(site):
