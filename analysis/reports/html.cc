@@ -58,8 +58,8 @@ std::string PageStart(const std::string& title) {
                       "</h1>\n");
 }
 
-void WriteHtml(const std::string& path, Report& report) {
-  std::string html = PageStart(report.title);
+std::string ReportHtml(const Report& report) {
+  std::string html;
   for (const std::string& headline : report.headlines) {
     std::vector<std::string> lines = SplitList(headline, '\n');
     for (std::string& line : lines) line = EscapeHtml(line);
@@ -75,7 +75,11 @@ void WriteHtml(const std::string& path, Report& report) {
   if (!report.notes.empty()) html += "<h2>Notes</h2>";
   for (const std::string& note : report.notes)
     absl::StrAppend(&html, "<p>", EscapeHtml(note), "</p>\n");
-  WriteTextFile(path, html, report);
+  return html;
+}
+
+void WriteHtml(const std::string& path, Report& report) {
+  WriteTextFile(path, PageStart(report.title) + ReportHtml(report), report);
 }
 
 }  // namespace npud::analysis

@@ -52,6 +52,8 @@ std::string CellText(const Json& cell);
 
 // The head and the title of a page.
 std::string PageStart(const std::string& title);
+// What follows that.
+std::string ReportHtml(const Report& report);
 
 // These add the file to the report's. A file appears only once it is whole.
 void WriteTextFile(const std::string& path, const std::string& text, Report& report);

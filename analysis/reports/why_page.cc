@@ -40,7 +40,7 @@ std::string RankByStepChart(const why::HeatMap& map) {
   const double top_s = std::max(std::min(lengths.back(), 4 * lengths[lengths.size() / 4]), 1e-6);
   constexpr double kBars = 56;
   std::string shapes = Label(kChartMargin - 6, 12, "end", FormatSeconds(top_s)) +
-                       Label(kChartMargin - 6, kBars - 6, "end", "step");
+                       Label(kChartMargin - 6, kBars - 6, "end", "0");
   const size_t label_every = (map.columns.size() - 1) / 8 + 1;
   for (size_t column = 0; column < map.columns.size(); ++column) {
     const double x = kChartMargin + width * static_cast<double>(column);
@@ -70,14 +70,15 @@ std::string RankByStepChart(const why::HeatMap& map) {
   }
   return Figure("heat-map", "Each rank's own time in each step",
                 kBars + height * static_cast<double>(rows) + 24, shapes) +
-         "<p>The bars are step times. Red is time that a rank did not spend waiting for others. "
-         "Grey has no sample.</p>\n";
+         "<p>The bars are step times. Red is time that a rank did not spend waiting for others, "
+         "from none (white) to " +
+         FormatSeconds(top_s) + " (full red). Grey has no sample.</p>\n";
 }
 
 std::string FlameGraph(const std::vector<why::FlameNode>& nodes, const char* title) {
   if (nodes.empty() || nodes[0].seconds <= 0) return "";
   constexpr double kRow = 18;
-  constexpr double kLetterWidth = 6.6;
+  constexpr double kLetterWidth = 6.8;
   struct Placed {
     double next_child_x = 0;
     int depth = 0;
@@ -95,7 +96,9 @@ std::string FlameGraph(const std::vector<why::FlameNode>& nodes, const char* tit
     const auto [x, depth] = placed[i];
     if (width < 1.5 || depth > kMaxFlameDepth) continue;
     deepest = std::max(deepest, depth);
-    const double growth = 1 - node.usual_seconds / node.seconds;
+    // A few samples always differ by chance, so a narrow box has less colour.
+    const double growth =
+        (node.seconds - node.usual_seconds) / (node.seconds + 0.05 * nodes[0].seconds);
     shapes += Box(x, kRow * depth, width - 0.5, kRow - 1,
                   growth < -0.1 ? "#b9d3ee" : RedOf(0.08 + 0.62 * std::max(growth, 0.0)),
                   absl::StrCat(node.frame, ": ", FormatSeconds(node.seconds), "; usually ",
@@ -105,9 +108,10 @@ std::string FlameGraph(const std::vector<why::FlameNode>& nodes, const char* tit
     const std::string text = slash == std::string::npos || open > slash
                                  ? node.frame
                                  : node.frame.substr(0, open + 2) + node.frame.substr(slash + 1);
-    if (width > 5 * kLetterWidth)
-      shapes += Label(x + 3, kRow * depth + 13, "start",
-                      text.substr(0, static_cast<size_t>(width / kLetterWidth)));
+    const auto room = static_cast<size_t>(std::max(width - 6, 0.0) / kLetterWidth);
+    if (room < 5) continue;
+    shapes += Label(x + 3, kRow * depth + 13, "start",
+                    text.size() <= room ? text : ValidUtf8(text.substr(0, room - 1)) + "…");
   }
   return Figure("flames", title, kRow * (deepest + 1), shapes);
 }
@@ -124,7 +128,7 @@ std::string FindingHtml(const why::Finding& finding) {
 }  // namespace
 
 void WriteWhyPage(const std::string& path, const std::vector<why::Answer>& answers,
-                  const std::vector<std::string>& captured, Report& report) {
+                  const std::map<std::string, Report>& captures, Report& report) {
   std::string html = PageStart("npuctl why");
   for (const why::Answer& answer : answers) {
     absl::StrAppend(&html, "<h2>", EscapeHtml(answer.job), ": ", NameOf(answer.state), "</h2><p>",
@@ -141,10 +145,10 @@ void WriteWhyPage(const std::string& path, const std::vector<why::Answer>& answe
                       " Width is time in those steps. Red has grown, and blue has shrunk.</p>\n");
     }
     if (graphs == 0) html += FlameGraph(answer.flames, "Where the time goes");
+    if (captures.contains(answer.job) && !answer.is_earlier_run)
+      html += "<h2>From the capture of " + EscapeHtml(answer.job) + "</h2>" +
+              ReportHtml(captures.at(answer.job));
   }
-  if (!captured.empty()) html += "<h2>From the capture</h2>";
-  for (const std::string& line : captured)
-    absl::StrAppend(&html, "<p class=headline>", EscapeHtml(ReplaceAll(line, "\n", " ")), "</p>\n");
   WriteTextFile(path, html, report);
 }
 

@@ -120,10 +120,10 @@ bool IsUsualWork(const Comparison& comparison, const Excess& excess) {
   return balance > 0;
 }
 
-std::string CounterEvidence(Cause cause, const Excess& excess) {
+std::string CounterEvidence(Cause cause, const Excess& excess, bool is_with_past) {
   const auto both = [&](Tally::Figure figure, auto format) {
-    return absl::StrCat(format(excess.actual[figure]), " instead of ",
-                        format(excess.usual[figure]));
+    return absl::StrCat(format(excess.actual[figure]), is_with_past ? " instead of " : ", against ",
+                        format(excess.usual[figure]), is_with_past ? "" : " on the others");
   };
   const auto bytes = [](double count) {
     return FormatBytes(static_cast<int64_t>(std::clamp(count, 0.0, 1e18)));
@@ -139,8 +139,17 @@ std::string CounterEvidence(Cause cause, const Excess& excess) {
               ? " Its CPU quota held it back for " + both(Tally::kThrottled, Duration) + "."
               : "");
     case Cause::kMemory:
-      return absl::StrCat("Its page faults were ", both(Tally::kMinorFaults, Count),
-                          ", and those that read the disk ", both(Tally::kMajorFaults, Count), ".");
+      return absl::StrCat(
+          "Its page faults were ", both(Tally::kMinorFaults, Count), ".",
+          excess.extra(Tally::kMajorFaults) < 100
+              ? ""
+              : " Those that read the disk were " + both(Tally::kMajorFaults, Count) + ".");
+    case Cause::kGilContention: {
+      double held_s = 0;
+      for (const auto& [stack, time] : excess.actual.gil_holders) held_s += time;
+      return "Another of its threads kept it from the GIL for " + Duration(held_s) +
+             ". The line is in that thread.";
+    }
     case Cause::kStorage:
       return absl::StrCat("It wrote ", bytes(excess.actual[Tally::kWrittenBytes]), " and read ",
                           bytes(excess.actual[Tally::kReadBytes]), ".");
@@ -214,7 +223,7 @@ Diagnosis Diagnose(const Comparison& comparison, const Excess& excess) {
                                               : sampled_cause;
   finding.is_usual_work = finding.cause == Cause::kCompute ||
                           (sampled_cause == ordinary && IsUsualWork(comparison, excess));
-  finding.evidence = CounterEvidence(finding.cause, excess);
+  finding.evidence = CounterEvidence(finding.cause, excess, comparison.is_with_past());
   if (finding.cause == Cause::kCpuContention || finding.cause == Cause::kRankStopped)
     return finding;
 
@@ -227,6 +236,8 @@ Diagnosis Diagnose(const Comparison& comparison, const Excess& excess) {
                                           [](StackId) { return true; })
                              : stacks_by_cause[located]);
   finding.where = run.stacks.Where(stack);
+  if (finding.cause == Cause::kGilContention)
+    finding.flames = run.stacks.Flames(excess.actual.gil_holders, excess.usual.gil_holders);
   if (finding.cause != Cause::kGilContention && stack != 0 && run.stacks.IsIdleHelper(stack)) {
     auto helper = WhereHelpersWork(run.stacks, excess.actual, excess.usual);
     if (!helper.empty()) {

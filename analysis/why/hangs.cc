@@ -4,8 +4,7 @@
 
 #include <map>
 
-#include "analysis/why/causes.h"
-#include "analysis/why/episodes.h"
+#include "analysis/why/blame.h"
 #include "common/api/wording.h"
 
 namespace npud::why {
@@ -55,6 +54,11 @@ Position PositionOf(const Run& run, const Rank& rank) {
     std::ranges::sort(times, std::greater());
     times.resize(2);
     position.is_moving = times[0] + times[1] < 0.85 * position.open[Tally::kWall];
+    // One layer may take nearly all of an evaluation's time.
+    position.is_moving =
+        position.is_moving ||
+        (run.stacks.IsInModel(position.spot.first) &&
+         run.Read(position.spot).waiting == Waiting::kUnlikely && places.size() > 2);
   }
   position.reading = run.Read(position.spot);
   // A wait that never ends keeps its stack. One that comes and goes is part of a loop.
@@ -148,13 +152,16 @@ std::string HangSearch::WhoWaits(const Positions& culprits) const {
   const Positions others =
       Those(all_, [&](const Position& each) { return std::ranges::count(culprits, &each) == 0; });
   if (others.empty()) return "";
+  const auto wait = [&](const Positions& some) {
+    return some[0]->rank->has_ended() ? " waited" : some.size() == 1 ? " waits" : " wait";
+  };
   const Positions pending = Those(others, [&](const Position& each) {
     return each.pending != nullptr && (culprits[0]->rank->record().collectives().empty() ||
                                        HasNotEntered(*culprits[0], *each.pending));
   });
   if (pending.empty())
-    return absl::StrCat(RanksTitle(NumbersOf(others)),
-                        others.size() == 1 ? " waits in " : " wait too, the first of them in ",
+    return absl::StrCat(RanksTitle(NumbersOf(others)), wait(others),
+                        others.size() == 1 ? " in " : " too, the first of them in ",
                         PlaceText(*others[0]), ".");
   const Collective& collective = *pending[0]->pending;
   const Positions entered = Those(pending, [&](const Position& each) {
@@ -162,8 +169,8 @@ std::string HangSearch::WhoWaits(const Positions& culprits) const {
   });
   const bool is_known = HasNotEntered(*culprits[0], collective);
   return absl::StrCat(
-      RanksTitle(NumbersOf(entered)), entered.size() == 1 ? " waits in " : " wait in ",
-      Describe(collective), ", at ", PlaceText(*entered[0]), ".",
+      RanksTitle(NumbersOf(entered)), wait(entered), " in ", Describe(collective), ", at ",
+      PlaceText(*entered[0]), ".",
       is_known ? " " +
                      RanksTitle(NumbersOf(Those(
                          culprits,
@@ -194,7 +201,13 @@ Standstill HangSearch::Hung(Finding finding, const Positions& culprits,
                               : ". The job has made no step for ",
       FormatSeconds(seconds_), ".");
   if (finding.remedy.empty()) finding.remedy = RemedyFor(finding.cause);
-  if (finding.evidence.empty()) finding.evidence = "The samples of that time are in this place.";
+  if (finding.evidence.empty())
+    finding.evidence = absl::StrCat(
+        "It was at this line in ",
+        Percent(first.open.spots.contains(first.spot) ? first.open.spots.at(first.spot) : 0,
+                first.open[Tally::kWall]),
+        " of that time, and used a core for ",
+        Percent(first.open[Tally::kCpu], first.open[Tally::kWall]), ".");
   return {JobState::kHung, "It has made no step for " + FormatSeconds(seconds_) + ".",
           std::move(finding)};
 }

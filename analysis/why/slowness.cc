@@ -50,6 +50,8 @@ bool MayBeNormal(const Finding& finding) {
          (IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork);
 }
 
+std::string FunctionOf(const std::string& frame) { return frame.substr(0, frame.find(' ')); }
+
 bool IsBusyHost(const Finding& finding) {
   return finding.ranks.empty() && finding.cause == Cause::kCpuContention;
 }
@@ -76,6 +78,8 @@ class SlownessSearch {
   std::vector<Tally> SumAll(std::span<const Cell> cells) const;
   void ExplainCommonCost(const Comparison& comparison, const Cells& recent);
   void Report(Finding finding, const StepSet& steps);
+  void ReportAlwaysLate(Diagnosis finding, StepSet steps);
+  bool IsBlip(const Finding& finding, bool is_over) const;
   void NoteSmallLoss(const Finding& finding, const Cells& cells);
   void Remove(const StepSet& steps);
   bool IsNotedAsLong(const Cell& cell) const;
@@ -111,6 +115,13 @@ void SlownessSearch::NoteSmallLoss(const Finding& finding, const Cells& cells) {
       finding.ranks.empty() ? "the job lost " : RanksText(finding.ranks) + " cost the job ",
       FormatSeconds(finding.lost_s), " ", PhraseFor(finding.cause), ". That is ",
       Percent(finding.lost_s, WallOf(cells)), " of those steps."));
+}
+
+// One core is often slower than another for a moment.
+bool SlownessSearch::IsBlip(const Finding& finding, bool is_over) const {
+  return finding.cause == Cause::kCompute &&
+         finding.lost_s <
+             std::max(kLeastStallSeconds, is_over ? kLeastShareOfStalls * recent_wall_ : 0);
 }
 
 void SlownessSearch::Remove(const StepSet& steps) {
@@ -153,8 +164,9 @@ bool SlownessSearch::ExplainShift() {
                             steps[0].first, steps.back().end - 1, ratio));
         continue;
       }
-    } else if (finding.lost_s < (shift->is_from_start ? 0.2 : 0.1) * WallOf(recent)) {
-      NoteSmallLoss(finding, recent);
+    } else if (finding.lost_s < (shift->is_from_start ? 0.2 : 0.1) * WallOf(recent) ||
+               IsBlip(finding, shift->end < cells_.size())) {
+      if (!shift->is_from_start) NoteSmallLoss(finding, recent);
       continue;
     }
     Report(std::move(finding), steps);
@@ -196,12 +208,11 @@ void SlownessSearch::ExplainStalls() {
   std::map<std::pair<Cause, std::string>, Series> series;
   for (const Cells& stall : stalls) {
     for (Diagnosis& finding : Blame(run_, ranks_, stall, usual)) {
-      const std::string function =
-          finding.where.empty() ? ""
-                                : finding.where.back().substr(0, finding.where.back().find(' '));
-      Series& same =
-          series[{finding.cause, absl::StrCat(finding.ranks.empty(),
-                                              IsOrdinaryWork(finding.cause) ? function : "")}];
+      Series& same = series[{finding.cause,
+                             absl::StrCat(finding.ranks.empty(),
+                                          IsOrdinaryWork(finding.cause) && !finding.where.empty()
+                                              ? FunctionOf(finding.where.back())
+                                              : "")}];
       same.steps = Union(same.steps, StepsOf(stall));
       if (same.count++ == 0) {
         same.finding = std::move(finding);
@@ -289,11 +300,12 @@ void SlownessSearch::ExplainSlowSteps() {
 
 void SlownessSearch::ExplainWhatIsAlwaysSlow() {
   // A busy host does not change which rank is late.
-  StepSet kept = StepsOf(cells_);
+  StepSet explained;
   for (const Finding& finding : result.findings) {
-    if (IsBusyHost(finding)) kept = Union(kept, finding.steps);
+    if (!IsBusyHost(finding)) explained = Union(explained, finding.steps);
   }
-  const Cells recent = Filter(recent_, [&](const Cell& cell) { return Contains(kept, cell); });
+  const Cells recent =
+      Filter(recent_, [&](const Cell& cell) { return !Contains(explained, cell); });
   const StepSet steps = StepsOf(recent);
   if (static_cast<double>(CountSteps(steps)) < kLeastJudgedSteps) return;
   const auto comparison = Comparison::WithPeers(run_, ranks_, steps);
@@ -312,10 +324,35 @@ void SlownessSearch::ExplainWhatIsAlwaysSlow() {
       if (result.notes.empty()) NoteSmallLoss(finding, recent);
       continue;
     }
-    Report(std::move(finding), steps);
+    ReportAlwaysLate(std::move(finding), steps);
     is_explained = true;
   }
   if (!is_explained) ExplainCommonCost(comparison, recent);
+}
+
+// Steps in which the same function of the same rank was slower still are part of the one problem.
+void SlownessSearch::ReportAlwaysLate(Diagnosis finding, StepSet steps) {
+  const auto is_part = [&](const Finding& each) {
+    return each.ranks == finding.ranks && !each.where.empty() && !finding.where.empty() &&
+           FunctionOf(each.where[0]) == FunctionOf(finding.where[0]);
+  };
+  StepSet whole = steps;
+  for (const Finding& each : result.findings) {
+    if (is_part(each)) whole = Union(whole, each.steps);
+  }
+  if (whole != steps) {
+    const StepSet recent =
+        StepsOf(Filter(recent_, [&](const Cell& cell) { return Contains(whole, cell); }));
+    for (Diagnosis& joined : BlameLateRanks(Comparison::WithPeers(run_, ranks_, recent))) {
+      if (joined.ranks != finding.ranks) continue;
+      std::erase_if(result.findings, is_part);
+      finding = std::move(joined);
+      steps = recent;
+      break;
+    }
+  }
+  finding.evidence += " It has been so from the first step that was judged.";
+  Report(std::move(finding), steps);
 }
 
 // What all ranks have always done may be as it should be, so only plain waste counts here.

@@ -70,6 +70,7 @@ class Stacks {
     // These are of the innermost function alone.
     kLibraryWait = 256,
     kLibrary = 512,
+    kPickling = 1024,  // It is called by a collective, but is the rank's own work.
   };
   struct Function {
     std::string name;

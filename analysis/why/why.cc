@@ -16,6 +16,7 @@ namespace npud::why {
 namespace {
 
 constexpr int64_t kHeatMapColumns = 160;
+constexpr double kLeastPauseSeconds = 2;
 
 std::vector<const Rank*> RanksThat(const Run& run, auto is_wanted) {
   std::vector<const Rank*> ranks;
@@ -78,6 +79,18 @@ void DescribeUsualWork(const Run& run, const std::vector<const Rank*>& ranks, co
   if (!options.with_pictures) return;
   answer.flames = run.stacks.Flames(all, all);
   answer.heat_map = DrawHeatMap(comparison, ranks, steps);
+}
+
+// For a job that has not been silent for long enough to be called hung.
+std::string DescribePause(const Run& run, const std::vector<const Rank*>& ranks, double step_s) {
+  const double silent_s =
+      std::ranges::max(ranks, {}, &Rank::SecondsWithoutStep)->SecondsWithoutStep();
+  if (silent_s < std::max(kLeastPauseSeconds, 4 * step_s)) return "";
+  const Rank& least_waiting = *std::ranges::min(
+      ranks, {}, [&](const Rank* rank) { return run.Read(rank->latest()).waiting; });
+  return absl::StrCat(" It has now made no step for ", FormatSeconds(silent_s), ", and rank ",
+                      least_waiting.number(), " is in ",
+                      run.stacks.Frame(least_waiting.latest().first), ". Ask again in a moment.");
 }
 
 // What a reader must know before trusting the answer.
@@ -152,11 +165,12 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
   const int64_t judged_steps = CountSteps(slowness.steps);
   if (!has_stopped && judged_steps > 0) {
     answer.state = slowness.findings.empty() ? JobState::kHealthy : JobState::kSlow;
+    const double step_s = slowness.wall_s / static_cast<double>(judged_steps);
+    const std::string pause = DescribePause(run, ranks, step_s);
     answer.headline =
         absl::StrCat(Counted(std::ssize(ranks), "rank"), " made ", Counted(judged_steps, "step"),
-                     " of ", FormatSeconds(slowness.wall_s / static_cast<double>(judged_steps)),
-                     " in ", FormatSeconds(slowness.wall_s), ".",
-                     !slowness.findings.empty() ? ""
+                     " of ", FormatSeconds(step_s), " in ", FormatSeconds(slowness.wall_s), ".",
+                     !slowness.findings.empty() || !pause.empty() ? pause
                      : !slowness.notes.empty()
                          ? " There is no clear fault, but some time was lost: see the notes."
                      : ranks.size() > 1 ? " No rank is late, and the job has not slowed down."
@@ -203,8 +217,13 @@ std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const
   std::ranges::stable_sort(runs, {}, ended_s_ago);
   std::vector<Answer> answers;
   for (const auto& run : runs) {
-    if (answers.empty() || ended_s_ago(run) <= options.last_s)
-      answers.push_back(ExplainRun(run, options));
+    if (!answers.empty() && ended_s_ago(run) > options.last_s) continue;
+    Answer answer = ExplainRun(run, options);
+    answer.is_earlier_run = answer.state == JobState::kEnded &&
+                            std::ranges::count(answers, answer.job, &Answer::job) > 0;
+    if (answer.is_earlier_run)
+      answer.headline.insert(0, "This is an earlier run with the same key. ");
+    answers.push_back(std::move(answer));
   }
   return answers;
 }

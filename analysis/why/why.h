@@ -82,6 +82,7 @@ struct Answer {
   std::vector<std::string> notes;
   std::vector<int64_t> ranks;
   std::vector<int64_t> missing_ranks;  // No host that was asked has their record.
+  bool is_earlier_run = false;
   HeatMap heat_map;
   std::vector<FlameNode> flames;  // Of the steps that were judged, on all ranks.
 };

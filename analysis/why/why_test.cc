@@ -13,7 +13,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Each is a stack of one function below <module>.
-enum SimulatedPlace { kForward = 2, kAllReduce, kLoading, kTokenize, kItem };
+enum SimulatedPlace { kForward = 2, kAllReduce, kLoading, kTokenize, kItem, kPickle, kLayer };
 
 struct Phase {
   SimulatedPlace place;
@@ -74,7 +74,9 @@ class SimulatedJob {
           {"all_reduce", "/site-packages/torch/distributed/distributed_c10d.py"},
           {"__next__", "/site-packages/torch/utils/data/dataloader.py"},
           {"tokenize", "train.py"},
-          {"report", "train.py"}}) {
+          {"report", "train.py"},
+          {"_tensor_to_object", "/site-packages/torch/distributed/distributed_c10d.py"},
+          {"_call_impl", "/site-packages/torch/nn/modules/module.py"}}) {
       for (const int number :
            {record.frames().empty() ? 0 : 1, record.texts_size(), record.texts_size() + 1, 1})
         record.add_frames(number);
@@ -163,6 +165,61 @@ TEST(Why, FindsTheLateRankAndWhatItCost) {
     ASSERT_EQ(Verdict(answer), "slow data_loader { " + std::to_string(late) + " }") << seed;
     EXPECT_NEAR(answer.findings[0].lost_s, 0.06 * (200 - start), 2) << seed;
   }
+}
+
+TEST(Why, ARankThatWasAlwaysLateHasOneFindingFromTheStart) {
+  const auto always_late = [](const std::function<double(int)>& noise) {
+    return SimulatedJob(2, 0, 200,
+                        [&](int rank, int step) {
+                          return std::vector{
+                              Phase{kTokenize, v1::ACTIVITY_PYTHON, rank * 0.1 * noise(step)},
+                              Forward(0.1)};
+                        })
+        .Explain();
+  };
+  for (const Answer& answer : {always_late([](int step) { return step < 70 ? 1.3 : 1; }),
+                               always_late([](int step) { return step > 130 ? 1.8 : 1; })}) {
+    ASSERT_EQ(Verdict(answer), "slow host_code { 1 }");
+    EXPECT_THAT(answer.findings[0].steps, ElementsAre(StepRange{3, 200}));
+  }
+}
+
+TEST(Why, AMomentOfSlowerOperatorsAccusesNoRank) {
+  const Work work = [](int rank, int step) {
+    return std::vector{Forward(rank == 1 && step / 10 == 15 ? 0.16 : 0.1)};
+  };
+  EXPECT_EQ(Verdict(SimulatedJob(2, 0, 200, work).Explain()), "healthy");
+}
+
+TEST(Why, PicklingForACollectiveIsWorkAndNotTheNetwork) {
+  const Work work = [](int, int step) {
+    return std::vector{Phase{kPickle, v1::ACTIVITY_PYTHON, step >= 100 ? 0.1 : 0}, Forward(0.1)};
+  };
+  EXPECT_EQ(Verdict(SimulatedJob(2, 0, 200, work).Explain()), "slow host_code {}");
+}
+
+TEST(Why, APauseThatIsNoHangYetIsInTheHeadline) {
+  SimulatedJob job(2, 0, 50, kSteady);
+  job.Hang(0, kAllReduce, v1::ACTIVITY_LOCK);
+  job.Hang(1, kTokenize, v1::ACTIVITY_PYTHON);
+  for (v1::Record& record : job.records) record.mutable_process()->set_seconds_since_step(4);
+  EXPECT_THAT(job.Explain().headline, HasSubstr("no step for 4.0 s, and rank 1 is in tokenize"));
+}
+
+TEST(Why, AnEvaluationThatIsNearlyAllOneLayerIsNoHang) {
+  SimulatedJob job(2, 0, 50, kSteady);
+  for (int rank = 0; rank < 2; ++rank) {
+    job.Hang(rank, kLayer, v1::ACTIVITY_NATIVE);
+    job.records[rank].mutable_latest()->set_unchanged_s(0.5);
+    v1::Record::Span& open = *job.records[rank].mutable_open();
+    open.set_wall_us(12'000'000);
+    for (const int place : {kLayer, kAllReduce, kTokenize}) {
+      for (const int number :
+           {place, int{v1::ACTIVITY_NATIVE}, 1, place == kLayer ? 11'000'000 : 500'000})
+        open.add_samples(number);
+    }
+  }
+  EXPECT_EQ(Verdict(job.Explain()), "idle");
 }
 
 TEST(Why, OneStallIsFoundAfterItIsOver) {

@@ -93,7 +93,7 @@ void AddFoldedLines(const SampledRank& rank, Row& lines) {
 }
 
 void AddProfileLines(const SampledRank& rank, Row& lines) {
-  std::map<std::string, int64_t> by_line;
+  std::map<std::string, std::map<std::string, int64_t>> by_thread;
   SampleSum total;
   for (const auto& [key, sum] : rank.stacks) {
     const auto& [thread, frames] = key;
@@ -103,21 +103,25 @@ void AddProfileLines(const SampledRank& rank, Row& lines) {
              !absl::StrContains(frame, "-packages/") && !absl::StrContains(frame, " (<npushim");
     });
     const bool is_called = own != frames.begin() && own != frames.end();
-    by_line[absl::StrCat(thread == "steps" ? "" : thread + ": ", is_called ? *own + " > " : "",
-                         frames[0])] += sum.us;
+    by_thread[thread][absl::StrCat(is_called ? *own + " > " : "", frames[0])] += sum.us;
     if (thread == "steps") total = {total.count + sum.count, total.us + sum.us};
   }
-  std::vector<std::pair<std::string, int64_t>> sorted(by_line.begin(), by_line.end());
-  std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second; });
-  sorted.resize(std::min(sorted.size(), kPrintedLines));
   if (!lines.empty()) lines.emplace_back();
   lines.push_back(absl::StrCat("Rank ", rank.process.rank(), " of ", rank.process.job(), ", on ",
                                rank.process.host(), ": ", Counted(total.count, "sample")));
-  for (const auto& [line, us] : sorted) {
-    lines.push_back(absl::StrFormat(
-        "  %3.0f%%  %s",
-        100.0 * static_cast<double>(us) / static_cast<double>(std::max<int64_t>(total.us, 1)),
-        line));
+  for (const std::string thread : {"steps", "other threads", "workers"}) {
+    std::vector<std::pair<std::string, int64_t>> sorted(by_thread[thread].begin(),
+                                                        by_thread[thread].end());
+    std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second; });
+    sorted.resize(std::min(sorted.size(), kPrintedLines));
+    if (thread != "steps" && !sorted.empty())
+      lines.push_back("  Meanwhile, in its " + thread + ":");
+    for (const auto& [line, us] : sorted) {
+      lines.push_back(absl::StrFormat(
+          "  %3.0f%%  %s",
+          100.0 * static_cast<double>(us) / static_cast<double>(std::max<int64_t>(total.us, 1)),
+          line));
+    }
   }
 }
 

@@ -94,7 +94,8 @@ std::optional<analysis::Report> AddCapture(const Arguments& arguments, Fleet& fl
 }
 
 absl::Status WriteFiles(const Arguments& arguments, const std::vector<const v1::Record*>& records,
-                        const std::vector<why::Answer>& answers, const Row& captured) {
+                        const std::vector<why::Answer>& answers,
+                        const std::map<std::string, analysis::Report>& captured) {
   const auto report = RunAnalysis([&] {
     analysis::Report written;
     if (arguments.Has("--output"))
@@ -136,13 +137,14 @@ CommandResult RunWhy(const Arguments& arguments) {
   Json json = {{"jobs", Json::array()}};
   if (!arguments.json()) std::ranges::for_each(AnswerLines(answers), PrintLine);
   std::fflush(stdout);
-  Row captured;
+  std::map<std::string, analysis::Report> captured;
   for (const why::Answer& answer : answers) {
     Json& job = json["jobs"].emplace_back(AnswerAsJson(answer));
-    const auto report =
-        arguments.IsOn("--capture") ? AddCapture(arguments, **fleet, answer, job) : std::nullopt;
+    const auto report = arguments.IsOn("--capture") && !answer.is_earlier_run
+                            ? AddCapture(arguments, **fleet, answer, job)
+                            : std::nullopt;
     if (!report) continue;
-    std::ranges::copy(report->headlines, std::back_inserter(captured));
+    captured[answer.job] = *report;
     if (arguments.json()) continue;
     PrintLine("");
     PrintReport(*report);
