@@ -93,7 +93,7 @@ def test_a_revoked_caller_loses_both_protocols_and_its_open_connections(site):
     reload(site)
     assert waiters[0].wait() != 0
     assert unasked.recv(1) == b""
-    assert site.daemon.output.count("disconnected CN=gone: certificate revoked") == 2
+    eventually(lambda: site.daemon.output.count("disconnected CN=gone: certificate revoked") == 2)
     refused = site.ctl("status", "--certs-dir", gone, "--port", port, code=4)
     assert "client.crt: certificate revoked" in refused.stderr
     with pytest.raises(ssl.SSLError, match="REVOKED"):
