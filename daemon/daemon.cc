@@ -112,6 +112,7 @@ absl::Status Daemon::OpenLocalSockets() {
                [this](UniqueFd connection) { shims_.Accept(std::move(connection)); });
   sockets_.Add(SOCK_STREAM, ipc::kControlSocket,
                [this](UniqueFd connection) { ServeLocalCaller(std::move(connection)); });
+  if (config_.enable_jobs) sockets_.EnableJobs();
   return sockets_.Open();
 }
 

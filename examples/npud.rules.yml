@@ -9,10 +9,12 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.job_key }} makes no steps. 'npuctl why' names the rank that it waits for."
+      # Not for a job that waits for work, whose steps grow with its requests.
       - alert: TrainingSlowed
         expr: >
           max by (job_key) (npud_rank_step_seconds{stat="median"})
           > 1.3 * max by (job_key) (quantile_over_time(0.5, npud_rank_step_seconds{stat="median"}[6h]))
+          unless on (job_key) npud_rank_idle
         for: 10m
         labels:
           severity: warning

@@ -10,11 +10,10 @@ struct CapabilityEntry {
   std::string_view name;
   bool is_implied = false;  // For a peer that names none.
 };
-constexpr CapabilityEntry kCapabilities[] = {{Capability::kSteps, "steps", true},
-                                             {Capability::kCapture, "capture", true},
-                                             {Capability::kStacks, "stacks", true},
-                                             {Capability::kFiles, "files", true},
-                                             {Capability::kRecord, "record"}};
+constexpr CapabilityEntry kCapabilities[] = {
+    {Capability::kSteps, "steps", true},   {Capability::kCapture, "capture", true},
+    {Capability::kStacks, "stacks", true}, {Capability::kFiles, "files", true},
+    {Capability::kRecord, "record"},       {Capability::kFinish, "finish"}};
 
 const CapabilityEntry& EntryOf(Capability capability) {
   return *std::ranges::find(kCapabilities, capability, &CapabilityEntry::capability);

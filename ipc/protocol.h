@@ -32,7 +32,7 @@ bool IsFinal(State state);
 
 // A shim's features, and what a daemon accepts from it. A peer that names none is older than
 // capabilities, and has the first four.
-enum class Capability { kSteps, kCapture, kStacks, kFiles, kRecord };
+enum class Capability { kSteps, kCapture, kStacks, kFiles, kRecord, kFinish };
 
 std::string_view NameOf(Capability capability);
 bool Offers(const Strings& capabilities, Capability wanted);
@@ -52,6 +52,12 @@ struct Facts {
   Number loopback_namespace;  // Of a rendezvous that only this network namespace can reach.
   std::string backend;
   std::string device;  // A device that takes one capture at a time.
+  std::string role;
+  // Ray or an inference engine names the job, and the set of ranks in it that this one counts in.
+  std::string framework_job;
+  std::string group;
+  bool is_service = false;  // That job is an engine's, and yields to a Ray job that has started it.
+  bool directs = false;     // It runs no model.
 
   // With these the shim's own thread answers a request, and does not wait for the GIL.
   std::string obstacle;  // Why no capture can run now.
@@ -61,6 +67,10 @@ struct Facts {
   std::string refused_in_paths;
   Strings warnings;
   Strings honoured_options;
+  bool is_engine = false;
+  bool all_threads = false;     // The profiler can record them all, and be driven from any of them.
+  bool has_event_loop = false;  // Through which the model's thread can be reached.
+  std::string lasting_folder;   // In place of a working folder that goes when the job does.
 
   void Fields(auto visit) {
     visit("capability", capabilities);
@@ -75,6 +85,11 @@ struct Facts {
     visit("loopback_namespace", loopback_namespace);
     visit("backend", backend);
     visit("device", device);
+    visit("role", role);
+    visit("framework_job", framework_job);
+    visit("group", group);
+    visit("is_service", is_service);
+    visit("directs", directs);
     visit("obstacle", obstacle);
     visit("backend_version", backend_version);
     visit("accelerator", accelerator);
@@ -82,6 +97,10 @@ struct Facts {
     visit("refused_in_paths", refused_in_paths);
     visit("warning", warnings);
     visit("option", honoured_options);
+    visit("is_engine", is_engine);
+    visit("all_threads", all_threads);
+    visit("has_event_loop", has_event_loop);
+    visit("lasting_folder", lasting_folder);
   }
   bool operator==(const Facts&) const = default;
 };
@@ -243,6 +262,10 @@ struct AboutCapture {
 
 struct Cancel : AboutCapture {
   static constexpr char kType[] = "cancel";
+};
+// Ends a recording as whole, before its time is up.
+struct Finish : AboutCapture {
+  static constexpr char kType[] = "finish";
 };
 
 // Each comes with a socket. On it follow a File for each file and an End; from a parser, also its

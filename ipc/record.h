@@ -32,6 +32,13 @@ enum class Source : uint8_t {
   kOtherThread,
   kGilHolder,  // While the stepping thread waits for the GIL.
   kWorker,     // A child process, while the stepping thread waits for input.
+  kIdle,       // The stepping thread, while the process waits for work.
+  // These have no stack. They are totals of the span that add up as samples do, and a reader that
+  // does not know them skips them.
+  kIdleTime,  // In `us`.
+  kPrefill,   // This and the next have requests in `count`, and tokens in `us`.
+  kDecode,
+  kAttended,  // Tokens, in `us`.
 };
 
 // Of the stepping thread, but for throttling, stops and collections, which are the process's.

@@ -8,6 +8,8 @@ namespace npud::ipc {
 
 inline constexpr char kControlSocket[] = "/control.sock";
 inline constexpr char kJobsSocket[] = "/jobs.sock";
+// While it exists, _npushim_boot.py switches the shim on in every job that starts.
+inline constexpr char kJobsSwitch[] = "/enable-jobs";
 
 struct RuntimeDir {
   std::string path;

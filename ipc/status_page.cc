@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cmath>
 #include <new>
 
 #include "ipc/sealed_memory.h"
@@ -11,6 +12,7 @@ namespace npud::ipc {
 namespace {
 
 constexpr size_t kPageBytes = 4096;
+constexpr double kCodesPerDoubling = 7;
 static_assert(sizeof(StatusPage) <= kPageBytes);
 static_assert(std::atomic<int64_t>::is_always_lock_free);
 
@@ -19,6 +21,14 @@ static_assert(std::atomic<int64_t>::is_always_lock_free);
 void PageUnmapper::operator()(const StatusPage* page) const {
   munmap(const_cast<StatusPage*>(page), kPageBytes);
 }
+
+uint8_t SizeCode(uint64_t size) {
+  if (size == 0) return 0;
+  const double code = 1 + std::round(kCodesPerDoubling * std::log2(static_cast<double>(size)));
+  return static_cast<uint8_t>(std::min<double>(code, UINT8_MAX));
+}
+
+double SizeOf(uint8_t code) { return code == 0 ? 0 : std::exp2((code - 1) / kCodesPerDoubling); }
 
 std::vector<double> StepSecondsUpTo(const StatusPage& page, uint64_t end, uint64_t most) {
   std::vector<double> seconds;

@@ -11,8 +11,7 @@
 
 namespace npud::ipc {
 
-// Fields are only ever appended. Every shim has those below; a further one needs a bit in
-// `capabilities`.
+// Fields are only ever appended. Where an older shim has none, the page holds zeros.
 struct StatusPage {
   std::atomic<uint32_t> version{1};
   std::atomic<uint32_t> capabilities{0};
@@ -22,8 +21,19 @@ struct StatusPage {
   // How long the latest steps took. The newest is at (timed_steps - 1) % kTimedSteps.
   static constexpr uint64_t kTimedSteps = 512;
   std::atomic<uint64_t> timed_steps{0};
-  std::atomic<uint32_t> step_us[kTimedSteps] = {};
+  std::atomic<uint32_t> step_us[kTimedSteps] = {};  // Without idle time.
+
+  std::atomic<int64_t> idle_since_ns{0};  // 0 unless it waits for work.
+  std::atomic<int64_t> idle_ns{0};        // The earlier waits since the last step.
+  std::atomic<uint8_t> between_steps{0};  // Its steps begin on entry, and the next has not begun.
+  // An engine's prefill, decode and attended tokens, each as a SizeCode. The step in progress has
+  // the place after the newest's.
+  std::atomic<uint8_t> step_sizes[kTimedSteps][3] = {};
 };
+
+// A logarithm, which is right to within 5%.
+uint8_t SizeCode(uint64_t size);
+double SizeOf(uint8_t code);
 
 struct PageUnmapper {
   void operator()(const StatusPage* page) const;

@@ -8,6 +8,8 @@ import pytest
 
 import release
 from harness import Site
+from namespaces import isolate
+from packages import python_for_serving
 
 pytest.register_assert_rewrite("ascend", "chaos", "main_job", "reports", "traces")
 
@@ -52,6 +54,20 @@ def site(bare_site):
 def root():
     if os.geteuid() != 0 or subprocess.run(["unshare", "-mnpf", "true"], check=False).returncode:
         pytest.skip("needs root, to make namespaces and act as other users")
+
+
+@pytest.fixture(scope="session")
+def serving_python():
+    """It has vLLM, Ray, a Jupyter kernel and PyTorch 2.14."""
+    return python_for_serving() or pytest.skip("needs conda")
+
+
+@pytest.fixture
+def closed_site(bare_site, root):
+    """A host whose network is loopback alone, since vLLM and Ray probe outside addresses."""
+    isolate(bare_site, "localhost").env["HOME"] = str(bare_site.folder)
+    bare_site.start_daemon("--enable-jobs")
+    return bare_site
 
 
 @pytest.fixture(scope="session")

@@ -113,11 +113,12 @@ void DescribeAdvice(const AdviceById& all, Report& report) {
 
 }  // namespace
 
-Report Advise(const std::string& path, const std::string& topic, const std::string& output) {
+Report Advise(const std::string& path, const std::string& topic, const std::string& output,
+              const std::string& role) {
   std::vector<Check> checks = HostChecks();
   for (const Check& check : DeviceChecks()) checks.push_back(check);
   std::erase_if(checks, [&](const Check& check) { return topic != "all" && topic != check.topic; });
-  const std::vector<Source> sources = FindSources(path);
+  const std::vector<Source> sources = FindSourcesOfRole(path, role);
   std::vector<RankSteps> ranks(sources.size());
   std::mutex mutex;
   std::multimap<std::string, std::pair<const Check*, Advice>> advice_of_path;

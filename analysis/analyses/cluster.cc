@@ -81,8 +81,9 @@ Table LinkTable(std::vector<Link> links) {
 
 }  // namespace
 
-Report AnalyzeCluster(const std::string& path, const std::string& output, ClusterFiles wanted) {
-  const std::vector<Source> sources = FindSources(path);
+Report AnalyzeCluster(const std::string& path, const std::string& output, ClusterFiles wanted,
+                      const std::string& role) {
+  const std::vector<Source> sources = FindSourcesOfRole(path, role);
   std::vector<RankSteps> ranks(sources.size());
   ForEachProfile(sources, Depth::kSteps,
                  [&](size_t index, Profile& profile) { ranks[index] = TakeSteps(profile); });

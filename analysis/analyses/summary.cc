@@ -1,6 +1,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include <map>
 #include <mutex>
 
 #include "analysis/analyses/operators.h"
@@ -71,13 +72,7 @@ void DescribePeakMemory(const std::vector<RankSteps>& ranks, Report& report) {
   report.headlines.push_back(text);
 }
 
-}  // namespace
-
-Report Summarize(const std::vector<std::string>& paths, const std::string& output) {
-  std::vector<Source> sources;
-  for (const std::string& path : paths) {
-    for (Source& source : FindSources(path)) sources.push_back(std::move(source));
-  }
+Report SummarizePeers(const std::vector<Source>& sources) {
   std::vector<RankSteps> ranks(sources.size());
   std::vector<Json> list(sources.size());
   std::mutex mutex;
@@ -89,7 +84,9 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
     ranks[index] = TakeSteps(profile);
     ranks[index].communication = ranks[index].matrix = Json();
     list[index] = RankJson(ranks[index]);
-    list[index].update({{"top_operators", TopJson(operators)}, {"top_kernels", TopJson(kernels)}});
+    list[index].update({{"role", sources[index].role.empty() ? Json() : Json(sources[index].role)},
+                        {"top_operators", TopJson(operators)},
+                        {"top_kernels", TopJson(kernels)}});
     const std::lock_guard lock(mutex);
     for (const auto& [name, total] : operators) all_operators[name] += total;
     for (const auto& [name, total] : kernels) all_kernels[name] += total;
@@ -105,6 +102,34 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
   report.tables.push_back(
       TopTable("Top operators, over all ranks", "Self time (ms)", all_operators));
   report.tables.push_back(TopTable("Top kernels, over all ranks", "Time (ms)", all_kernels));
+  return report;
+}
+
+void AddRole(const std::string& role, Report part, Report& whole) {
+  const std::string name = (role.empty() ? "(no role)" : role) + ": ";
+  for (const std::string& headline : part.headlines) whole.headlines.push_back(name + headline);
+  for (const std::string& note : part.notes) whole.notes.push_back(name + note);
+  for (Table& table : part.tables)
+    whole.tables.emplace_back(std::move(table)).title.insert(0, name);
+  for (Json& rank : part.json["ranks"]) whole.json["ranks"].push_back(std::move(rank));
+  whole.json["roles"].push_back(
+      {{"role", role}, {"headlines", part.headlines}, {"notes", part.notes}});
+}
+
+}  // namespace
+
+Report Summarize(const std::vector<std::string>& paths, const std::string& output,
+                 const std::string& role) {
+  std::map<std::string, std::vector<Source>> by_role;
+  for (const std::string& path : paths) {
+    for (Source& source : role.empty() ? FindSources(path) : FindSourcesOfRole(path, role))
+      by_role[source.role].push_back(std::move(source));
+  }
+  Report report{.title = "Summary"};
+  for (const auto& [name, sources] : by_role) {
+    by_role.size() == 1 ? void(report = SummarizePeers(sources))
+                        : AddRole(name, SummarizePeers(sources), report);
+  }
   if (!output.empty()) WriteHtml(output + "/summary.html", report);
   return report;
 }

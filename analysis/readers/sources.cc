@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "analysis/readers/ascend_folder.h"
@@ -16,6 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxFolderDepth = 5;
 constexpr unsigned kMaxReaders = 8;
+constexpr size_t kMaxRoleBytes = 256;
 
 bool IsOurOwnFile(const std::string& path) {
   if (BaseName(path).starts_with(kMergedStem) || BaseName(path) == "profiler_config.json")
@@ -37,9 +39,20 @@ void Search(const std::string& folder, int depth, std::vector<Source>& sources) 
   }
 }
 
-}  // namespace
+// A trace has it among its first members, and a vendor's folder in a file of its own.
+std::string RoleOf(const Source& source) {
+  const std::string file =
+      IsFolder(source.path) ? Newest(source.path, "npushim_role", ".json") : source.path;
+  std::string head;
+  if (!file.empty() && source.path != source.database) Input(file).ReadMore(head);
+  constexpr std::string_view kKey = R"("npushim_role": ")";
+  const size_t at = head.find(kKey);
+  if (at == std::string::npos || at > head.find("traceEvents")) return "";
+  const size_t start = at + kKey.size();
+  return ValidUtf8(head.substr(start, std::min(head.find('"', start) - start, kMaxRoleBytes)));
+}
 
-std::vector<Source> FindSources(const std::string& typed) {
+std::vector<Source> SourcesAt(const std::string& typed) {
   std::error_code error;
   const std::string path = fs::canonical(typed, error);
   if (error) throw Error(typed + ": " + error.message());
@@ -49,6 +62,32 @@ std::vector<Source> FindSources(const std::string& typed) {
   Search(path, 0, sources);
   if (sources.empty())
     throw Error(typed + ": it holds no *.json or *.json.gz trace, and no Ascend or msprof folder");
+  return sources;
+}
+
+}  // namespace
+
+std::vector<Source> FindSources(const std::string& path) {
+  std::vector<Source> sources = SourcesAt(path);
+  for (Source& source : sources) source.role = RoleOf(source);
+  return sources;
+}
+
+std::vector<Source> FindSourcesOfRole(const std::string& path, const std::string& role) {
+  std::vector<Source> sources = FindSources(path);
+  std::set<std::string> roles;
+  for (const Source& source : sources) roles.insert(source.role);
+  roles.erase("");
+  const std::string names = Join(std::vector<std::string>(roles.begin(), roles.end()), ", ");
+  if (role.empty() && roles.size() > 1)
+    throw Error(path + ": ranks of different roles cannot be compared; choose with --role from " +
+                names);
+  std::erase_if(sources, [&](const Source& each) {
+    return !role.empty() && Lower(each.role) != Lower(role);
+  });
+  if (sources.empty())
+    throw Error(path + ": no trace has that --role" +
+                (names.empty() ? "" : "; the roles are " + names));
   return sources;
 }
 

@@ -16,10 +16,13 @@ struct Source {
   std::string output_folder;  // Of an Ascend capture.
   std::vector<std::string> timelines;
   std::string database;
+  std::string role;  // As the shim has noted it.
 };
 
 // A file, a capture's folder, or a folder with some up to five levels down. An Error if none.
 std::vector<Source> FindSources(const std::string& path);
+// Those of one role. An Error if there is none, or if there are several and `role` is empty.
+std::vector<Source> FindSourcesOfRole(const std::string& path, const std::string& role);
 Profile Load(const Source& source, Depth depth);
 
 // Loads several at a time. `use` gets each with its index, on any thread.

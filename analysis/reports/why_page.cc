@@ -132,7 +132,7 @@ void WriteWhyPage(const std::string& path, const std::vector<why::Answer>& answe
   std::string html = PageStart("npuctl why");
   for (const why::Answer& answer : answers) {
     absl::StrAppend(&html, "<h2>", EscapeHtml(answer.job), ": ", NameOf(answer.state), "</h2><p>",
-                    EscapeHtml(answer.headline), "</p>\n");
+                    ReplaceAll(EscapeHtml(answer.headline), "\n", "<br>"), "</p>\n");
     for (const why::Finding& finding : answer.findings) html += FindingHtml(finding);
     for (const std::string& note : answer.notes)
       absl::StrAppend(&html, "<p>", EscapeHtml(note), "</p>\n");

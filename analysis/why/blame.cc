@@ -52,9 +52,14 @@ Diagnosis BlameWaiting(const Comparison& comparison, const Excess& mean) {
   finding.evidence = absl::StrCat("Waiting grew from ", PerStep(mean.usually_waited_s, mean.actual),
                                   " to ", PerStep(mean.waited_s, mean.actual), " in each step. ");
   const Excess& busiest = *std::ranges::max_element(comparison.ranks(), {}, &Excess::own_s);
-  if (!run.missing.empty()) {
-    finding.evidence +=
-        "They may be waiting for " + RanksText(run.missing) + ", of which there is no record.";
+  if (run.stacks.IsWaitForProcess(run.stacks.Hottest(waits))) {
+    finding.evidence += "That is a wait for another of the job's processes.";
+    finding.remedy =
+        "Ask all of the job's hosts, for all of its roles. If none is slow, their work has grown.";
+    finding.is_wait_for_process = true;
+  } else if (!run.missing.empty()) {
+    finding.is_wait_for_process = !run.others.empty();
+    finding.evidence += "They may be waiting for " + run.DescribeMissing() + ".";
     finding.remedy = "Ask all of the job's hosts, with --hostname, --hostfile or --slurm-job.";
   } else if (busiest.own_s > 0.6 * lost_s && busiest.own_s > 1.5 * busiest.error_s) {
     finding.evidence += "There are too few samples to tell whether a rank was late.";

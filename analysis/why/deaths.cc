@@ -86,9 +86,8 @@ std::string DescribeEndings(const Run& run) {
   std::string text;
   for (const auto& [first, ranks] :
        std::span(groups).first(std::min(groups.size(), kMaxDescribedGroups))) {
-    const std::string kind = ranks.size() > 1
-                                 ? ReplaceAll(KindOfEnding(first), "was killed", "were killed")
-                                 : KindOfEnding(first);
+    const std::string kind =
+        ranks.size() > 1 ? ReplaceAll(KindOfEnding(first), "was ", "were ") : KindOfEnding(first);
     absl::StrAppend(&text, text.empty() ? "" : " ", RanksTitle(ranks), " ", kind, ", ",
                     text.empty()
                         ? FormatSeconds(EndedAgo(first)) + " ago."
@@ -154,8 +153,8 @@ std::optional<Finding> ExplainDeath(const Run& run, bool peers_hang) {
     finding.remedy = run.missing.empty()
                          ? "The error is one of communication. Check the links between the hosts, "
                            "and that all ranks call the same collectives."
-                         : "It has lost a peer, perhaps " + RanksText(run.missing) +
-                               ", of which there is no record. Ask all of the job's hosts.";
+                         : "It has lost a peer, perhaps " + run.DescribeMissing() +
+                               ". Ask all of the job's hosts.";
   }
   return finding;
 }

@@ -322,6 +322,13 @@ Standstill HangSearch::ExplainAllWaiting() const {
   }
   // With a rank out of sight, those in sight may all be waiting for it, each in its own place.
   const bool sees_all = run_.missing.empty() && all_.size() == run_.ranks.size();
+  const Positions elsewhere = Those(all_, [&](const Position& each) {
+    return !each.is_usual_place && each.pending == nullptr &&
+           !run_.stacks.IsCollective(each.spot.first);
+  });
+  if (odd.empty() && sees_all && !run_.has_accelerator && !elsewhere.empty() &&
+      2 * elsewhere.size() <= all_.size())
+    return ExplainStuck(elsewhere);
   if (odd.empty() && sees_all) {
     odd = OddOnes(all_, [&](const Position& each) {
       return std::tuple(each.rank->record().process().step(), each.is_usual_place ? 0 : 1,
@@ -348,11 +355,11 @@ Standstill HangSearch::ExplainAllWaiting() const {
       });
   Finding finding;
   if (!sees_all) {
-    finding.evidence =
-        "They may be waiting for " +
-        (run_.missing.empty() ? "a rank that still makes steps, or has ended"
-                              : RanksText(run_.missing) + ", of which there is no record") +
-        ".";
+    finding.is_wait_for_process = !run_.others.empty();
+    finding.evidence = "They may be waiting for " +
+                       (run_.missing.empty() ? "a rank that still makes steps, or has ended"
+                                             : run_.DescribeMissing()) +
+                       ".";
     finding.remedy =
         "Ask all of the job's hosts, with --hostname, --hostfile or --slurm-job. A rank that no "
         "host has may have died, or never started.";
@@ -394,11 +401,13 @@ Standstill HangSearch::Explain() const {
 
 std::optional<Standstill> ExplainStandstill(const Run& run, const std::vector<const Rank*>& ranks) {
   if (ranks.empty()) return std::nullopt;
-  const double longest_s =
-      std::ranges::max(ranks, {}, &Rank::SecondsWithoutStep)->SecondsWithoutStep();
+  const Rank& longest = *std::ranges::max(ranks, {}, &Rank::SecondsAtWork);
+  const v1::Process& process = longest.record().process();
+  const double longest_s = longest.SecondsAtWork();
   const bool any_frozen =
       std::ranges::any_of(ranks, [](const Rank* rank) { return IsFrozen(*rank); });
-  if (!any_frozen && (longest_s < kLeastHangSeconds || longest_s < HangLimit(ranks)))
+  if (!any_frozen && (longest_s < kLeastHangSeconds ||
+                      longest_s < std::max(HangLimit(ranks), 4 * process.usual_step_seconds())))
     return std::nullopt;
   std::vector<Position> positions;
   for (const Rank* rank : ranks) {
@@ -408,6 +417,19 @@ std::optional<Standstill> ExplainStandstill(const Run& run, const std::vector<co
   if (positions.empty()) {
     return Standstill{JobState::kIdle, "It has made no step for " + FormatSeconds(longest_s) +
                                            ". 'npuctl stacks' shows where it is."};
+  }
+  const auto waits_for_process = [&](const Position& each) {
+    return run.stacks.IsWaitForProcess(each.spot.first);
+  };
+  const bool never_steps = process.directs() && process.step_source().empty();
+  if (!any_frozen && (never_steps || std::ranges::all_of(positions, waits_for_process))) {
+    return Standstill{
+        JobState::kIdle,
+        absl::StrCat(
+            never_steps ? "It has no steps" : "It has made no step for " + FormatSeconds(longest_s),
+            waits_for_process(positions[0]) ? ", and waits for other processes in "
+                                            : ", and is in ",
+            run.stacks.Frame(positions[0].spot.first), ".")};
   }
   absl::flat_hash_set<StackId> usual_places;
   for (const Rank* rank : ranks) {

@@ -76,7 +76,7 @@ void Rank::Add(const RecordSpan& span, double share, Tally& tally) const {
       tally.spots[{stack, v1::Activity_IsValid(activity) ? v1::Activity(activity)
                                                          : v1::ACTIVITY_UNKNOWN}] += time;
       tally.samples += count(sample[2]) * share;
-    } else {
+    } else if (source != v1::SOURCE_IDLE) {
       (source == v1::SOURCE_GIL_HOLDER ? tally.gil_holders
        : source == v1::SOURCE_WORKER   ? tally.workers
                                        : tally.threads)[stack] += time;
@@ -117,6 +117,17 @@ double Rank::SecondsWithoutStep() const {
   const v1::Process& process = record_->process();
   return process.has_seconds_since_step() ? process.seconds_since_step()
                                           : Seconds(record_->age_us());
+}
+
+double Rank::SecondsAtWork() const {
+  const v1::Process& process = record_->process();
+  if (process.idle()) return 0;
+  return process.has_seconds_at_work() ? process.seconds_at_work() : SecondsWithoutStep();
+}
+
+std::string Run::DescribeMissing() const {
+  return RanksText(missing) +
+         (missing == others ? ", in another role" : ", of which there is no record");
 }
 
 Run::Run(const std::vector<const v1::Record*>& records) {

@@ -59,6 +59,8 @@ class Rank {
   // From the start of the step until now, or until the rank ended.
   double SecondsSinceStartOf(int64_t step) const;
   double SecondsWithoutStep() const;
+  // The same without its waits for work. It is 0 during one.
+  double SecondsAtWork() const;
   StackId StackOf(int64_t stack_in_record) const;
   Spot latest() const { return {StackOf(record_->latest().stack()), record_->latest().activity()}; }
 
@@ -83,9 +85,13 @@ struct Run {
            stacks.IsSynchronization(spot.first);
   }
 
+  // As in "ranks 2-3, of which there is no record".
+  std::string DescribeMissing() const;
+
   Stacks stacks;
   std::vector<Rank> ranks;       // In order of their numbers.
   std::vector<int64_t> missing;  // Ranks of the world that have no history here.
+  std::vector<int64_t> others;   // Those of them that have another role.
   bool has_accelerator = false;
   bool is_pipeline = false;
 };

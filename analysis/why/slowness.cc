@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "analysis/why/batches.h"
 #include "analysis/why/blame.h"
 #include "analysis/why/turns.h"
 #include "common/api/wording.h"
@@ -25,6 +26,7 @@ constexpr size_t kMaxSingleStalls = 32;
 constexpr double kLeastNotedShare = 0.05;
 constexpr double kLeastShareOfStalls = 0.05;
 constexpr double kLeastShareOfSlowSteps = 0.1;
+constexpr double kLeastShareOfSlowBatches = 0.25;
 constexpr double kLeastShareOverPeers = 0.15;
 
 double WallOf(std::span<const Cell> cells) {
@@ -70,6 +72,7 @@ class SlownessSearch {
   void ExplainStalls();
   void NoteLongSteps();
   void ExplainSlowSteps();
+  void ExplainSlowBatches();
   void ExplainWhatIsAlwaysSlow();
 
   Slowness result;
@@ -152,7 +155,10 @@ bool SlownessSearch::ExplainShift() {
                                  ? finding.lost_s < kLeastShareOfSlowSteps * recent_wall_
                                  : finding.cause == Cause::kUnknown && ratio < kSlowStepRatio &&
                                        finding.lost_s < kLeastUnexplainedSeconds;
-      if (is_slight || ratio < kLeastRatioIfAlike) {
+      // A host that waits for its device shows no more of an evaluation or of longer batches.
+      const bool was_on_device =
+          finding.cause == Cause::kUnknown && finding.needs_capture && shift->end < cells_.size();
+      if (is_slight || was_on_device || ratio < kLeastRatioIfAlike) {
         NoteSmallLoss(finding, recent);
         continue;
       }
@@ -298,6 +304,42 @@ void SlownessSearch::ExplainSlowSteps() {
   }
 }
 
+// In place of the searches above, which take a longer step to be a slower one.
+void SlownessSearch::ExplainSlowBatches() {
+  BatchSearch search = FindSlowBatches(*ranks_[0], cells_);
+  if (const double wall = WallOf(search.unjudged);
+      wall > std::max(kLeastStallSeconds, kLeastNotedShare * recent_wall_)) {
+    result.unjudged = absl::StrCat(
+        " ", Counted(CountSteps(StepsOf(search.unjudged)), "step"), " of ", FormatSeconds(wall),
+        " in all could not be judged, since no other step was of that kind.");
+  }
+  if (search.normal.empty()) return;
+  const std::vector<Tally> normal = SumAll(search.normal);
+  search.stalls.push_back(std::move(search.others));
+  for (const SlowBatches& slow : search.stalls) {
+    const StepSet steps = StepsOf(slow.cells);
+    if (steps.empty()) continue;
+    // The normal steps, stretched to the size of these.
+    std::vector<Tally> usual(normal.size());
+    for (size_t i = 0; i < usual.size(); ++i) {
+      usual[i].Add(normal[i], slow.usual_s / std::max(normal[i][Tally::kWall], 1e-6));
+      usual[i].figures[Tally::kSteps] = static_cast<double>(CountSteps(steps));
+      usual[i].samples = normal[i].samples;
+    }
+    for (Diagnosis& finding : Blame(run_, ranks_, slow.cells, usual)) {
+      if (&slow == &search.stalls.back() &&
+          finding.lost_s <
+              std::max(kLeastUnexplainedSeconds, kLeastShareOfSlowBatches * recent_wall_)) {
+        if (finding.lost_s > kLeastNotedShare * recent_wall_) NoteSmallLoss(finding, recent_);
+        continue;
+      }
+      finding.evidence.insert(0, slow.worst);
+      Report(std::move(finding), steps);
+      Remove(steps);
+    }
+  }
+}
+
 void SlownessSearch::ExplainWhatIsAlwaysSlow() {
   // A busy host does not change which rank is late.
   StepSet explained;
@@ -412,7 +454,8 @@ void JoinEqualFindings(std::vector<Finding>& findings) {
   std::vector<Finding> joined;
   for (Finding& finding : findings) {
     const auto same = std::ranges::find_if(joined, [&](const Finding& each) {
-      return each.cause == finding.cause && each.ranks == finding.ranks;
+      return each.cause == finding.cause && each.ranks == finding.ranks &&
+             each.is_wait_for_process == finding.is_wait_for_process;
     });
     if (same == joined.end()) {
       joined.push_back(std::move(finding));
@@ -450,10 +493,14 @@ Slowness ExplainSlowness(const Run& run, const std::vector<const Rank*>& ranks, 
   if (recent.empty() || static_cast<double>(CountSteps(StepsOf(cells))) < kLeastJudgedSteps)
     return {};
   SlownessSearch search(run, ranks, std::move(cells));
-  search.ExplainStalls();
-  for (int i = 0; i < kMaxShifts && search.ExplainShift();) ++i;
-  search.NoteLongSteps();
-  search.ExplainSlowSteps();
+  if (HasBatches(*ranks[0])) {
+    search.ExplainSlowBatches();
+  } else {
+    search.ExplainStalls();
+    for (int i = 0; i < kMaxShifts && search.ExplainShift();) ++i;
+    search.NoteLongSteps();
+    search.ExplainSlowSteps();
+  }
   search.ExplainWhatIsAlwaysSlow();
   Slowness result = std::move(search.result);
   JoinEqualFindings(result.findings);

@@ -41,12 +41,17 @@ uint32_t Stacks::MarksOf(const std::string& name, const std::string& file) {
   const bool is_c10d = HasAny(file, {"/torch/distributed/distributed_c10d.py"});
   if (is_c10d && IsAny(name, {"_object_to_tensor", "_tensor_to_object"}))
     return kLibrary | kPickling;
+  if (HasAny(file, {"/vllm/distributed/device_communicators/shm_broadcast.py"}) ||
+      (HasAny(file, {"/ray/_private/worker.py"}) && IsAny(name, {"get", "get_objects", "wait"}))) {
+    marks |= kProcessWait | kCollective;
+  }
   if (name.ends_with("synchronize")) marks |= kSynchronization | kCollective;
   if (HasAny(file, {"/torch/nn/modules/module.py", "/torch/autograd/", "/mindspore/nn/cell.py"}))
     marks |= kModel;
   if (is_c10d || HasAny(file, {"/torch/distributed/_functional_collectives",
-                               "/mindspore/communication/", "/mindspore/mint/distributed/",
-                               "/deepspeed/comm/", "/horovod/", "/p2p_communication.py"})) {
+                               "/vllm/distributed/communication_op.py", "/mindspore/communication/",
+                               "/mindspore/mint/distributed/", "/deepspeed/comm/", "/horovod/",
+                               "/p2p_communication.py"})) {
     marks |= kCollective;
   }
   if ((is_c10d && IsAny(name, {"send", "recv", "isend", "irecv", "batch_isend_irecv"})) ||
@@ -82,7 +87,8 @@ StackId Stacks::AddNode(StackId parent, int32_t function, int32_t line) {
   const uint32_t own = functions_[function].marks;
   uint32_t inherited = nodes_[parent].marks & (kLibraryWait - 1);
   // The job's own code, called back from a collective or from a function that is named for a wait.
-  if ((own & kLibrary) == 0 || (own & kPickling) != 0) inherited &= ~(kCollective | kNamedWait);
+  if ((own & kLibrary) == 0 || (own & kPickling) != 0)
+    inherited &= ~(kCollective | kNamedWait | kProcessWait);
   const StackId place =
       places_.try_emplace(std::pair(parent, function), known->second).first->second;
   nodes_.push_back({parent, function, line, place, own | inherited});

@@ -42,6 +42,9 @@ class Stacks {
   bool IsSynchronization(StackId stack) const {
     return (nodes_[stack].marks & kSynchronization) != 0;
   }
+  // For a process that may have another role, as a driver waits for its workers.
+  bool IsWaitForProcess(StackId stack) const { return (nodes_[stack].marks & kProcessWait) != 0; }
+  bool IsNamedWait(StackId stack) const { return (nodes_[stack].marks & kNamedWait) != 0; }
   bool IsInModel(StackId stack) const { return (nodes_[stack].marks & kModel) != 0; }
   bool IsPipeline(StackId stack) const { return (nodes_[stack].marks & kPipeline) != 0; }
   // Of a helper thread or process that only waits for work.
@@ -67,10 +70,11 @@ class Stacks {
     kNamedWait = 32,
     kSynchronization = 64,
     kModel = 128,
+    kProcessWait = 256,
     // These are of the innermost function alone.
-    kLibraryWait = 256,
-    kLibrary = 512,
-    kPickling = 1024,  // It is called by a collective, but is the rank's own work.
+    kLibraryWait = 512,
+    kLibrary = 1024,
+    kPickling = 2048,  // It is called by a collective, but is the rank's own work.
   };
   struct Function {
     std::string name;

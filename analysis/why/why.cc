@@ -4,12 +4,16 @@
 #include <absl/strings/str_format.h>
 
 #include <map>
+#include <set>
 
 #include "analysis/why/comparison.h"
 #include "analysis/why/deaths.h"
 #include "analysis/why/hangs.h"
+#include "analysis/why/idle_time.h"
+#include "analysis/why/roles.h"
 #include "analysis/why/slowness.h"
 #include "common/api/endings.h"
+#include "common/api/peers.h"
 #include "common/api/wording.h"
 
 namespace npud::why {
@@ -83,8 +87,7 @@ void DescribeUsualWork(const Run& run, const std::vector<const Rank*>& ranks, co
 
 // For a job that has not been silent for long enough to be called hung.
 std::string DescribePause(const Run& run, const std::vector<const Rank*>& ranks, double step_s) {
-  const double silent_s =
-      std::ranges::max(ranks, {}, &Rank::SecondsWithoutStep)->SecondsWithoutStep();
+  const double silent_s = std::ranges::max(ranks, {}, &Rank::SecondsAtWork)->SecondsAtWork();
   if (silent_s < std::max(kLeastPauseSeconds, 4 * step_s)) return "";
   const Rank& least_waiting = *std::ranges::min(
       ranks, {}, [&](const Rank* rank) { return run.Read(rank->latest()).waiting; });
@@ -97,6 +100,7 @@ std::string DescribePause(const Run& run, const std::vector<const Rank*>& ranks,
 std::string Caveats(const Run& run) {
   std::map<std::string, std::vector<int64_t>> reasons;
   for (const int64_t number : run.missing) {
+    if (std::ranges::binary_search(run.others, number)) continue;
     const auto rank = std::ranges::lower_bound(run.ranks, number, {}, &Rank::number);
     const bool is_known = rank != run.ranks.end() && rank->number() == number;
     reasons[" could not be judged: " +
@@ -146,13 +150,37 @@ bool ExplainStop(const Run& run, Answer& answer) {
   } else {
     return false;
   }
-  if (finding) answer.findings.push_back(*std::move(finding));
+  if (finding) answer.findings.emplace_back(*std::move(finding)).has_stopped_the_job = true;
   return true;
 }
 
-Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& options) {
-  const Run run(records);
-  Answer answer{.job = records[0]->process().job(), .missing_ranks = run.missing};
+// For ranks that all wait for work. Empty for others, and in a short gap between steps.
+std::string DescribeIdleness(const Run& run) {
+  const auto is_idle = [](const Rank& rank) {
+    return rank.record().process().idle() && !rank.has_ended();
+  };
+  const Rank& first = run.ranks[0];
+  const bool has_stepped = first.record().process().has_seconds_since_step();
+  if (!std::ranges::all_of(run.ranks, is_idle) ||
+      (has_stepped && first.SecondsWithoutStep() < kLeastPauseSeconds))
+    return "";
+  return absl::StrCat(
+      "It waits for work",
+      first.latest().first == 0 ? "" : ", in " + run.stacks.Frame(first.latest().first),
+      has_stepped ? ". Its last step was " + FormatSeconds(first.SecondsWithoutStep()) + " ago."
+                  : ", and has made no step yet.");
+}
+
+// `world` has the numbers of the ranks that are numbered with these, whatever their role.
+Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t>& world,
+                  const Options& options) {
+  const std::vector<v1::Record> shortened = WithoutIdleTime(records);
+  for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
+  Run run(records);
+  const v1::Process& process = records[0]->process();
+  Answer answer{.job = process.job(), .role = process.role(), .group = process.group()};
+  for (const int64_t number : run.missing)
+    (world.contains(number) ? run.others : answer.missing_ranks).push_back(number);
   for (const Rank& rank : run.ranks) answer.ranks.push_back(rank.number());
   const bool has_stopped = ExplainStop(run, answer);
 
@@ -162,6 +190,7 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
     return !rank.spans().empty() && !(goes_on && rank.has_ended());
   });
   Slowness slowness = ExplainSlowness(run, ranks, options.last_s);
+  const std::string idleness = has_stopped ? "" : DescribeIdleness(run);
   const int64_t judged_steps = CountSteps(slowness.steps);
   if (!has_stopped && judged_steps > 0) {
     answer.state = slowness.findings.empty() ? JobState::kHealthy : JobState::kSlow;
@@ -177,6 +206,11 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
                                         : " It has not slowed down.");
     if (slowness.findings.empty() && run.has_accelerator)
       answer.headline += " A device or a link that has always been slow shows only with --capture.";
+    answer.headline += slowness.unjudged;
+    if (!idleness.empty()) answer.headline.insert(0, idleness + " ");
+    if (!idleness.empty() && slowness.findings.empty()) answer.state = JobState::kIdle;
+  } else if (!idleness.empty()) {
+    answer.headline = idleness;
   } else if (!has_stopped) {
     const Rank& first = run.ranks[0];
     answer.headline = absl::StrCat("It is at step ", first.record().process().step(),
@@ -198,6 +232,38 @@ Answer ExplainRun(const std::vector<const v1::Record*>& records, const Options& 
   return answer;
 }
 
+// Negative for ranks that go on.
+double EndedSecondsAgo(const std::vector<const v1::Record*>& records) {
+  double least = INFINITY;
+  for (const v1::Record* record : records)
+    least = std::min(least, record->has_ending() ? record->ending().ago_s() : -1);
+  return least;
+}
+
+// Of one job. A part that has ended long before the job is left out.
+std::vector<Answer> ExplainParts(const std::vector<const v1::Record*>& records,
+                                 const Options& options) {
+  std::map<std::tuple<std::string, std::string, std::string>, std::vector<const v1::Record*>> parts;
+  for (const v1::Record* record : records) parts[PeersOf(record->process())].push_back(record);
+  std::map<std::string, std::vector<const v1::Process*>> groups;
+  for (const v1::Record* record : records)
+    groups[record->process().group()].push_back(&record->process());
+  const double oldest_s = std::max(EndedSecondsAgo(records), 0.0) + options.last_s;
+  std::vector<Answer> answers;
+  for (const auto& [peers, part] : parts) {
+    const v1::Process& first = part[0]->process();
+    if (!HasRole(options.selector, first.role())) continue;
+    std::set<int64_t> others;
+    for (const v1::Process* each : groups[first.group()]) {
+      if (each->role() != first.role()) others.insert(each->rank());
+    }
+    for (const auto& run : SplitIntoRuns(part)) {
+      if (EndedSecondsAgo(run) <= oldest_s) answers.push_back(ExplainRun(run, others, options));
+    }
+  }
+  return answers;
+}
+
 }  // namespace
 
 const char* NameOf(JobState state) {
@@ -206,19 +272,32 @@ const char* NameOf(JobState state) {
 }
 
 std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const Options& options) {
-  auto runs = SplitIntoRuns(records);
-  // Negative for a run that goes on.
-  const auto ended_s_ago = [](const std::vector<const v1::Record*>& run) {
-    double least = INFINITY;
-    for (const v1::Record* record : run)
-      least = std::min(least, record->has_ending() ? record->ending().ago_s() : -1);
-    return least;
-  };
-  std::ranges::stable_sort(runs, {}, ended_s_ago);
+  std::vector<const v1::Record*> plain;
+  std::map<std::string, std::vector<const v1::Record*>> jobs_with_parts;
+  for (const v1::Record* record : records) {
+    if (record->process().has_role() || record->process().has_group())
+      jobs_with_parts[record->process().job()];
+  }
+  for (const v1::Record* record : records) {
+    const auto job = jobs_with_parts.find(record->process().job());
+    if (job != jobs_with_parts.end()) {
+      job->second.push_back(record);
+    } else if (options.selector.role().empty()) {
+      plain.push_back(record);
+    }
+  }
+  auto runs = SplitIntoRuns(plain);
+  for (auto& [job, all] : jobs_with_parts) runs.push_back(std::move(all));
+  std::ranges::stable_sort(runs, {}, EndedSecondsAgo);
   std::vector<Answer> answers;
   for (const auto& run : runs) {
-    if (!answers.empty() && ended_s_ago(run) > options.last_s) continue;
-    Answer answer = ExplainRun(run, options);
+    if (!answers.empty() && EndedSecondsAgo(run) > options.last_s) continue;
+    if (jobs_with_parts.contains(run[0]->process().job())) {
+      if (auto parts = ExplainParts(run, options); !parts.empty())
+        answers.push_back(JoinParts(std::move(parts)));
+      continue;
+    }
+    Answer answer = ExplainRun(run, {}, options);
     answer.is_earlier_run = answer.state == JobState::kEnded &&
                             std::ranges::count(answers, answer.job, &Answer::job) > 0;
     if (answer.is_earlier_run)
@@ -228,7 +307,9 @@ std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const
   return answers;
 }
 
-std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records) {
+std::optional<int64_t> WaitedFor(std::vector<const v1::Record*> records) {
+  const std::vector<v1::Record> shortened = WithoutIdleTime(records);
+  for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
   const Run run(records);
   const auto ranks =
       RanksThat(run, [](const Rank& rank) { return rank.has_history() && !rank.has_ended(); });

@@ -63,6 +63,10 @@ struct Finding {
   std::string remedy;
   bool needs_capture = false;  // The hosts are not the cause, or cannot show it.
   std::vector<FlameNode> flames;
+  std::string role;  // These two are those of `ranks`.
+  std::string group;
+  bool is_wait_for_process = false;  // The cause may lie in another of the job's roles.
+  bool has_stopped_the_job = false;  // It is a hang or a death.
 };
 
 // Rows are ranks, and columns are steps. A value is the time for each step that the rank did not
@@ -85,18 +89,24 @@ struct Answer {
   bool is_earlier_run = false;
   HeatMap heat_map;
   std::vector<FlameNode> flames;  // Of the steps that were judged, on all ranks.
+  // A job that has roles or groups has a part for each pair. Their findings are the whole's.
+  std::vector<Answer> parts;
+  std::string role;  // These two are of a part.
+  std::string group;
 };
 
 struct Options {
   double last_s = 600;  // Older steps serve only as the job's past.
   bool with_pictures = false;
+  v1::Selector selector;  // Only its roles are used.
 };
 
 // Running jobs come first. A job that was restarted under its old key has an answer for each run.
 // The records may hold anything.
 std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const Options& options);
 
-// Of one job's running ranks: the one that the others have lately waited for, if that is clear.
-std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records);
+// Of running ranks that are peers: the one that the others have lately waited for, if that is
+// clear.
+std::optional<int64_t> WaitedFor(std::vector<const v1::Record*> records);
 
 }  // namespace npud::why

@@ -222,6 +222,65 @@ TEST(Why, AnEvaluationThatIsNearlyAllOneLayerIsNoHang) {
   EXPECT_EQ(Verdict(job.Explain()), "idle");
 }
 
+// Its steps begin on entry, so the phases at kItem are idle time.
+SimulatedJob WithIdleTime(int ranks, const Work& work) {
+  SimulatedJob job(ranks, 0, 200, work);
+  for (int rank = 0; rank < ranks; ++rank) {
+    job.records[rank].mutable_process()->set_idle(true);
+    for (v1::Record::Span& span : *job.records[rank].mutable_spans()) {
+      for (int at = 0; at < span.samples_size(); at += 4) {
+        if (span.samples(at) != kItem) continue;
+        span.set_samples(at + 1, span.samples(at + 1) + int64_t{16} * v1::SOURCE_IDLE);
+        span.set_idle_us(
+            std::llround(work(rank, static_cast<int>(span.first_step()))[0].seconds * 1e6));
+      }
+    }
+  }
+  return job;
+}
+
+TEST(Why, AWaitForWorkIsNoLossButARankThatBeginsAfterItsPeersIsLate) {
+  const auto idle = [](double seconds) {
+    return std::vector{Phase{kItem, v1::ACTIVITY_SLEEP, seconds}, Forward(0.1)};
+  };
+  EXPECT_EQ(
+      Verdict(
+          WithIdleTime(2, [&](int, int step) { return idle(step >= 100 ? 0.1 : 0); }).Explain()),
+      "healthy");
+  EXPECT_EQ(
+      Verdict(WithIdleTime(
+                  2, [&](int rank, int step) { return idle(rank == 1 && step >= 100 ? 0.1 : 0); })
+                  .Explain()),
+      "slow host_code { 1 }");
+}
+
+TEST(Why, AnEnginesStepIsSlowOnlyForItsSize) {
+  const auto tokens = [](int step) { return step < 100 ? 10 : 200; };
+  const auto engine = [&](double stall_s) {
+    SimulatedJob job(1, 0, 200, [&](int, int step) {
+      return std::vector{Forward(0.01 * tokens(step)),
+                         Phase{kTokenize, v1::ACTIVITY_SLEEP, step == 50 ? stall_s : 0}};
+    });
+    for (v1::Record::Span& span : *job.records[0].mutable_spans()) {
+      span.set_prefill_tokens(tokens(static_cast<int>(span.first_step())));
+      span.set_attended_tokens(span.prefill_tokens());
+    }
+    return job.Explain();
+  };
+  EXPECT_EQ(Verdict(engine(0)), "healthy");
+  ASSERT_EQ(Verdict(engine(1)), "slow host_code {}");
+  EXPECT_THAT(engine(1).findings[0].evidence,
+              HasSubstr("It had 10 tokens of 1 request in prefill"));
+}
+
+TEST(Why, OfTwoRanksThatWaitTheOneInALockOfItsOwnIsStuck) {
+  SimulatedJob job(2, 0, 50, kSteady);
+  job.Hang(0, kAllReduce, v1::ACTIVITY_LOCK);
+  job.Hang(1, kTokenize, v1::ACTIVITY_LOCK);
+  job.records[0].mutable_process()->set_step(51);
+  EXPECT_EQ(Verdict(job.Explain()), "hung rank_stopped { 1 }");
+}
+
 TEST(Why, OneStallIsFoundAfterItIsOver) {
   const Answer answer =
       SimulatedJob(4, 0, 2000, [](int rank, int step) {

@@ -7,6 +7,7 @@
 
 #include "common/api/agreement.h"
 #include "common/api/capture_state.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
@@ -62,20 +63,22 @@ void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whol
 }
 
 void WarnOfDifferentSteps(v1::Capture& capture) {
-  std::map<std::string, std::vector<int64_t>> starts_of_job;
+  std::set<std::string> jobs;
+  std::map<std::pair<std::string, std::string>, std::vector<int64_t>> starts_of_peers;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (rank.has_start_step() && rank.has_job())
-      starts_of_job[rank.job()].push_back(rank.start_step());
+    if (!rank.has_start_step() || !rank.has_job()) continue;
+    jobs.insert(rank.job());
+    starts_of_peers[{PartName(rank), rank.group()}].push_back(rank.start_step());
   }
-  if (starts_of_job.size() > 1 && NeedsAgreement(capture.options())) {
-    capture.add_warnings(absl::StrCat("these are ", starts_of_job.size(),
+  if (jobs.size() > 1 && NeedsAgreement(capture.options())) {
+    capture.add_warnings(absl::StrCat("these are ", jobs.size(),
                                       " unrelated jobs, so each starts at its own next step"));
   }
-  for (const auto& [job, starts] : starts_of_job) {
+  for (const auto& [peers, starts] : starts_of_peers) {
     const auto [least, most] = std::ranges::minmax_element(starts);
     if (*least == *most) continue;
     capture.add_warnings(absl::StrCat(
-        "the ranks of ", job, " do not run in lockstep, so they start at different steps (",
+        "the ranks of ", peers.first, " do not run in lockstep, so they start at different steps (",
         TruncateList(FormatRanges(starts)),
         "), each at its own next; if only their counts differ, npushim.set_step() aligns them"));
   }

@@ -31,7 +31,8 @@ CommandResult ShowAnalysis(const Arguments& arguments,
 
 CommandResult RunSummary(const Arguments& arguments) {
   return ShowAnalysis(arguments, [&] {
-    return analysis::Summarize({InputOf(arguments)}, arguments.Get("--output-path"));
+    return analysis::Summarize({InputOf(arguments)}, arguments.Get("--output-path"),
+                               Trim(arguments.Get("--role")));
   });
 }
 
@@ -43,7 +44,8 @@ CommandResult RunCluster(const Arguments& arguments) {
                                       *mode != "communication_time"};
   const std::string input = InputOf(arguments);
   return ShowAnalysis(arguments, [&] {
-    return analysis::AnalyzeCluster(input, arguments.Get("--output-path", FolderOf(input)), wanted);
+    return analysis::AnalyzeCluster(input, arguments.Get("--output-path", FolderOf(input)), wanted,
+                                    Trim(arguments.Get("--role")));
   });
 }
 
@@ -111,8 +113,9 @@ CommandResult RunAdvisor(const Arguments& arguments) {
   if (!engine.ok()) return engine.status();
   const std::string output = arguments.Get("--output-path", ".");
   return ShowAnalysis(arguments, [&] {
-    return *engine == "npuctl" ? analysis::Advise(InputOf(arguments), *topic, output)
-                               : RunMsprofAnalyze(arguments, *topic, output);
+    return *engine == "npuctl"
+               ? analysis::Advise(InputOf(arguments), *topic, output, Trim(arguments.Get("--role")))
+               : RunMsprofAnalyze(arguments, *topic, output);
   });
 }
 
@@ -129,17 +132,18 @@ std::vector<Command> AnalyzeCommands() {
   const auto positional = [&](const char* name, const char* value, const char* help) {
     return Flag{.name = name, .value_name = value, .help = help, .optional_with = input.name};
   };
+  const Flag role = {"--role", "NAME", "Only the traces of this role"};
   const Flag dir = positional("dir", "DIR", "The same as -d");
   std::vector<Command> commands = {
       {"analyze", "Find out from captures why a job is slow"},
       {"analyze summary",
        "Show where each rank's steps go, its top operators and its peak memory",
-       {dir, input, output("A folder for summary.html (none)")},
+       {dir, input, role, output("A folder for summary.html (none)")},
        "  npuctl analyze summary profiling_result",
        RunSummary},
       {"analyze cluster",
        "Find the slow rank, node or link, and write msprof-analyze's cluster files",
-       {dir, input, output("Where cluster_analysis_output goes (the input's folder)"),
+       {dir, input, role, output("Where cluster_analysis_output goes (the input's folder)"),
         aliased("--mode", "-m", "NAME",
                 "all (the default), communication_time or communication_matrix")},
        "  npuctl analyze cluster -d traces -m all",
@@ -155,6 +159,7 @@ std::vector<Command> AnalyzeCommands() {
        "List problems, ordered by time lost",
        {positional("topic", "NAME", "all (the default), computation or schedule"),
         input,
+        role,
         output("A folder for the page and the workbook (.)"),
         {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its further checks"}},
        "  npuctl analyze advisor all -d traces",

@@ -32,9 +32,12 @@ Command WhyCommand();
 // nputrace without a rule, and those of its flags that are not options of the request.
 CommandResult RunCapture(const Arguments& arguments);
 std::vector<Flag> StartFlags();
+CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
+                                  v1::StartCaptureRequest request);
 
 // From here on Ctrl-C is noted for WaitAndReport to act on, so that it cannot hide a capture's id.
 void CatchInterrupt();
+bool WasInterrupted();
 // Shows progress, then the outcome, with what --fetch and --summary add to it.
 ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions options);
 // Shows progress, errors and, without --json, the result. Returns the exit code too.

@@ -27,8 +27,9 @@ CommandResult RunCapture(const Arguments& arguments) {
   }
   const bool needs_files = arguments.Has("--fetch") || arguments.IsOn("--summary");
   if (needs_files) request->mutable_options()->clear_async_mode();
-  const bool waits = needs_files || arguments.IsOn("--wait");
+  const bool waits = needs_files || arguments.IsOn("--wait") || arguments.Has("--steps-of");
   if (waits) CatchInterrupt();
+  if (arguments.Has("--steps-of")) return RunCaptureByStepsOf(arguments, **fleet, *request);
   const std::string& id = request->id();
   const auto [replies, status] = StartCapture(**fleet, *request, arguments.IsOn("--require-all"));
   if (!status.ok()) PrintNotice("--require-all: " + ErrorText(status));
@@ -42,17 +43,24 @@ CommandResult RunCapture(const Arguments& arguments) {
 
 Command NputraceCommand() {
   return {"nputrace", "Capture a profile from running jobs",
-          StartFlags() + TraceFlags() + RuleFlags(),
+          StartFlags() +
+              std::vector<Flag>{{"--steps-of", "ROLE",
+                                 "Count the steps of this role, and capture all roles during them",
+                                 "When"}} +
+              TraceFlags() + RuleFlags(),
           "  npuctl nputrace --start-step 10 --iterations 2\n"
           "  npuctl nputrace --iterations 3 --rank-list 0-3 --record-shapes --wait\n"
           "  npuctl nputrace --iterations 2 --profiler-level Level1 --analyse --log-file /tmp/out\n"
           "  npuctl nputrace --duration-ms 500 --pids 4242\n"
+          "  npuctl nputrace --steps-of driver --iterations 1 --summary\n"
           "  npuctl nputrace --when-slower 1.5 --iterations 2\n"
           "  npuctl nputrace --certs-dir certs --slurm-job 4242 --iterations 2 --fetch traces",
-          [](const Arguments& arguments) {
+          [](const Arguments& arguments) -> CommandResult {
             const auto is_given = [&](const Flag& flag) { return arguments.Has(flag.name); };
-            return std::ranges::any_of(RuleFlags(), is_given) ? RunAddRule(arguments)
-                                                              : RunCapture(arguments);
+            if (std::ranges::none_of(RuleFlags(), is_given)) return RunCapture(arguments);
+            if (arguments.Has("--steps-of"))
+              return Invalid("a rule cannot follow another role's steps", "--steps-of");
+            return RunAddRule(arguments);
           }};
 }
 

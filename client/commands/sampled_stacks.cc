@@ -8,6 +8,7 @@
 
 #include "client/commands/commands.h"
 #include "client/connect/records.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
@@ -47,7 +48,8 @@ void AddSamples(const v1::Record& record, const v1::Record::Span& span, int sign
                 SampledStacks& stacks) {
   for (int at = 0; at + 3 < span.samples_size(); at += 4) {
     const int64_t* sample = span.samples().data() + at;
-    const int64_t source = sample[1] / 16;
+    const int64_t source =
+        sample[1] / 16 == v1::SOURCE_IDLE ? int64_t{v1::SOURCE_STEPPING_THREAD} : sample[1] / 16;
     if (source != v1::SOURCE_STEPPING_THREAD && (!all_threads || source == v1::SOURCE_GIL_HOLDER))
       continue;
     Row frames = FramesOf(record, sample[0]);
@@ -55,6 +57,7 @@ void AddSamples(const v1::Record& record, const v1::Record::Span& span, int sign
     if (sample[1] == v1::ACTIVITY_GARBAGE_COLLECTION)
       frames.insert(frames.begin(), "(garbage collection)");
     if (sample[1] == v1::ACTIVITY_GIL) frames.insert(frames.begin(), "(waiting for the GIL)");
+    if (sample[1] / 16 == v1::SOURCE_IDLE) frames.insert(frames.begin(), "(idle)");
     SampleSum& sum = stacks[{source == v1::SOURCE_STEPPING_THREAD ? "steps"
                              : source == v1::SOURCE_WORKER        ? "workers"
                                                                   : "other threads",
@@ -84,8 +87,9 @@ SampledRank Subtract(const v1::Record& before, const v1::Record* after, bool all
 
 void AddFoldedLines(const SampledRank& rank, Row& lines) {
   for (const auto& [key, sum] : rank.stacks) {
-    std::string line =
-        absl::StrCat("rank ", rank.process.rank(), key.first == "steps" ? "" : ";" + key.first);
+    std::string line = absl::StrCat(
+        rank.process.has_role() ? absl::StrReplaceAll(rank.process.role(), {{";", ","}}) + ";" : "",
+        "rank ", rank.process.rank(), key.first == "steps" ? "" : ";" + key.first);
     for (auto frame = key.second.rbegin(); frame != key.second.rend(); ++frame)
       line += ";" + absl::StrReplaceAll(*frame, {{";", ","}});
     lines.push_back(absl::StrCat(line, " ", std::max<int64_t>(sum.us / 1000, 1)));
@@ -107,8 +111,8 @@ void AddProfileLines(const SampledRank& rank, Row& lines) {
     if (thread == "steps") total = {total.count + sum.count, total.us + sum.us};
   }
   if (!lines.empty()) lines.emplace_back();
-  lines.push_back(absl::StrCat("Rank ", rank.process.rank(), " of ", rank.process.job(), ", on ",
-                               rank.process.host(), ": ", Counted(total.count, "sample")));
+  lines.push_back(absl::StrCat("Rank ", rank.process.rank(), " of ", PartName(rank.process),
+                               ", on ", rank.process.host(), ": ", Counted(total.count, "sample")));
   for (const std::string thread : {"steps", "other threads", "workers"}) {
     std::vector<std::pair<std::string, int64_t>> sorted(by_thread[thread].begin(),
                                                         by_thread[thread].end());
@@ -134,8 +138,10 @@ Json SampledRankAsJson(const SampledRank& rank) {
                       {"seconds", static_cast<double>(sum.us) / 1e6}});
   }
   const v1::Process& process = rank.process;
-  return {{"job", process.job()}, {"rank", process.rank()}, {"host", process.host()},
-          {"pid", process.pid()}, {"stacks", stacks},       {"error", TextOrNull(rank.error)}};
+  return {{"job", process.job()},           {"role", TextOrNull(process.role())},
+          {"rank", process.rank()},         {"host", process.host()},
+          {"pid", process.pid()},           {"stacks", stacks},
+          {"error", TextOrNull(rank.error)}};
 }
 
 }  // namespace
@@ -176,7 +182,7 @@ CommandResult RunSampledStacks(const Arguments& arguments, Fleet& fleet,
     } else {
       ++lacking;
       PrintNotice(absl::StrCat("no profile of rank ", rank.process.rank(), " of ",
-                               rank.process.job(), ": ", rank.error));
+                               PartName(rank.process), ": ", rank.error));
     }
   }
   const ExitCode code = PrintResult(arguments, json, lines, ErrorsOf(first), first.size());

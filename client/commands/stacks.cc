@@ -7,6 +7,7 @@
 #include "client/commands/commands.h"
 #include "client/flags/trace_flags.h"
 #include "common/api/option_text.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
@@ -25,7 +26,7 @@ std::string WithoutFolder(const std::string& frame) {
 std::vector<StackGroup> FoldStacks(const std::vector<RankStack>& ranks) {
   std::map<Row, StackGroup> group_of_place;
   for (const RankStack& rank : ranks) {
-    Row place = {rank.process().job(), rank.error()};
+    Row place = {rank.process().job(), rank.process().role(), rank.error()};
     for (const auto* threads : {&rank.threads(), &rank.workers()}) {
       for (const auto& thread : *threads) {
         for (const std::string& frame : thread.frames()) place.push_back(WithoutFolder(frame));
@@ -40,17 +41,17 @@ std::vector<StackGroup> FoldStacks(const std::vector<RankStack>& ranks) {
     groups.push_back(std::move(group));
   }
   std::ranges::sort(groups, {}, [](const StackGroup& group) {
-    return std::tuple(group[0].process().job(), group.size(), group[0].process().rank());
+    return std::tuple(group[0].process().job(), group[0].process().role(), group.size(),
+                      group[0].process().rank());
   });
   return groups;
 }
 
 Json StackGroupAsJson(const StackGroup& group) {
-  Json json = {{"job", group[0].process().job()},
-               {"ranks", Json::array()},
-               {"threads", Json::array()},
-               {"workers", Json::array()},
-               {"error", OrNull(group[0].has_error(), group[0].error())}};
+  Json json = {
+      {"job", group[0].process().job()}, {"role", TextOrNull(group[0].process().role())},
+      {"ranks", Json::array()},          {"threads", Json::array()},
+      {"workers", Json::array()},        {"error", OrNull(group[0].has_error(), group[0].error())}};
   for (const RankStack& rank : group) {
     const v1::Process& process = rank.process();
     json["ranks"].push_back({{"rank", OrNull(process.has_rank(), process.rank())},
@@ -86,7 +87,7 @@ void AddStackLines(const StackGroup& group, Row& lines) {
   lines.push_back(!first.has_rank()
                       ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
                       : absl::StrCat(group.size() == 1 ? "Rank " : "Ranks ",
-                                     TruncateList(FormatRanges(ranks)), " of ", first.job(),
+                                     TruncateList(FormatRanges(ranks)), " of ", PartName(first),
                                      at_step, ", on ", where,
                                      group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
   if (group[0].has_error()) lines.push_back("  No stack: " + group[0].error());

@@ -4,7 +4,9 @@
 #include <set>
 
 #include "client/commands/commands.h"
+#include "client/flags/trace_flags.h"
 #include "common/api/capture_state.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
@@ -27,6 +29,10 @@ Json AsJson(const Processes& processes) {
          {"rank", p.rank()},
          {"world_size", OrNull(p.has_world_size(), p.world_size())},
          {"job", p.job()},
+         {"role", TextOrNull(p.role())},
+         {"group", TextOrNull(p.group())},
+         {"waits_for_work", p.idle()},
+         {"runs_model", !p.directs()},
          {"user", p.user()},
          {"command", p.command()},
          {"backend", p.backend()},
@@ -53,6 +59,7 @@ Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
   }
   const v1::Process& first = *group.front();
   return {first.job(),
+          first.role(),
           TruncateList(FormatRanges(ranks)),
           name_hosts ? TruncateList(FoldHosts(hosts)) : "",
           group.size() == 1 ? absl::StrCat(first.pid()) : "",
@@ -69,9 +76,10 @@ Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
 
 Row ProcessTable(const Processes& processes, bool name_hosts) {
   const auto groups = FoldRows(processes, kMaxUnfoldedProcesses, [](const v1::Process& each) {
-    return Row{each.job(), each.backend(), each.step_source(), StateOf(each), each.capture_id()};
+    return Row{each.job(),         each.role(),   each.backend(),
+               each.step_source(), StateOf(each), each.capture_id()};
   });
-  std::vector<Row> rows = {{"JOB", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
+  std::vector<Row> rows = {{"JOB", "ROLE", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
                             "STEP SOURCE", "STATE", "COMMAND"}};
   for (const auto& group : groups) rows.push_back(GroupRow(group, name_hosts));
   return FormatTable(rows);
@@ -79,6 +87,7 @@ Row ProcessTable(const Processes& processes, bool name_hosts) {
 
 ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
   const auto replies = fleet.AskAll(&DaemonConnection::Status);
+  const v1::Selector roles = RolesFromFlags(arguments);
   Processes listed;
   Processes others;
   Json monitors = Json::array();
@@ -96,9 +105,10 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
     }
   }
   for (const v1::Process& process : fleet.Processes(replies))
-    (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
+    if (HasRole(roles, process.role()))
+      (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
   std::ranges::stable_sort(listed, [](const auto& a, const auto& b) {
-    return a.job() != b.job() ? a.job() < b.job() : a.rank() < b.rank();
+    return std::pair(PeersOf(a), a.rank()) < std::pair(PeersOf(b), b.rank());
   });
 
   Row notes;
@@ -111,7 +121,8 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
   const std::vector<HostError> errors = ErrorsOf(replies);
   Row lines = ProcessTable(listed, fleet.size() > 1);
   lines.insert(lines.end(), notes.begin(), notes.end());
-  if (lines.empty() && errors.empty()) lines = {kNoJobs};
+  if (lines.empty() && errors.empty())
+    lines = {roles.role().empty() ? kNoJobs : "No process has that role."};
   if (running > 0) lines.push_back("npu-monitor is running in " + Counted(running, "job") + ".");
   if (!others.empty()) {
     lines.push_back("Not shown: " + Counted(std::ssize(others), "process") +
@@ -125,7 +136,8 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
 Command StatusCommand() {
   return {"status",
           "List the processes that can be profiled",
-          {{"--all", "", "Also launchers, loader workers and others that are not training"}},
+          {{"--all", "", "Also launchers, loader workers and others that are not training"},
+           RoleFlag()},
           "  npuctl status\n"
           "  npuctl status --certs-dir certs --hostname 'node[01-16]'",
           WithFleet(RunStatus)};

@@ -4,9 +4,11 @@
 #include "analysis/why/why.h"
 #include "client/commands/commands.h"
 #include "client/connect/records.h"
+#include "client/flags/trace_flags.h"
 #include "client/shell/screen.h"
 #include "client/views/top_view.h"
 #include "common/api/endings.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
@@ -37,11 +39,11 @@ v1::GetRecordsRequest LatestRecords(const Fleet& fleet) {
 // A host that cannot give records, as an older one cannot, only leaves these facts out.
 FactsByJob FactsFrom(RecordReplies replies) {
   FactsByJob facts;
-  std::map<std::string, std::vector<const v1::Record*>> running;
+  std::map<Peers, std::vector<const v1::Record*>> running;
   for (const v1::Record* record : JoinRecords(replies)) {
     const v1::Process& process = record->process();
-    JobFacts& job = facts[process.job()];
-    if (!record->has_ending()) running[process.job()].push_back(record);
+    JobFacts& job = facts[PeersOf(process)];
+    if (!record->has_ending()) running[PeersOf(process)].push_back(record);
     if (IsDeath(record->ending())) job.died.push_back(process.rank());
   }
   for (const auto& [job, records] : running) facts[job].waited_for = why::WaitedFor(records);
@@ -57,9 +59,10 @@ ExitCode ShowOnce(const Arguments& arguments, Fleet& fleet) {
     if (replies[index].reply.ok()) records[index].reply = (*daemon)->Records(LatestRecords(fleet));
   });
   const std::vector<v1::Process> ranks = RanksOf(fleet, replies);
+  const v1::Selector roles = RolesFromFlags(arguments);
   const FactsByJob facts = FactsFrom(std::move(records));
-  return PrintResult(arguments, TopAsJson(ranks, facts),
-                     RenderTop(ranks, facts, {}, SIZE_MAX, SIZE_MAX), ErrorsOf(replies),
+  return PrintResult(arguments, TopAsJson(ranks, facts, roles),
+                     RenderTop(ranks, facts, {}, SIZE_MAX, SIZE_MAX, roles), ErrorsOf(replies),
                      fleet.size(), kNoJobs);
 }
 
@@ -134,7 +137,8 @@ ExitCode ShowLive(const Arguments& arguments, Fleet& fleet) {
     if (ranks.empty() && notes.empty() && facts.empty()) notes.emplace_back(kNoJobs);
     notes.emplace_back("w: why   s: stacks   q: quit");
     const auto [width, height] = screen.size();
-    screen.Draw(RenderTop(ranks, facts, std::move(notes), width, height));
+    screen.Draw(
+        RenderTop(ranks, facts, std::move(notes), width, height, RolesFromFlags(arguments)));
     key = screen.AwaitKey(kRedrawPeriod);
   }
   return kSucceeded;
@@ -150,7 +154,7 @@ ExitCode RunTop(const Arguments& arguments, Fleet& fleet) {
 Command TopCommand() {
   return {"top",
           "Watch the step times of every rank; w says why, s shows stacks, q quits",
-          {{"--once", "", "Print them once, as in a pipe"}},
+          {{"--once", "", "Print them once, as in a pipe"}, RoleFlag()},
           "  npuctl top\n"
           "  npuctl top --certs-dir certs --hostname 'node[01-16]' --once",
           WithFleet(RunTop)};

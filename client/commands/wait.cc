@@ -80,6 +80,8 @@ void CatchInterrupt() {
   sigaction(SIGINT, &action, nullptr);
 }
 
+bool WasInterrupted() { return interrupted; }
+
 ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions options) {
   const Outcome outcome = FollowWithProgress(arguments, fleet, std::move(options));
   const v1::Capture& capture = outcome.capture;

@@ -121,6 +121,8 @@ CommandResult RunWhy(const Arguments& arguments) {
   if (!typed.ok()) return typed.status();
   v1::Selector selector;
   Store(*typed, selector);
+  const why::Options options{*last_s, arguments.Has("--output"), selector};
+  selector.clear_role();  // The other roles tell which ranks are not missing.
   const absl::StatusOr<Fleet*> fleet = arguments.Has("--load") ? nullptr : OpenFleet(arguments);
   if (!fleet.ok()) return fleet.status();
   auto replies = *fleet != nullptr ? AskForRecords(**fleet, selector, *last_s)
@@ -132,7 +134,9 @@ CommandResult RunWhy(const Arguments& arguments) {
     return absl::NotFoundError(
         "no host has that job, running or ended; 'npuctl status' and 'npuctl why' name the jobs");
   }
-  const auto answers = why::Explain(records, {*last_s, arguments.Has("--output")});
+  const auto answers = why::Explain(records, options);
+  if (answers.empty() && errors.empty() && !options.selector.role().empty())
+    return absl::NotFoundError("no process has that --role; 'npuctl status' names the roles");
 
   Json json = {{"jobs", Json::array()}};
   if (!arguments.json()) std::ranges::for_each(AnswerLines(answers), PrintLine);
@@ -171,7 +175,9 @@ Row WhyLines(Fleet& fleet) {
 Command WhyCommand() {
   std::vector<Flag> flags = FlagsOf(request::SelectorTable());
   // A rank can only be judged beside its peers.
-  std::erase_if(flags, [](const Flag& flag) { return !flag.name.starts_with("--job"); });
+  std::erase_if(flags, [](const Flag& flag) {
+    return !flag.name.starts_with("--job") && flag.name != "--role";
+  });
   return {
       "why", "Say why a job is slow, hung or dead: the rank, the cause and the line",
       flags +

@@ -108,4 +108,24 @@ absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::st
   return WithNodes(std::move(placement), address_of_node, port);
 }
 
+absl::StatusOr<Placement> AskRay(const std::string& address, int port, const Scheduler& ask) {
+  if (Trim(address).empty())
+    return Invalid("give an address, such as auto or http://head:8265", "--ray-address");
+  // The limit is the highest that Ray takes. Its default is 100.
+  const auto listed = ask({"ray", "list", "nodes", "--address=" + Trim(address),
+                           "--filter=state=ALIVE", "--limit=10000", "--format=json"});
+  if (!listed.ok()) {
+    return absl::NotFoundError("--ray-address: " + ErrorText(listed.status()) +
+                               "; this needs ray[default], and the cluster's dashboard");
+  }
+  std::map<std::string, std::string> address_of_node;
+  const auto nodes = nlohmann::json::parse(*listed, nullptr, false);
+  for (const nlohmann::json& node : nodes) {
+    if (const std::string ip = TextAt(node, "/node_ip"); !ip.empty()) address_of_node[ip] = ip;
+  }
+  if (address_of_node.empty())
+    return absl::NotFoundError("--ray-address: ray did not print a list of nodes");
+  return WithNodes({}, address_of_node, port);
+}
+
 }  // namespace npud

@@ -21,4 +21,7 @@ absl::StatusOr<Placement> AskSlurm(const std::string& job, int port,
 absl::StatusOr<Placement> AskKubernetes(const std::string& labels, const std::string& name_space,
                                         int port, const Scheduler& ask = AskScheduler);
 
+absl::StatusOr<Placement> AskRay(const std::string& address, int port,
+                                 const Scheduler& ask = AskScheduler);
+
 }  // namespace npud

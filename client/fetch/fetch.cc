@@ -128,6 +128,7 @@ void AddCopies(const HostCopy& host, const std::string& folder, FetchResult& res
     result.manifest["ranks"].push_back({{"host", host.name},
                                         {"rank", source.rank()},
                                         {"pid", source.pid()},
+                                        {"role", TextOrNull(source.role())},
                                         {"state", StateName(source.state())},
                                         {"source", source.path()},
                                         {"path", OrNull(rank.status.ok(), path)},

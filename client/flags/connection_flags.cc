@@ -7,7 +7,8 @@ namespace {
 
 absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
   Row given;
-  for (const char* flag : {"--hostname", "--hostfile", "--slurm-job", "--k8s-selector"}) {
+  for (const char* flag :
+       {"--hostname", "--hostfile", "--slurm-job", "--k8s-selector", "--ray-address"}) {
     if (arguments.Has(flag)) given.emplace_back(flag);
   }
   if (given.size() > 1)
@@ -16,6 +17,7 @@ absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
   if (arguments.Has("--k8s-selector")) {
     return AskKubernetes(arguments.Get("--k8s-selector"), arguments.Get("--k8s-namespace"), port);
   }
+  if (arguments.Has("--ray-address")) return AskRay(arguments.Get("--ray-address"), port);
   const bool from_file = arguments.Has("--hostfile");
   auto hosts = from_file ? ReadHostFile(arguments.Get("--hostfile"), port)
                          : ParseHosts(arguments.Get("--hostname", "localhost"), port);
@@ -36,6 +38,8 @@ std::vector<Flag> ConnectionFlags() {
       {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
       {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
       {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
+      {"--ray-address", "ADDRESS", "The nodes of this Ray cluster, as 'ray list nodes' takes it",
+       group},
       {"--port", "PORT", "TCP port (" + std::to_string(net::kDefaultPort) + ")", group}};
 }
 

@@ -114,6 +114,14 @@ absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
   return options;
 }
 
+Flag RoleFlag() { return {"--role", "LIST", "Only the processes of these roles"}; }
+
+v1::Selector RolesFromFlags(const Arguments& arguments) {
+  v1::Selector selector;
+  for (const std::string& role : SplitList(arguments.Get("--role"))) selector.add_role(role);
+  return selector;
+}
+
 std::vector<Flag> TraceFlags(const request::OptionSet* defaults) {
   const Flag config = {"--config", "FILE",
                        "A profiler_config.json, or MS_PROFILER_OPTIONS' JSON; flags win"};

@@ -22,4 +22,8 @@ absl::StatusOr<request::ConfigFile> TraceFromFlags(const Arguments& arguments);
 absl::StatusOr<v1::StartCaptureRequest> RequestFromFlags(const Arguments& arguments,
                                                          Row* warnings = nullptr);
 
+// For a command that takes --role, and no other flag that selects.
+Flag RoleFlag();
+v1::Selector RolesFromFlags(const Arguments& arguments);
+
 }  // namespace npud

@@ -28,6 +28,8 @@ class DaemonConnection {
   virtual absl::StatusOr<v1::Capture> Cancel(const std::string& id) = 0;
   // Leaves another user's capture alone, if the daemon knows the difference.
   virtual absl::StatusOr<v1::Capture> CancelOwn(const std::string& id) { return Cancel(id); }
+  // Ends the recording as whole. An older daemon cancels it, which keeps the data too.
+  virtual absl::StatusOr<v1::Capture> Finish(const std::string& id) { return CancelOwn(id); }
   virtual absl::StatusOr<v1::CaptureList> List() = 0;
   virtual absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) = 0;
   virtual absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) = 0;

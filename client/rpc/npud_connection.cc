@@ -58,6 +58,12 @@ class NpudConnection : public DaemonConnection {
     ref.set_own_only(true);
     return Call(&Stub::CancelCapture, ref);
   }
+  absl::StatusOr<v1::Capture> Finish(const std::string& id) override {
+    v1::CaptureRef ref = Ref(id);
+    ref.set_own_only(true);
+    ref.set_finish(true);
+    return Call(&Stub::CancelCapture, ref);
+  }
   absl::StatusOr<v1::Capture> Preview(const v1::StartCaptureRequest& request) override {
     return Call(&Stub::PreviewCapture, request);
   }

@@ -63,9 +63,9 @@ void PrintRanks(const v1::Capture& capture) {
     all_jobs.insert(rank.job());
   }
   std::vector<Row> rows = {
-      {"JOB", "RANK", "HOST", "PID", "STATE", "STEPS", "SIZE", "PAUSE", "PATH OR REASON"}};
+      {"JOB", "ROLE", "RANK", "HOST", "PID", "STATE", "STEPS", "SIZE", "PAUSE", "PATH OR REASON"}};
   std::vector<Ranks> groups = FoldRows(capture.ranks(), kMaxUnfoldedRanks, [&](const auto& rank) {
-    return Row{rank.job(), StateName(rank.state()), Steps(rank, capture.options()),
+    return Row{rank.job(), rank.role(), StateName(rank.state()), Steps(rank, capture.options()),
                Detail(rank, true)};
   });
   const int64_t left_out = std::ssize(groups) - kMaxRows;
@@ -87,7 +87,7 @@ void PrintRanks(const v1::Capture& capture) {
       bytes += rank->size_bytes();
       pause_ms = std::max(pause_ms, rank->pause_ms());
     }
-    rows.push_back({all_jobs.size() > 1 ? first.job() : "", RankNumbers(group),
+    rows.push_back({all_jobs.size() > 1 ? first.job() : "", first.role(), RankNumbers(group),
                     all_hosts.size() > 1 ? TruncateList(FoldHosts(hosts)) : "",
                     group.size() == 1 ? absl::StrCat(first.pid()) : "",
                     IsUnconfirmed(first) ? "unconfirmed" : StateName(first.state()),
@@ -114,7 +114,12 @@ void PrintWarnings(const v1::Capture& capture) {
     for (const v1::RankResult* rank : ranks) hosts.push_back(rank->host());
     const std::string where =
         ranks[0]->has_rank() ? "rank " + RankNumbers(ranks) : TruncateList(FoldHosts(hosts));
-    PrintWarning((everywhere ? "" : where + ": ") + warning);
+    std::set<std::string> roles;
+    for (const v1::RankResult* rank : ranks) roles.insert(rank->role());
+    roles.erase("");
+    const std::string of_roles =
+        roles.empty() ? "" : " of " + Join(Row(roles.begin(), roles.end()), ", ");
+    PrintWarning((everywhere ? "" : where + of_roles + ": ") + warning);
   }
 }
 
@@ -127,6 +132,8 @@ Json CaptureAsJson(const v1::Capture& capture) {
                      {"pid", rank.pid()},
                      {"rank", OrNull(rank.has_rank(), rank.rank())},
                      {"job", OrNull(rank.has_job(), rank.job())},
+                     {"role", TextOrNull(rank.role())},
+                     {"group", TextOrNull(rank.group())},
                      {"backend", OrNull(rank.has_backend(), rank.backend())},
                      {"state", StateName(rank.state())},
                      {"start_step", OrNull(rank.has_start_step(), rank.start_step())},

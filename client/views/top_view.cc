@@ -8,11 +8,13 @@
 #include <set>
 
 #include "common/api/capture_state.h"
+#include "common/api/peers.h"
 
 namespace npud {
 namespace {
 
 constexpr double kSlowRatio = 1.5;
+constexpr double kLeastIdleSeconds = 1;
 constexpr int kSparklineSteps = 16;
 
 enum class Condition { kStalled, kSlow, kNormal };
@@ -37,29 +39,45 @@ std::string Sparkline(const v1::StepTimes& times) {
   return line;
 }
 
-JobFacts FactsOf(const FactsByJob& facts, const std::string& job) {
-  const auto found = facts.find(job);
+JobFacts FactsOf(const FactsByJob& facts, const v1::Process& process) {
+  const auto found = facts.find(PeersOf(process));
   return found != facts.end() ? found->second : JobFacts();
 }
 
-// Of each job's world, the ranks that no host has listed.
-std::map<std::string, std::vector<int64_t>> MissingRanks(
-    const std::vector<v1::Process>& processes) {
-  std::map<std::string, std::vector<bool>> is_listed;
+// What is said of all the processes of one job that have one role.
+struct RoleSummary {
+  std::vector<Condition> conditions;
+  std::vector<int64_t> missing;  // No host has listed them.
+  std::vector<int64_t> died;     // Some of those.
+  std::optional<int64_t> waited_for;
+};
+using RoleSummaries = std::map<std::pair<std::string, std::string>, RoleSummary>;
+
+// Also takes the processes of other `roles` out of the list.
+RoleSummaries SummarizeRoles(std::vector<v1::Process>& processes, const FactsByJob& facts,
+                             const v1::Selector& roles) {
+  std::map<std::tuple<std::string, std::string>, std::vector<bool>> is_listed;
   for (const v1::Process& process : processes) {
-    std::vector<bool>& world = is_listed[process.job()];
+    std::vector<bool>& world = is_listed[WorldOf(process)];
     world.resize(std::max<size_t>(world.size(),
                                   std::clamp<int64_t>(process.world_size(), 0, kMaxListItems)));
     if (process.rank() >= 0 && process.rank() < std::ssize(world)) world[process.rank()] = true;
   }
-  std::map<std::string, std::vector<int64_t>> missing;
-  for (const auto& [job, world] : is_listed) {
-    std::vector<int64_t>& ranks = missing[job];
+  std::erase_if(processes, [&](const v1::Process& each) { return !HasRole(roles, each.role()); });
+  RoleSummaries summaries;
+  for (const v1::Process& process : processes) {
+    RoleSummary& summary = summaries[{process.job(), process.role()}];
+    const JobFacts own = FactsOf(facts, process);
+    summary.conditions.push_back(ConditionOf(process));
+    if (own.waited_for) summary.waited_for = own.waited_for;
+    const std::vector<bool> world = std::exchange(is_listed[WorldOf(process)], {});
     for (int64_t rank = 0; rank < std::ssize(world); ++rank) {
-      if (!world[rank]) ranks.push_back(rank);
+      if (world[rank]) continue;
+      summary.missing.push_back(rank);
+      if (std::ranges::count(own.died, rank) > 0) summary.died.push_back(rank);
     }
   }
-  return missing;
+  return summaries;
 }
 
 std::string StateCell(const v1::Process& process, const JobFacts& facts) {
@@ -70,6 +88,9 @@ std::string StateCell(const v1::Process& process, const JobFacts& facts) {
     words.push_back(absl::StrFormat("SLOW %.1fx", process.step_times().slowdown()));
   }
   if (process.has_capture_state()) words.push_back("capture " + StateName(process.capture_state()));
+  if (process.idle() &&
+      !(process.has_seconds_since_step() && process.seconds_since_step() < kLeastIdleSeconds))
+    words.insert(words.begin(), "idle");
   return words.empty() ? process.has_step_times() ? "ok" : "not timed" : Join(words, ", ");
 }
 
@@ -77,6 +98,7 @@ Row TopRow(const v1::Process& process, size_t job_number, const JobFacts& facts)
   const v1::StepTimes& times = process.step_times();
   const bool is_timed = !times.latest_s().empty();
   return {absl::StrCat(job_number),
+          process.role(),
           absl::StrCat(process.rank()),
           process.host(),
           process.has_step() ? absl::StrCat(process.step()) : "",
@@ -89,11 +111,10 @@ Row TopRow(const v1::Process& process, size_t job_number, const JobFacts& facts)
           StateCell(process, facts)};
 }
 
-std::string JobLine(size_t number, const std::string& job, const std::vector<Condition>& ranks,
-                    std::vector<int64_t> missing, const JobFacts& facts) {
-  std::vector<int64_t> died = facts.died;
-  std::erase_if(died, [&](int64_t rank) { return !std::ranges::binary_search(missing, rank); });
-  std::erase_if(missing, [&](int64_t rank) { return std::ranges::count(died, rank) > 0; });
+std::string JobLine(size_t number, const std::string& job, const std::string& role,
+                    RoleSummary summary) {
+  auto& [ranks, missing, died, waited_for] = summary;
+  std::erase_if(missing, [&](int64_t rank) { return std::ranges::count(summary.died, rank) > 0; });
   const auto listed = [](const std::vector<int64_t>& some, const char* what) {
     return some.empty() ? ""
                         : absl::StrCat(some.size() == 1 ? ", rank " : ", ranks ",
@@ -102,11 +123,11 @@ std::string JobLine(size_t number, const std::string& job, const std::vector<Con
   const auto stalled = std::ranges::count(ranks, Condition::kStalled);
   const auto slow = std::ranges::count(ranks, Condition::kSlow);
   return absl::StrCat(
-      "Job ", number, ": ", Counted(std::ssize(ranks), "rank"),
+      "Job ", number, role.empty() ? "" : ", " + role, ": ", Counted(std::ssize(ranks), "rank"),
       stalled > 0 ? absl::StrCat(", ", stalled, " stalled") : "",
       slow > 0 ? absl::StrCat(", ", slow, " slow") : "", listed(died, " DIED"),
       listed(missing, " MISSING"),
-      facts.waited_for ? absl::StrCat(", waiting for rank ", *facts.waited_for) : "", "; ", job);
+      waited_for ? absl::StrCat(", waiting for rank ", *waited_for) : "", "; ", job);
 }
 
 Row FittedTable(std::vector<Row> rows, size_t width) {
@@ -133,20 +154,24 @@ void KeepLines(Row& lines, size_t most) {
 void SortWorstFirst(std::vector<v1::Process>& processes) {
   const auto order = [](const v1::Process& process) {
     const Condition condition = ConditionOf(process);
-    return std::tuple<bool, bool, const std::string&, int64_t>(condition != Condition::kStalled,
-                                                               condition != Condition::kSlow,
-                                                               process.job(), process.rank());
+    return std::tuple(condition != Condition::kStalled, condition != Condition::kSlow,
+                      PeersOf(process), process.rank());
   };
   std::ranges::stable_sort(processes, {}, order);
 }
 
-Json TopAsJson(const std::vector<v1::Process>& processes, const FactsByJob& facts) {
+Json TopAsJson(std::vector<v1::Process> processes, const FactsByJob& facts,
+               const v1::Selector& roles) {
+  const RoleSummaries summaries = SummarizeRoles(processes, facts, roles);
   Json list = Json::array();
   for (const v1::Process& p : processes) {
     const v1::StepTimes& times = p.step_times();
     const std::vector<double> latest(times.latest_s().begin(), times.latest_s().end());
     list.push_back(
         {{"job", p.job()},
+         {"role", TextOrNull(p.role())},
+         {"group", TextOrNull(p.group())},
+         {"waits_for_work", p.idle()},
          {"rank", p.rank()},
          {"host", p.host()},
          {"pid", p.pid()},
@@ -155,7 +180,7 @@ Json TopAsJson(const std::vector<v1::Process>& processes, const FactsByJob& fact
          {"median_s", OrNull(!latest.empty(), times.median_s())},
          {"p99_s", OrNull(!latest.empty(), times.p99_s())},
          {"longest_s", OrNull(times.has_longest_s(), times.longest_s())},
-         {"waited_for", FactsOf(facts, p.job()).waited_for == p.rank()},
+         {"waited_for", FactsOf(facts, p).waited_for == p.rank()},
          {"latest_s", latest},
          {"seconds_since_step", OrNull(p.has_seconds_since_step(), p.seconds_since_step())},
          {"slowdown", OrNull(times.has_slowdown(), times.slowdown())},
@@ -165,41 +190,41 @@ Json TopAsJson(const std::vector<v1::Process>& processes, const FactsByJob& fact
          {"capture", OrNull(p.has_capture_id(), p.capture_id())}});
   }
   Json jobs = Json::array();
-  for (const auto& [job, missing] : MissingRanks(processes)) {
-    const auto waited_for = FactsOf(facts, job).waited_for;
-    jobs.push_back({{"job", job},
-                    {"missing_ranks", missing},
+  for (const auto& [key, summary] : summaries) {
+    const auto& waited_for = summary.waited_for;
+    jobs.push_back({{"job", key.first},
+                    {"role", TextOrNull(key.second)},
+                    {"missing_ranks", summary.missing},
                     {"waited_for", OrNull(waited_for.has_value(), waited_for.value_or(0))}});
   }
   return {{"processes", list}, {"jobs", jobs}};
 }
 
-Row RenderTop(const std::vector<v1::Process>& processes, const FactsByJob& facts, Row notes,
-              size_t width, size_t height) {
-  std::map<std::string, std::vector<Condition>> jobs;
+Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row notes, size_t width,
+              size_t height, const v1::Selector& roles) {
+  const bool has_none = processes.empty();
+  const RoleSummaries summaries = SummarizeRoles(processes, facts, roles);
   std::set<Condition> conditions;
-  for (const v1::Process& process : processes) {
-    conditions.insert(jobs[process.job()].emplace_back(ConditionOf(process)));
-  }
-  auto missing = MissingRanks(processes);
+  for (const v1::Process& process : processes) conditions.insert(ConditionOf(process));
+  if (processes.empty() && !has_none) notes.insert(notes.begin(), "No process has that role.");
   if (conditions.contains(Condition::kStalled) || conditions.contains(Condition::kSlow)) {
     notes.insert(notes.begin(), "For the rank, the cause and the line: npuctl why");
   }
-  if (processes.empty() && !facts.empty())
+  if (has_none && !facts.empty())
     notes.insert(notes.begin(), "No job is running. For how the last one ended: npuctl why");
   Row lines;
   std::map<std::string, size_t> numbers;
-  for (const auto& [job, ranks] : jobs) {
-    lines.push_back(
-        JobLine(numbers[job] = lines.size() + 1, job, ranks, missing[job], FactsOf(facts, job)));
+  for (const auto& [key, summary] : summaries) {
+    const size_t number = numbers.try_emplace(key.first, numbers.size() + 1).first->second;
+    lines.push_back(JobLine(number, key.first, key.second, summary));
   }
   KeepLines(lines, height / 4);
   KeepLines(notes, height / 4);
   if (!processes.empty()) {
-    std::vector<Row> rows = {{"JOB", "RANK", "HOST", "STEP", "LAST", "MEDIAN", "P99", "LONGEST",
-                              "RECENT", "SINCE", "STATE"}};
+    std::vector<Row> rows = {{"JOB", "ROLE", "RANK", "HOST", "STEP", "LAST", "MEDIAN", "P99",
+                              "LONGEST", "RECENT", "SINCE", "STATE"}};
     for (const v1::Process& process : processes) {
-      rows.push_back(TopRow(process, numbers[process.job()], FactsOf(facts, process.job())));
+      rows.push_back(TopRow(process, numbers[process.job()], FactsOf(facts, process)));
     }
     Row table = FittedTable(std::move(rows), width);
     table.insert(table.begin(), "");

@@ -6,21 +6,25 @@
 
 namespace npud {
 
-// What the ranks' records add to a job's step times.
+// What the ranks' records add to the step times of a job, or of a part of one.
 struct JobFacts {
   std::optional<int64_t> waited_for;
   std::vector<int64_t> died;
 };
-using FactsByJob = std::map<std::string, JobFacts>;
+// By PeersOf.
+using Peers = std::tuple<std::string, std::string, std::string>;
+using FactsByJob = std::map<Peers, JobFacts>;
 
 // Stalled ranks first, then slow ones, then by job and rank.
 void SortWorstFirst(std::vector<v1::Process>& processes);
 
-Json TopAsJson(const std::vector<v1::Process>& processes, const FactsByJob& facts);
+// These two show only the processes that have one of the selector's `roles`, if it has any.
+Json TopAsJson(std::vector<v1::Process> processes, const FactsByJob& facts,
+               const v1::Selector& roles = {});
 
 // Printable lines that fit the screen: columns give way when it is narrow, and rows when it is
 // short. `notes` go under the table.
-Row RenderTop(const std::vector<v1::Process>& processes, const FactsByJob& facts, Row notes,
-              size_t width, size_t height);
+Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row notes, size_t width,
+              size_t height, const v1::Selector& roles = {});
 
 }  // namespace npud

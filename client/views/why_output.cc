@@ -24,6 +24,8 @@ Json FindingAsJson(const why::Finding& finding) {
   std::ranges::reverse(steps);
   return {{"cause", NameOf(finding.cause)},
           {"ranks", finding.ranks},
+          {"role", TextOrNull(finding.role)},
+          {"group", TextOrNull(finding.group)},
           {"steps", steps},
           {"step_count", CountSteps(finding.steps)},
           {"first_step", finding.steps.front().first},
@@ -53,7 +55,17 @@ void AddParagraph(const std::string& label, const std::string& text, Row& lines)
 Json AnswerAsJson(const why::Answer& answer) {
   Json findings = Json::array();
   for (const why::Finding& finding : answer.findings) findings.push_back(FindingAsJson(finding));
+  Json roles = Json::array();
+  for (const why::Answer& part : answer.parts) {
+    roles.push_back({{"role", TextOrNull(part.role)},
+                     {"group", TextOrNull(part.group)},
+                     {"state", NameOf(part.state)},
+                     {"headline", part.headline},
+                     {"ranks", part.ranks},
+                     {"missing_ranks", part.missing_ranks}});
+  }
   return {{"job", answer.job},
+          {"roles", roles},
           {"state", NameOf(answer.state)},
           {"headline", answer.headline},
           {"findings", findings},
@@ -69,7 +81,7 @@ Row AnswerLines(const std::vector<why::Answer>& answers) {
     lines.push_back(absl::StrCat("Job ", answer.job,
                                  answer.state == why::JobState::kEnded ? " has " : " is ",
                                  NameOf(answer.state), "."));
-    AddParagraph("", answer.headline, lines);
+    for (const std::string& line : SplitList(answer.headline, '\n')) AddParagraph("", line, lines);
     const size_t shown = std::min(answer.findings.size(), kMaxPrintedFindings);
     for (size_t i = 0; i < shown; ++i) {
       const why::Finding& finding = answer.findings[i];

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/api/capture_state.h"
+#include "common/api/peers.h"
 #include "common/request/trace.h"
 
 namespace npud {
@@ -69,6 +70,13 @@ std::optional<int64_t> CommonStart(const v1::Capture& capture, const JobRanks& r
     step = std::max(step, StepAfter(rank->pace(), margin_s, round == 0));
   }
   const v1::TraceOptions& options = capture.options();
+  // The step that idle engines wait for is the prefill of their next request.
+  const int64_t first = ranks[0]->pace().step();
+  if (round == 0 && std::ranges::all_of(ranks, [&](const v1::RankResult* rank) {
+        return rank->pace().between_steps() && rank->pace().step() == first;
+      })) {
+    return request::RoundUp(first + options.warmup(), options.start_roundup());
+  }
   return request::RoundUp(step + 1 + options.warmup(), options.start_roundup());
 }
 
@@ -79,17 +87,19 @@ bool NeedsAgreement(const v1::TraceOptions& options) {
 }
 
 std::optional<v1::ReleaseRequest> NextRelease(const v1::Capture& capture, double round_trip_s) {
-  std::map<std::string, JobRanks> ranks_of_job;
+  std::map<std::tuple<std::string, std::string, std::string>, JobRanks> ranks_of_job;
   for (const v1::RankResult& rank : capture.ranks()) {
-    if (!EndedWithoutData(rank.state())) ranks_of_job[rank.job()].push_back(&rank);
+    if (!EndedWithoutData(rank.state())) ranks_of_job[PeersOf(rank)].push_back(&rank);
   }
   v1::ReleaseRequest release;
   release.set_id(capture.id());
   release.set_round(capture.release_round() + 1);
-  for (const auto& [job, ranks] : ranks_of_job) {
+  for (const auto& [peers, ranks] : ranks_of_job) {
     if (std::none_of(ranks.begin(), ranks.end(), std::mem_fn(&v1::RankResult::held))) continue;
     v1::ReleaseRequest::Start& start = *release.add_starts();
-    start.set_job(job);
+    start.set_job(ranks[0]->job());
+    if (ranks[0]->has_role()) start.set_role(ranks[0]->role());
+    if (ranks[0]->has_group()) start.set_group(ranks[0]->group());
     if (const auto step = CommonStart(capture, ranks, round_trip_s)) start.set_step(*step);
   }
   if (release.starts().empty() || capture.release_round() > kMaxAgreementRounds)

@@ -15,7 +15,7 @@ bool WasToldToEnd(const v1::Record::Ending& ending) {
 }
 
 bool IsDeath(const v1::Record::Ending& ending) {
-  if (WasToldToEnd(ending)) return false;
+  if (WasToldToEnd(ending) || ending.by_ray()) return false;
   if (ending.has_exception() || ending.has_signal()) return true;
   return ending.has_exit_code() ? ending.exit_code() != 0
                                 : ending.has_orderly() && !ending.orderly();
@@ -32,6 +32,9 @@ std::string DescribeEnding(const v1::Record::Ending& ending) {
     return "was killed by " +
            (name != kNames.end() ? name->second : absl::StrCat("signal ", ending.signal()));
   }
+  if (ending.by_ray())
+    return ending.has_exit_code() ? "was ended by Ray"
+                                  : "vanished while idle, as when Ray ends a worker";
   if (ending.has_exit_code()) return absl::StrCat("exited with code ", ending.exit_code());
   if (!ending.has_orderly()) return "ended";
   return ending.orderly() ? "exited"

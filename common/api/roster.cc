@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/api/peers.h"
 #include "common/api/status.h"
 
 namespace npud {
@@ -16,7 +17,7 @@ constexpr size_t kMaxRosterErrorBytes = 300;
 
 bool Narrows(const v1::Selector& selector) {
   return !selector.pids().empty() || !selector.rank_list().empty() || !selector.job().empty() ||
-         selector.job_id() != 0 || !selector.pod_uids().empty();
+         selector.job_id() != 0 || !selector.pod_uids().empty() || !selector.role().empty();
 }
 
 void NoteAskedRanks(const v1::Selector& selector, v1::Capture& capture) {
@@ -25,22 +26,23 @@ void NoteAskedRanks(const v1::Selector& selector, v1::Capture& capture) {
   if (selector.has_process_limit()) return;
   if (const auto& ranks = selector.rank_list(); !ranks.empty()) {
     capture.set_rank_list(FormatRanges({ranks.begin(), ranks.end()}));
-  } else if (selector.pids().empty()) {
+  } else if (selector.pids().empty() && selector.role().empty()) {
     capture.set_all_ranks(true);
   }
 }
 
 RanksByJob PromisedRanks(const v1::Capture& capture) {
-  std::map<std::string, std::pair<int64_t, std::set<int64_t>>> jobs;  // World size, and ranks seen.
+  // The size of each world, and the ranks seen in it.
+  std::map<std::tuple<std::string, std::string>, std::pair<int64_t, std::set<int64_t>>> jobs;
   for (const v1::RankResult& rank : capture.ranks()) {
-    auto& [size, seen] = jobs[rank.job()];
+    auto& [size, seen] = jobs[WorldOf(rank)];
     size = std::clamp<int64_t>(rank.world_size(), size, kMaxListItems);
     seen.insert(rank.rank());
   }
   RanksByJob promised;
-  for (const auto& [job, known] : jobs) {
+  for (const auto& [world, known] : jobs) {
     for (int64_t rank = 0; rank < known.first; ++rank) {
-      if (!known.second.contains(rank)) promised[job].push_back(rank);
+      if (!known.second.contains(rank)) promised[std::get<0>(world)].push_back(rank);
     }
   }
   return promised;

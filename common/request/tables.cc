@@ -72,6 +72,8 @@ const Table& SelectorTable() {
   static const Table& table = *new Table{
       {"rank_list", Kind::kRanges, kTargets, "Ranks, as in 0-3,8"},
       {"pids", Kind::kRanges, kTargets, "Processes; a launcher stands for its ranks"},
+      {"exact_pids", Kind::kSwitch, kTargets, "Take each of --pids as it is, and not the ranks that it stands for"},
+      {"role", Kind::kTextList, kTargets, "Roles, as 'npuctl status' names them", "", 0, 2048},
       {"job", Kind::kText, kTargets, "A job, as 'npuctl status' names it", "", 0, 2048},
       {"job_id", Kind::kInteger, kTargets, "A job, by its scheduler's id", "", 0, 1e18},
       {"process_limit", Kind::kInteger, kTargets, "At most this many processes on a host", "", 1, 1e10},

@@ -96,11 +96,15 @@ absl::StatusOr<v1::Capture> CoreClient::Cancel(const Caller& caller, const v1::C
     if (ref.own_only() && !core_.IsIdTaken(caller, ref.id())) {
       return absl::NotFoundError("you have no capture '" + Printable(ref.id()) + "'");
     }
-    auto key = core_.Cancel(caller, ref.id());
-    if (key.ok()) spdlog::info("capture {}: cancelled by {}", *key, Printable(caller.name));
+    auto key = core_.Cancel(caller, ref.id(), ref.finish());
+    if (key.ok())
+      spdlog::info("capture {}: {} by {}", *key, ref.finish() ? "ended" : "cancelled",
+                   Printable(caller.name));
     return key;
   };
-  return FollowKey(caller, cancel, HasStopped, nullptr);
+  return FollowKey(
+      caller, cancel,
+      [&](const v1::Capture& capture) { return ref.finish() || HasStopped(capture); }, nullptr);
 }
 
 absl::StatusOr<v1::Capture> CoreClient::Follow(const Caller& caller, const std::string& id,

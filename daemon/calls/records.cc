@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/api/peers.h"
 #include "common/api/status.h"
 #include "daemon/records/flight_recorder.h"
 #include "daemon/records/record_reader.h"
@@ -28,7 +29,8 @@ bool IsSelected(const v1::Selector& selector, const v1::Process& process) {
   return (selector.job().empty() || process.job() == selector.job()) &&
          (selector.job_id() == 0 || process.scheduler_job() == std::to_string(selector.job_id())) &&
          (process.pod_uid().empty() || allows(selector.pod_uids(), process.pod_uid())) &&
-         allows(selector.pids(), process.pid()) && allows(selector.rank_list(), process.rank());
+         allows(selector.pids(), process.pid()) && allows(selector.rank_list(), process.rank()) &&
+         HasRole(selector, process.role());
 }
 
 // Whole jobs, since a rank that went long before its peers is the one that matters.

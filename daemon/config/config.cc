@@ -56,6 +56,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.add_flag("--allow-anonymous", config.allow_anonymous,
                "Let callers on a plain port reach every user's jobs");
   app.add_option("--admin-group", admin_group, "Local group that may reach every user's jobs");
+  app.add_flag("--enable-jobs", config.enable_jobs,
+               "Switch npushim on in every job that starts, as NPUD_ENABLE=1 does");
   app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
                "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
   app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");

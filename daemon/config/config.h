@@ -25,6 +25,7 @@ struct Config {
   int port = 0;
   bool allow_anonymous = false;
   std::optional<gid_t> admin_group;
+  bool enable_jobs = false;
   bool ipc_monitor = false;
   bool log_records = false;
   std::string metric_log_dir;  // Empty writes no TensorBoard events.

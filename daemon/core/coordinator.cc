@@ -6,6 +6,7 @@
 
 #include "common/api/agreement.h"
 #include "common/api/capture_state.h"
+#include "common/api/peers.h"
 #include "common/api/roster.h"
 #include "common/api/status.h"
 #include "common/api/validate.h"
@@ -29,7 +30,7 @@ int64_t TotalRanks(const v1::StartCaptureRequest& request,
   if (roster.host_count() == 1 || (request.has_id() && !request.hold())) return std::ssize(chosen);
   std::map<std::string, std::pair<int64_t, int64_t>> jobs;  // Ranks here, and the world size.
   for (const Process* process : chosen) {
-    auto& [here, world] = jobs[process->job];
+    auto& [here, world] = jobs[process->job + process->group];
     ++here;
     world = std::clamp<int64_t>(process->facts.world_size.value_or(0), world, kMaxListItems);
   }
@@ -41,6 +42,20 @@ int64_t TotalRanks(const v1::StartCaptureRequest& request,
     total += std::max(here, listed > 0 ? std::min<int64_t>(whole, listed) : whole);
   }
   return total;
+}
+
+std::string WhyDeviceIsTaken(const Process& process, const Process& holder) {
+  const std::string& role = process.facts.role;
+  if (process.job == holder.job && role != holder.facts.role && !role.empty() &&
+      !holder.facts.role.empty()) {
+    return absl::StrCat("it shares its device with the role ", holder.facts.role,
+                        ", and a device takes one capture at a time; the roles have to take turns: "
+                        "capture again with --role ",
+                        role, ", or use --activities CPU for all at once");
+  }
+  return absl::StrCat("its device takes one capture at a time, and pid ", holder.identity.pid,
+                      " (rank ", holder.rank(), ") has it; wait for capture ", holder.capture_id,
+                      ", choose with --pids, or use --activities CPU");
 }
 
 }  // namespace
@@ -158,16 +173,16 @@ v1::HostStatus Coordinator::Status(const Caller& caller, bool step_times) const 
   return status;
 }
 
-absl::StatusOr<Selection> Coordinator::Choose(const Caller& caller,
-                                              const v1::Selector& selector) const {
-  return Select(selector, processes_.VisibleTo(caller), caller, host_);
+absl::StatusOr<Selection> Coordinator::Choose(const Caller& caller, const v1::Selector& selector,
+                                              Purpose purpose) const {
+  return Select(selector, processes_.VisibleTo(caller), caller, host_, purpose);
 }
 
 absl::StatusOr<Coordinator::Plan> Coordinator::MakePlan(const Caller& caller,
                                                         v1::StartCaptureRequest& request) const {
   auto checked = Normalize(request);
   if (!checked.ok()) return checked.status();
-  auto selection = Choose(caller, request.selector());
+  auto selection = Choose(caller, request.selector(), Purpose::kCapture);
   if (const Capture* own = FindOwn(caller, request.id())) {
     const absl::Status same = CheckRepeat(*own, request, selection.value_or(Selection()).processes);
     if (!same.ok()) return same;
@@ -254,13 +269,15 @@ absl::StatusOr<std::string> Coordinator::Release(const Caller& caller,
     return absl::PermissionDeniedError("the capture also has other users' ranks");
   }
   capture.header.set_release_round(request.round());
-  std::map<std::string, std::optional<int64_t>> steps;
+  std::map<std::tuple<std::string, std::string, std::string>, std::optional<int64_t>> steps;
   for (const auto& start : request.starts()) {
-    steps[start.job()] = start.has_step() ? std::optional(start.step()) : std::nullopt;
+    steps[PeersOf(start)] = start.has_step() ? std::optional(start.step()) : std::nullopt;
   }
   for (Rank& rank : capture.ranks) {
     const Process* process = processes_.Find(rank.process);
-    const auto step = steps.find(rank.result.job());
+    auto step = steps.find(PeersOf(rank.result));
+    // An older client knows no roles.
+    if (step == steps.end()) step = steps.find({rank.result.job(), "", ""});
     if (process == nullptr || step == steps.end() || IsOver(rank.result)) continue;
     process->link->Release(capture.name_in_jobs, step->second, request.round());
     AwaitAnswer(rank, request.round());
@@ -295,19 +312,21 @@ absl::StatusOr<v1::Capture> Coordinator::GetByKey(const Caller& caller,
   return absl::NotFoundError("the capture has made room for newer ones; see 'npuctl captures'");
 }
 
-absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std::string& id) {
+absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std::string& id,
+                                                bool is_whole) {
   auto key = Find(caller, id);
   if (!key.ok()) return key;
   Capture& capture = captures_.at(*key);
-  if (Owners(caller, *key).size() == capture.ranks.size()) capture.cancelled = true;
+  if (!is_whole && Owners(caller, *key).size() == capture.ranks.size()) capture.cancelled = true;
   on_change_(*key);
   for (const Rank& rank : capture.ranks) {
     const Process* process = processes_.Find(rank.process);
     if (process != nullptr && caller.Sees(rank.uid) && !IsOver(rank.result)) {
-      process->link->Cancel(capture.name_in_jobs);
+      is_whole ? process->link->Finish(capture.name_in_jobs)
+               : process->link->Cancel(capture.name_in_jobs);
     }
   }
-  AddDeadline(capture, Awaited::kStop, kSilenceTimeout);
+  if (!is_whole) AddDeadline(capture, Awaited::kStop, kSilenceTimeout);
   return key;
 }
 
@@ -382,6 +401,8 @@ void Coordinator::Identify(const Process& process, v1::RankResult& result) const
   result.set_pid(process.identity.pid);
   result.set_job(process.job);
   result.set_backend(process.facts.backend);
+  if (!process.facts.role.empty()) result.set_role(process.facts.role);
+  if (!process.group.empty()) result.set_group(process.group);
   if (process.identity.kind == LinkKind::kPlugin) return;
   result.set_rank(process.rank());
   if (process.facts.world_size) result.set_world_size(*process.facts.world_size);
@@ -437,10 +458,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       const Process* holder =
           device_holders.try_emplace(process->facts.device, process).first->second;
       if (holder != process) {
-        End(rank.result, v1::REFUSED,
-            absl::StrCat("its device takes one capture at a time, and pid ", holder->identity.pid,
-                         " (rank ", holder->rank(), ") has it; wait for capture ",
-                         holder->capture_id, ", choose with ", "--pids, or use --activities CPU"));
+        End(rank.result, v1::REFUSED, WhyDeviceIsTaken(*process, *holder));
         continue;
       }
     }

@@ -67,13 +67,15 @@ class Coordinator {
 
   // From callers, who see only their own jobs' ranks.
   v1::HostStatus Status(const Caller& caller, bool step_times = false) const;
-  absl::StatusOr<Selection> Choose(const Caller& caller, const v1::Selector& selector) const;
+  absl::StatusOr<Selection> Choose(const Caller& caller, const v1::Selector& selector,
+                                   Purpose purpose = Purpose::kWatch) const;
   const ProcessRegistry& processes() const { return processes_; }
   absl::StatusOr<v1::Capture> Preview(const Caller& caller, v1::StartCaptureRequest request) const;
   // These four return the key. Repeating a request that has an id changes nothing.
   absl::StatusOr<std::string> Start(const Caller& caller, v1::StartCaptureRequest request);
   absl::StatusOr<std::string> Release(const Caller& caller, const v1::ReleaseRequest& request);
-  absl::StatusOr<std::string> Cancel(const Caller& caller, const std::string& id);
+  absl::StatusOr<std::string> Cancel(const Caller& caller, const std::string& id,
+                                     bool is_whole = false);
   // `id` is as in v1::CaptureRef. NOT_FOUND for an unknown one.
   absl::StatusOr<std::string> Find(const Caller& caller, const std::string& id) const;
   // Whether a request of `caller` with this id would repeat a capture, or be refused for one.

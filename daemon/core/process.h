@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "common/api/step_sizes.h"
 #include "common/base/unique_fd.h"
 #include "common/request/option_set.h"
 #include "npud/v1/npud.pb.h"
@@ -77,10 +78,14 @@ class StepReader {
     int64_t step = 0;
     std::optional<Time> last_step;
     std::optional<double> step_seconds;  // The median of the latest steps.
+    std::optional<Time> idle_since;      // It waits for work.
+    Time::duration idle{};               // Its earlier waits since the last step.
+    bool between_steps = false;
   };
   struct History {
     uint64_t count = 0;           // Of all the steps that were timed.
     std::vector<double> seconds;  // The latest of them, oldest first.
+    std::vector<StepSize> sizes;  // Of an engine: for each of those, and for the step in progress.
   };
 
   virtual ~StepReader() = default;
@@ -144,6 +149,8 @@ class JobLink {
   // Returns false if the order could not be sent.
   virtual bool Arm(const ArmOrder& order) = 0;
   virtual void Cancel(const std::string& capture_id) = 0;
+  // Ends a recording as whole, if the process knows how.
+  virtual void Finish(const std::string& capture_id) { Cancel(capture_id); }
   // The process answers with a report that carries `round`.
   virtual void Release(const std::string& capture_id, std::optional<int64_t> step, int round) = 0;
 };
@@ -177,6 +184,12 @@ struct ProcessFacts {
   std::string device;            // A device that takes one capture at a time; empty without one.
   bool confines_output = false;  // It resolves its output folder, and keeps it within the roots.
   bool has_accelerator = false;
+  // These are as in ipc::Facts.
+  std::string role;
+  std::string framework_job;
+  std::string group;
+  bool is_service = false;
+  bool directs = false;
 };
 
 using ProcessId = uint64_t;  // Never 0 and never reused.
@@ -186,6 +199,7 @@ struct Process {
   ProcessIdentity identity;
   ProcessFacts facts;
   std::string job;
+  std::string group;  // As in v1::Process.
   JobLink* link = nullptr;
   // The capture that it last reported as in progress, by its name in jobs; empty when idle.
   std::string capture_id;

@@ -9,6 +9,26 @@
 #include "daemon/core/step_times.h"
 
 namespace npud {
+namespace {
+
+constexpr int kMaxLauncherDepth = 8;
+constexpr double kLeastLongStepSeconds = 5;
+
+void DescribeWork(const StepReader& steps, Time now, v1::Process& process) {
+  const StepReader::Progress progress = steps.ReadProgress();
+  if (!progress.idle_since && progress.idle.count() == 0) return;
+  process.set_idle(progress.idle_since.has_value());
+  if (!progress.last_step) return;
+  const auto seconds = [](auto time) { return std::chrono::duration<double>(time).count(); };
+  const double at_work_s =
+      seconds(progress.idle_since.value_or(now) - *progress.last_step) - seconds(progress.idle);
+  process.set_seconds_at_work(std::max(at_work_s, 0.0));
+  if (process.idle() || at_work_s < kLeastLongStepSeconds) return;
+  if (const double usual_s = UsualSecondsOfOpenStep(steps.ReadHistory()); usual_s > 0)
+    process.set_usual_step_seconds(usual_s);
+}
+
+}  // namespace
 
 Quota::Ticket ProcessRegistry::Admit(uid_t user) {
   Quota::Ticket ticket = quota_.Take(user);
@@ -39,8 +59,14 @@ ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, Job
 
 void ProcessRegistry::Update(ProcessId id, ProcessFacts facts) {
   if (Process* process = Find(id)) {
+    const bool is_new_job = facts.framework_job != process->facts.framework_job;
     process->facts = std::move(facts);
-    process->job = JobKey(*process);
+    Place(*process);
+    if (!is_new_job || process->facts.is_service) return;
+    // After a restart of npud, an engine may connect before the Ray worker that has started it.
+    for (auto& [other_id, other] : processes_) {
+      if (other.facts.is_service) Place(other);
+    }
   }
 }
 
@@ -64,8 +90,9 @@ std::vector<const Process*> ProcessRegistry::VisibleTo(const Caller& caller) con
       visible.push_back(&process);
   }
   const auto key = [](const Process* process) {
-    return std::tuple<const std::string&, int64_t, int64_t>(process->job, process->rank(),
-                                                            process->identity.pid);
+    using Text = const std::string&;
+    return std::tuple<Text, Text, Text, int64_t, int64_t>(
+        process->job, process->facts.role, process->group, process->rank(), process->identity.pid);
   };
   std::sort(visible.begin(), visible.end(), [&](auto* a, auto* b) { return key(a) < key(b); });
   return visible;
@@ -84,9 +111,11 @@ std::vector<const Process*> ProcessRegistry::Plugins(const Caller& caller) const
 std::optional<v1::Pace> ProcessRegistry::PaceOf(const Process& process) const {
   const StepReader* steps = process.link->features().steps;
   if (steps == nullptr) return std::nullopt;
-  const auto [step, last_step, step_seconds] = steps->ReadProgress();
+  const StepReader::Progress progress = steps->ReadProgress();
+  const auto& [step, last_step, step_seconds, idle_since, idle, between_steps] = progress;
   v1::Pace pace;
   pace.set_step(step);
+  if (between_steps) pace.set_between_steps(true);
   if (step_seconds) pace.set_step_seconds(*step_seconds);
   if (const Time now = host_.Now(); last_step && *last_step <= now) {
     pace.set_seconds_since_step(std::chrono::duration<double>(now - *last_step).count());
@@ -111,7 +140,12 @@ v1::Process ProcessRegistry::Describe(const Process& process) const {
   if (const auto pace = PaceOf(process)) {
     entry.set_step(pace->step());
     if (pace->has_seconds_since_step()) entry.set_seconds_since_step(pace->seconds_since_step());
+    if (pace->between_steps()) entry.set_between_steps(true);
+    DescribeWork(*process.link->features().steps, host_.Now(), entry);
   }
+  if (!process.facts.role.empty()) entry.set_role(process.facts.role);
+  if (!process.group.empty()) entry.set_group(process.group);
+  if (process.facts.directs) entry.set_directs(true);
   if (!process.capture_id.empty()) {
     entry.set_capture_id(process.capture_id);
     entry.set_capture_state(process.capture_state);
@@ -126,7 +160,7 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) co
     v1::Process& entry = *status.add_processes() = Describe(*process);
     const StepReader* steps = process->link->features().steps;
     if (!step_times || steps == nullptr) continue;
-    auto times = DescribeSteps(steps->ReadHistory().seconds, entry.seconds_since_step());
+    auto times = DescribeSteps(steps->ReadHistory(), entry);
     if (times) *entry.mutable_step_times() = *std::move(times);
   }
   for (const Process* plugin : Plugins(caller)) {
@@ -136,7 +170,41 @@ v1::HostStatus ProcessRegistry::Status(const Caller& caller, bool step_times) co
   return status;
 }
 
-std::string ProcessRegistry::JobKey(const Process& process) const {
+// The nearest process above an engine whose job a framework has named, if that is no engine.
+const Process* ProcessRegistry::StarterOf(const Process& engine) const {
+  std::map<int64_t, const Process*> candidates;
+  for (const auto& [id, each] : processes_) {
+    if (!each.facts.framework_job.empty() && !each.facts.is_service &&
+        each.identity.uid == engine.identity.uid)
+      candidates[each.identity.pid] = &each;
+  }
+  int64_t pid = engine.identity.pid;
+  for (int depth = 0; depth < kMaxLauncherDepth && !candidates.empty(); ++depth) {
+    const auto entry = host_.FindProcess(pid);
+    if (!entry) break;
+    if (candidates.contains(pid = entry->parent)) return candidates[pid];
+  }
+  return nullptr;
+}
+
+void ProcessRegistry::Place(Process& process) const {
+  const ProcessFacts& facts = process.facts;
+  if (facts.framework_job.empty()) {
+    process.job = LaunchKey(process);
+    process.group.clear();
+    return;
+  }
+  const Process* starter = facts.is_service ? StarterOf(process) : nullptr;
+  process.job =
+      process.identity.user + "/" + (starter != nullptr ? starter->facts : facts).framework_job;
+  process.group = !facts.group.empty() ? facts.group
+                  : facts.rendezvous.empty() || facts.world_size.value_or(1) < 2
+                      ? absl::StrCat(host_.Name(), ":", process.identity.pid)
+                  : facts.is_rendezvous_local ? host_.Name() + "/" + facts.rendezvous
+                                              : facts.rendezvous;
+}
+
+std::string ProcessRegistry::LaunchKey(const Process& process) const {
   const ProcessFacts& facts = process.facts;
   std::string key = process.identity.user;
   if (!facts.scheduler_job.empty()) absl::StrAppend(&key, "/", facts.scheduler_job);

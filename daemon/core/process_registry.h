@@ -42,7 +42,10 @@ class ProcessRegistry {
   std::optional<v1::Pace> PaceOf(const Process& process) const;
 
  private:
-  std::string JobKey(const Process& process) const;
+  // Sets its job and its group.
+  void Place(Process& process) const;
+  const Process* StarterOf(const Process& engine) const;
+  std::string LaunchKey(const Process& process) const;
 
   const Host& host_;
   std::map<ProcessId, Process> processes_;

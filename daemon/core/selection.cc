@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <set>
 
+#include "common/api/peers.h"
 #include "common/api/status.h"
+#include "common/api/wording.h"
 
 namespace npud {
 namespace {
@@ -27,23 +29,40 @@ std::string WhyUnreachable(int64_t pid, const Caller& caller, const Host& host) 
                       "NPUD_ENABLE=1, and with this daemon's NPUD_RUNTIME_DIR");
 }
 
-// A pid means the default targets at or below it; failing those, the process itself.
+std::string NameOf(const Process& process) {
+  return process.facts.role.empty() ? process.facts.command : process.facts.role;
+}
+
+// A pid means the targets at or below it; failing those, the process itself. That of a driver or a
+// scheduler means its job, whose workers may be anyone's children.
 void SelectByPid(const v1::Selector& selector, const Processes& visible, const Caller& caller,
-                 const Host& host, Selection& selection) {
+                 const Host& host, Purpose purpose, Selection& selection) {
   const std::set<int64_t> named(selector.pids().begin(), selector.pids().end());
-  std::set<int64_t> own_targets;
+  const auto is_target = [&](const Process* process) {
+    return process->facts.default_target && !selector.exact_pids() &&
+           (purpose == Purpose::kWatch || !process->facts.directs);
+  };
+  std::set<int64_t> childless;  // These do not stand for what is below them.
+  std::multimap<std::string, int64_t> directors;
   for (const Process* process : visible) {
-    if (process->facts.default_target) own_targets.insert(process->identity.pid);
+    const int64_t pid = process->identity.pid;
+    if (!named.contains(pid)) continue;
+    if (process->facts.default_target) childless.insert(pid);
+    if (process->facts.directs && !is_target(process)) directors.emplace(process->job, pid);
   }
-  std::set<int64_t> matched;
+  std::map<int64_t, std::vector<int64_t>> matched;
   std::set<const Process*> chosen;
   for (const Process* process : visible) {
+    if (!is_target(process)) continue;
+    const auto choose = [&](int64_t named_pid) {
+      matched[named_pid].push_back(process->identity.pid);
+      chosen.insert(process);
+    };
+    const auto [first, last] = directors.equal_range(process->job);
+    for (auto director = first; director != last; ++director) choose(director->second);
     int64_t pid = process->identity.pid;
-    for (int depth = 0; process->facts.default_target && depth < kMaxAncestors; ++depth) {
-      if (named.contains(pid) && (depth == 0 || !own_targets.contains(pid))) {
-        matched.insert(pid);
-        chosen.insert(process);
-      }
+    for (int depth = 0; depth < kMaxAncestors; ++depth) {
+      if (named.contains(pid) && (depth == 0 || !childless.contains(pid))) choose(pid);
       const auto entry = host.FindProcess(pid);
       if (!entry) break;
       pid = entry->parent;
@@ -51,8 +70,16 @@ void SelectByPid(const v1::Selector& selector, const Processes& visible, const C
   }
   for (const Process* process : visible) {
     const int64_t pid = process->identity.pid;
-    if (chosen.contains(process) || (named.contains(pid) && matched.insert(pid).second)) {
-      selection.processes.push_back(process);
+    const bool is_last_resort = named.contains(pid) && matched.try_emplace(pid).second;
+    if (chosen.contains(process) || is_last_resort) selection.processes.push_back(process);
+    // Nobody who names a launcher wants the launcher's own trace.
+    if (named.contains(pid) && !is_last_resort && !chosen.contains(process) &&
+        (!process->facts.role.empty() || !process->facts.framework_job.empty()) &&
+        !matched[pid].empty()) {
+      selection.warnings.push_back(absl::StrCat(
+          "pid ", pid, " (", NameOf(*process),
+          ") runs no model, so it stands for its workers, pid ",
+          TruncateList(FormatRanges(matched[pid])), "; --exact-pids takes the process itself"));
     }
   }
   for (const int64_t pid : named) {
@@ -84,6 +111,15 @@ std::string JobsOf(const Processes& processes) {
   return absl::StrJoin(jobs, ", ");
 }
 
+std::string WhyNoRole(const Processes& processes) {
+  std::set<std::string> roles;
+  for (const Process* process : processes) roles.insert(process->facts.role);
+  roles.erase("");
+  return "no process here has that --role; " +
+         (roles.empty() ? "none has any, and NPUD_ROLE gives one"
+                        : "the roles are " + absl::StrJoin(roles, ", "));
+}
+
 std::string RanksOf(const Processes& processes) {
   std::vector<int64_t> ranks;
   for (const Process* process : processes) ranks.push_back(process->rank());
@@ -93,19 +129,20 @@ std::string RanksOf(const Processes& processes) {
 }  // namespace
 
 absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& visible,
-                                 const Caller& caller, const Host& host) {
+                                 const Caller& caller, const Host& host, Purpose purpose) {
   Selection selection;
   Processes& chosen = selection.processes;
   if (selector.pids_size() > kMaxPids) {
     return Invalid(absl::StrCat("--pids takes at most ", kMaxPids, " pids"));
   }
   if (selector.pids().empty()) {
+    if (selector.exact_pids()) return Invalid("--exact-pids needs --pids");
     chosen = visible;
     if (!Narrow(chosen, [](const Process* process) { return process->facts.default_target; })) {
       return absl::NotFoundError(WhyNoTargets(visible));
     }
   } else {
-    SelectByPid(selector, visible, caller, host, selection);
+    SelectByPid(selector, visible, caller, host, purpose, selection);
     if (chosen.empty()) return absl::NotFoundError(selection.unreachable_pids.begin()->second);
   }
 
@@ -122,6 +159,17 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
         return pods.empty() || pod.empty() || std::count(pods.begin(), pods.end(), pod) > 0;
       })) {
     return absl::NotFoundError("the jobs here are in other pods: " + JobsOf(chosen));
+  }
+  if (!Narrow(chosen,
+              [&](const Process* process) { return HasRole(selector, process->facts.role); })) {
+    return absl::NotFoundError(WhyNoRole(chosen));
+  }
+  // A driver that has no workers may well run the model itself.
+  if (purpose == Purpose::kCapture && selector.pids().empty() && selector.role().empty() &&
+      !Narrow(chosen, [](const Process* process) { return !process->facts.directs; }) &&
+      !Narrow(chosen, [](const Process* process) { return process->facts.backend != "none"; })) {
+    return absl::NotFoundError(
+        "no process here runs a model; to capture one that directs others, name it with --role");
   }
   // A plugin stands for all the ranks of its host, and applies the list itself.
   const auto& ranks = selector.rank_list();

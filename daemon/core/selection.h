@@ -17,10 +17,13 @@ struct Selection {
   std::vector<std::string> warnings;
 };
 
+// A capture leaves out the processes that run no model, unless they are named.
+enum class Purpose { kWatch, kCapture };
+
 // `visible` holds the processes that `caller` may see. NOT_FOUND, with the reason, if the
 // selection would be empty.
 absl::StatusOr<Selection> Select(const v1::Selector& selector,
                                  const std::vector<const Process*>& visible, const Caller& caller,
-                                 const Host& host);
+                                 const Host& host, Purpose purpose = Purpose::kWatch);
 
 }  // namespace npud

@@ -64,6 +64,7 @@ void Coordinator::EndWithoutReport(Rank& rank, const std::string& error, bool un
   rank.presumed_dead = true;
   if (!result.parsing()) {
     End(result, v1::FAILED, error);
+    if (!unconfirmed) result.clear_steps_captured();  // They were lost with the process.
   } else if (unconfirmed) {
     End(result, v1::PARTIAL, "npud restarted while it was being parsed; the raw data is kept");
   } else {

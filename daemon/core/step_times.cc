@@ -14,6 +14,9 @@ constexpr size_t kShownSteps = 32;
 constexpr double kShownFactor = 1.5;  // Where `npuctl top` says SLOW.
 constexpr double kLeastStallSeconds = 10;
 constexpr double kStallSteps = 10;
+constexpr double kStallUsualSteps = 4;
+// For a step of a size that an engine has not had before.
+constexpr double kUnknownStepSeconds = 15;
 constexpr double kClockResolutionSeconds = 1e-6;
 // The step in which a capture ends holds its stop, and the next may feel its cold caches.
 constexpr uint64_t kStepsAfterCapture = 2;
@@ -78,8 +81,9 @@ Level LevelOf(std::span<const double> blocks, double cap) {
 
 }  // namespace
 
-std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
-                                           double seconds_since_step) {
+std::optional<v1::StepTimes> DescribeSteps(const StepReader::History& history,
+                                           const v1::Process& process) {
+  const std::vector<double>& seconds = history.seconds;
   if (seconds.empty()) return std::nullopt;
   v1::StepTimes times;
   times.set_median_s(Quantile(seconds, 0.5));
@@ -88,14 +92,23 @@ std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
   for (size_t i = seconds.size() - std::min(seconds.size(), kShownSteps); i < seconds.size(); ++i) {
     times.add_latest_s(seconds[i]);
   }
-  times.set_stalled(seconds_since_step >
-                    std::max(kLeastStallSeconds, kStallSteps * times.median_s()));
+  const double open_s =
+      process.has_seconds_at_work() ? process.seconds_at_work() : process.seconds_since_step();
+  times.set_stalled(!process.idle() &&
+                    open_s > std::max({kLeastStallSeconds, kStallSteps * times.median_s(),
+                                       kStallUsualSteps * process.usual_step_seconds()}));
   if (seconds.size() >= kLeastBaselineSteps) {
     SlowdownDetector detector(kShownFactor);
-    detector.Observe({seconds.size(), seconds}, /*in_capture=*/false);
+    detector.Observe({seconds.size(), seconds, history.sizes}, /*in_capture=*/false);
     times.set_slowdown(detector.Ratio());
   }
   return times;
+}
+
+double UsualSecondsOfOpenStep(const StepReader::History& history) {
+  if (history.sizes.empty() || history.sizes.back().attended_tokens == 0) return 0;
+  const double usual = UsualSeconds(history.sizes, history.seconds).back();
+  return usual > 0 ? usual : kUnknownStepSeconds;
 }
 
 SlowdownDetector::SlowdownDetector(double factor)
@@ -109,8 +122,16 @@ void SlowdownDetector::Observe(const StepReader::History& history, bool in_captu
     next_step_ = history.count + kStepsAfterCapture;
     streak_ = {};
   }
+  std::vector<double> lengths = history.seconds;
+  if (!history.sizes.empty() && !lengths.empty() && history.count > next_step_) {
+    if (sized_step_seconds_ == 0) sized_step_seconds_ = Quantile(lengths, 0.5);
+    const std::vector<double> usual = UsualSeconds(history.sizes, history.seconds);
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      lengths[i] = sized_step_seconds_ * (usual[i] > 0 ? std::max(lengths[i] / usual[i], 1.0) : 1);
+    }
+  }
   uint64_t step = history.count - history.seconds.size();
-  for (const double seconds : history.seconds) {
+  for (const double seconds : lengths) {
     if (step++ < next_step_) continue;
     AddToStreak(seconds);
     if (step > kWarmUpSteps) AddToBlocks(seconds);

@@ -9,9 +9,12 @@
 
 namespace npud {
 
-// Nothing before the first timed step.
-std::optional<v1::StepTimes> DescribeSteps(const std::vector<double>& seconds,
-                                           double seconds_since_step);
+// Nothing before the first timed step. `process` has how far the step in progress is.
+std::optional<v1::StepTimes> DescribeSteps(const StepReader::History& history,
+                                           const v1::Process& process);
+
+// Of an engine's step in progress, for its size; 0 if that is not known.
+double UsualSecondsOfOpenStep(const StepReader::History& history);
 
 // Notices when steps stay slower than they have lately been, by more than the job's own unevenness
 // explains. A streak of slow steps shows a sudden slowdown at once. The means of blocks of steps
@@ -27,6 +30,7 @@ class SlowdownDetector {
   explicit SlowdownDetector(double factor);
 
   // Takes the steps that are new in `history`. Those that a capture has touched are passed over.
+  // An engine's steps are taken as if they all had one size.
   void Observe(const StepReader::History& history, bool in_capture);
   // Forgets the steps so far. The new baseline is a long one, so that a job whose slow steps come
   // and go is not reported again.
@@ -58,6 +62,7 @@ class SlowdownDetector {
   std::optional<Slowdown> FindRise(double least_factor, double least_seconds) const;
 
   double factor_;
+  double sized_step_seconds_ = 0;  // Stands for a step that is as long as is usual for its size.
   uint64_t next_step_ = 0;
   bool in_capture_ = false;
   size_t least_baseline_steps_;

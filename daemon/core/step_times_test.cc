@@ -10,6 +10,12 @@
 namespace npud {
 namespace {
 
+std::optional<v1::StepTimes> Describe(const std::vector<double>& seconds, double since_s) {
+  v1::Process process;
+  process.set_seconds_since_step(since_s);
+  return DescribeSteps({seconds.size(), seconds}, process);
+}
+
 struct WatchedJob {
   // Returns whether the detector saw a slowdown after any of the steps.
   bool Run(int steps, double seconds, bool in_capture = false) {
@@ -137,7 +143,7 @@ class RandomJob {
     ++firings_;
     detector_.Relearn();
   }
-  void Look() { figure_ = std::max(figure_, DescribeSteps(LatestSteps(), 0).value().slowdown()); }
+  void Look() { figure_ = std::max(figure_, Describe(LatestSteps(), 0).value().slowdown()); }
 
   std::mt19937 random_;
   double usual_;
@@ -296,13 +302,13 @@ TEST(HealthyJob, WarmsUpAndStallsOnce) {
 TEST(DescribeSteps, GivesQuantilesSlowdownAndStall) {
   std::vector<double> seconds(195, 2);
   seconds.insert(seconds.end(), {6, 6, 6, 7, 9});
-  const v1::StepTimes times = DescribeSteps(seconds, 20).value_or(v1::StepTimes());
+  const v1::StepTimes times = Describe(seconds, 20).value_or(v1::StepTimes());
   EXPECT_EQ(times.median_s(), 2);
   EXPECT_EQ(times.p99_s(), 6);
   EXPECT_EQ(times.slowdown(), 3);
   EXPECT_FALSE(times.stalled());
-  EXPECT_TRUE(DescribeSteps(seconds, 21).value_or(v1::StepTimes()).stalled());
-  EXPECT_FALSE(DescribeSteps({}, 100));
+  EXPECT_TRUE(Describe(seconds, 21).value_or(v1::StepTimes()).stalled());
+  EXPECT_FALSE(Describe({}, 100));
 }
 
 }  // namespace

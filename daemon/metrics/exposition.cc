@@ -23,6 +23,13 @@ std::string Label(const char* name, const std::string& value) {
       name, "=\"", absl::StrReplaceAll(Printable(value), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
 }
 
+// Prometheus keeps "job" for itself.
+std::string RankLabels(const v1::Process& process) {
+  return Label("job_key", process.job()) + "," + Label("rank", absl::StrCat(process.rank())) +
+         (process.has_role() ? "," + Label("role", process.role()) : "") +
+         (process.has_group() ? "," + Label("group", process.group()) : "");
+}
+
 // Keeps the samples of a metric together, as the format requires.
 class Exposition {
  public:
@@ -52,6 +59,8 @@ void ExposeRank(const v1::Process& process, const std::string& labels, Expositio
     out.Add("npud_rank_since_step_seconds", "Time since the last step.", labels,
             process.seconds_since_step());
   }
+  if (process.has_idle())
+    out.Add("npud_rank_idle", "1 while it waits for work.", labels, process.idle() ? 1 : 0);
   if (!process.has_step_times()) return;
   const v1::StepTimes& times = process.step_times();
   for (const auto& [stat, seconds] :
@@ -73,9 +82,7 @@ void ExposeRanks(const v1::HostStatus& status, Exposition& out) {
   double omitted = 0;
   for (const v1::Process& process : status.processes()) {
     if (!process.default_target() || !process.has_step()) continue;
-    // Prometheus keeps "job" for itself.
-    const std::string labels =
-        Label("job_key", process.job()) + "," + Label("rank", absl::StrCat(process.rank()));
+    const std::string labels = RankLabels(process);
     if (exposed.size() < kMaxExposedRanks && exposed.insert(labels).second) {
       ExposeRank(process, labels, out);
     } else {
@@ -116,8 +123,7 @@ void ExposeDeaths(CoreClient& core, Exposition& out) {
   std::set<std::string> died;
   for (const auto& [header, read_rest] : ended) {
     if (!IsDeath(header.ending()) || header.ending().ago_s() > kSecondsOfADeath) continue;
-    died.insert(Label("job_key", header.process().job()) + "," +
-                Label("rank", absl::StrCat(header.process().rank())));
+    died.insert(RankLabels(header.process()));
   }
   for (const std::string& labels : died)
     out.Add("npud_rank_died", "1 for an hour after a rank has died.", labels, 1);

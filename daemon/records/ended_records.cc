@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "common/api/endings.h"
+#include "common/api/peers.h"
 #include "common/api/status.h"
 #include "daemon/records/record_files.h"
 #include "daemon/records/record_reader.h"
@@ -64,6 +65,7 @@ void EndedRecords::OnDeparture(Rank rank, Departure departure, int socket) {
   *entry.header.mutable_process() = std::move(rank.process);
   *entry.header.mutable_ending() = std::move(ending);
   entry.header.set_accelerator(rank.has_accelerator);
+  entry.is_of_ray = rank.is_of_ray;
   entry.read_rest = [memory = rank.memory, now] {
     v1::Record rest;
     v1::GetRecordsRequest request;
@@ -97,10 +99,14 @@ void EndedRecords::OnExit(Entry& entry) {
   }
   entry.exit_watch = entry.exit_timer = nullptr;
   entry.pidfd = {};
+  if (entry.is_of_ray && !ending.orderly() && !ending.has_signal() &&
+      (ending.has_exit_code() ? ending.exit_code() == 1 : process.idle())) {
+    ending.set_by_ray(true);
+  }
   if (IsDeath(ending)) {
     ++deaths_;
     spdlog::warn("rank {} of {} (pid {}) died at step {}: it {}", process.rank(),
-                 Printable(process.job()), process.pid(), process.step(),
+                 Printable(PartName(process)), process.pid(), process.step(),
                  Printable(DescribeEnding(ending)));
   }
   Pack(entry);

@@ -22,6 +22,7 @@ class EndedRecords {
     v1::Process process;
     uid_t uid = 0;
     bool has_accelerator = false;
+    bool is_of_ray = false;
     std::shared_ptr<const UniqueFd> memory;  // Null if it had no recorder.
   };
   struct Found {
@@ -53,6 +54,7 @@ class EndedRecords {
     // While its exit status is awaited.
     UniqueFd pidfd;
     int status_attempts = 0;
+    bool is_of_ray = false;
     EventLoop::Handle exit_watch;
     EventLoop::Handle exit_timer;
   };

@@ -75,7 +75,11 @@ struct SpanCopy {
   std::vector<Sample> samples;
 
   double step_us() const {
-    return static_cast<double>(span.wall_us) / static_cast<double>(span.steps);
+    uint64_t work_us = span.wall_us;
+    for (const Sample& sample : samples) {
+      if (sample.source == ipc::Source::kIdleTime) work_us -= std::min(work_us, sample.us);
+    }
+    return static_cast<double>(work_us) / static_cast<double>(span.steps);
   }
 };
 
@@ -85,7 +89,7 @@ SpanCopy Checked(ipc::Span span, std::vector<Sample> samples) {
   span.wall_us = Bounded(span.wall_us);
   for (uint64_t& counter : span.counters) counter = Bounded(counter);
   std::erase_if(samples, [](const Sample& each) {
-    return each.source > ipc::Source::kWorker || each.activity > ipc::Activity::kPaging;
+    return each.source > ipc::Source::kAttended || each.activity > ipc::Activity::kPaging;
   });
   for (Sample& sample : samples) sample.us = Bounded(sample.us);
   return {span, std::move(samples)};
@@ -158,6 +162,23 @@ void JoinEqual(std::vector<Sample>& samples) {
   samples.resize(count);
 }
 
+// Returns whether it is a total, and no sample.
+bool WriteTotal(const Sample& total, v1::Record::Span& out) {
+  const int64_t amount = Bounded(total.us);
+  if (total.source == ipc::Source::kIdleTime) {
+    out.set_idle_us(amount);
+  } else if (total.source == ipc::Source::kPrefill) {
+    out.set_prefill_requests(total.count);
+    out.set_prefill_tokens(amount);
+  } else if (total.source == ipc::Source::kDecode) {
+    out.set_decode_requests(total.count);
+    out.set_decode_tokens(amount);
+  } else if (total.source == ipc::Source::kAttended) {
+    out.set_attended_tokens(amount);
+  }
+  return total.source > ipc::Source::kIdle;
+}
+
 // Sends only the frames and texts that are used.
 class RecordWriter {
  public:
@@ -191,6 +212,7 @@ class RecordWriter {
   void Write(SpanCopy copy, size_t most_samples, v1::Record::Span& out) {
     auto& [span, samples] = copy;
     JoinEqual(samples);
+    std::erase_if(samples, [&](const Sample& sample) { return WriteTotal(sample, out); });
     if (samples.size() > most_samples) {
       std::ranges::sort(samples, std::greater(), &Sample::us);
       for (Sample& lesser : std::span(samples).subspan(most_samples)) lesser.stack = 0;

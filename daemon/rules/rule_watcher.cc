@@ -49,7 +49,8 @@ void RuleWatcher::Run(const std::stop_token& stop) {
 std::optional<RuleWatcher::Cause> RuleWatcher::Evaluate(const daemon::StoredRule& stored,
                                                         RuleState& watch) {
   const v1::Rule& rule = stored.rule();
-  const auto selection = core_.core().Choose(AuthorOf(stored), rule.request().selector());
+  const auto selection =
+      core_.core().Choose(AuthorOf(stored), rule.request().selector(), Purpose::kCapture);
   if (!selection.ok()) return std::nullopt;
   if (rule.has_every_s()) {
     const auto is_idle = [](const Process* process) { return process->capture_id.empty(); };
@@ -78,13 +79,18 @@ std::optional<RuleWatcher::Cause> RuleWatcher::Evaluate(const daemon::StoredRule
       state.detector.Relearn();
     }
     SlowdownDetector& detector = state.detector;
-    detector.Observe(steps->ReadHistory(), has_new_capture || !process->capture_id.empty());
+    const StepReader::History history = steps->ReadHistory();
+    detector.Observe(history, has_new_capture || !process->capture_id.empty());
     if (const auto slowdown = detector.slowdown(); slowdown && !cause) {
       cause = {process->job,
-               absl::StrFormat("%d steps took %.1f ms each, %.1f times the usual %.1f ms",
-                               slowdown->steps, slowdown->mean_seconds * 1000,
-                               slowdown->mean_seconds / slowdown->baseline_seconds,
-                               slowdown->baseline_seconds * 1000)};
+               !history.sizes.empty()
+                   ? absl::StrFormat("%d steps took %.1f times as long as is usual for their size",
+                                     slowdown->steps,
+                                     slowdown->mean_seconds / slowdown->baseline_seconds)
+                   : absl::StrFormat("%d steps took %.1f ms each, %.1f times the usual %.1f ms",
+                                     slowdown->steps, slowdown->mean_seconds * 1000,
+                                     slowdown->mean_seconds / slowdown->baseline_seconds,
+                                     slowdown->baseline_seconds * 1000)};
     }
   }
   return cause;

@@ -59,7 +59,12 @@ ProcessFacts ToFacts(const ipc::Facts& facts) {
           .is_rendezvous_local = ipc::IsLocalRendezvous(facts.rendezvous),
           .device = DeviceIn(facts),
           .confines_output = facts.confines_output,
-          .has_accelerator = facts.accelerator.value_or(false)};
+          .has_accelerator = facts.accelerator.value_or(false),
+          .role = BoundedName(facts.role),
+          .framework_job = BoundedName(facts.framework_job),
+          .group = BoundedName(facts.group),
+          .is_service = facts.is_service,
+          .directs = facts.directs};
 }
 
 std::optional<RankReport> ToReport(const ipc::Report& report) {

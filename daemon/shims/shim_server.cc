@@ -63,6 +63,7 @@ class ShimServer::Connection : public JobLink,
       server_.ended_.OnDeparture({.process = registry.Describe(process),
                                   .uid = identity_.uid,
                                   .has_accelerator = process.facts.has_accelerator,
+                                  .is_of_ray = process.facts.framework_job.starts_with("ray-"),
                                   .memory = memory_.record},
                                  departure, socket_.get());
     }
@@ -83,6 +84,11 @@ class ShimServer::Connection : public JobLink,
 
   void Cancel(const std::string& capture_id) override { Send(ipc::Cancel{{capture_id}}); }
 
+  void Finish(const std::string& capture_id) override {
+    Offers(capabilities_, ipc::Capability::kFinish) ? void(Send(ipc::Finish{{capture_id}}))
+                                                    : Cancel(capture_id);
+  }
+
   void Release(const std::string& capture_id, std::optional<int64_t> step, int round) override {
     Send(ipc::Release{capture_id, step.value_or(-1), round});
   }
@@ -97,12 +103,27 @@ class ShimServer::Connection : public JobLink,
       std::sort(times.begin(), times.end());
       progress.step_seconds = times[(times.size() - 1) / 2];
     }
+    if (const int64_t ns = page_->idle_since_ns; ns > 0) {
+      progress.idle_since = Time(std::chrono::nanoseconds(ns));
+    }
+    progress.idle = std::chrono::nanoseconds(std::max<int64_t>(page_->idle_ns, 0));
+    progress.between_steps = page_->between_steps != 0;
     return progress;
   }
 
   History ReadHistory() const override {
     const uint64_t count = page_->timed_steps;
-    return {count, ipc::StepSecondsUpTo(*page_, count, ipc::StatusPage::kTimedSteps)};
+    constexpr uint64_t kKept = ipc::StatusPage::kTimedSteps;
+    History history{count, ipc::StepSecondsUpTo(*page_, count, kKept)};
+    if (page_->step_sizes[(count - 1) % kKept][2] == 0) return history;
+    // The step in progress has taken the place of the oldest one's size.
+    if (history.seconds.size() == kKept) history.seconds.erase(history.seconds.begin());
+    for (uint64_t i = count - history.seconds.size(); i != count + 1; ++i) {
+      const auto& codes = page_->step_sizes[i % kKept];
+      history.sizes.push_back(
+          {ipc::SizeOf(codes[0]), ipc::SizeOf(codes[1]), ipc::SizeOf(codes[2])});
+    }
+    return history;
   }
 
   void AskForStacks() override { Send(ipc::Stacks()); }

@@ -1,7 +1,10 @@
 #include "daemon/system/local_sockets.h"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/inotify.h>
+
+#include <cstring>
 
 #include "common/api/status.h"
 
@@ -34,6 +37,21 @@ absl::Status LocalSockets::Open() {
     socket.file.emplace(path);
     socket.listener.emplace(loop_, *std::move(listening), socket.on_connection);
   }
+  return SetJobsSwitch();
+}
+
+absl::Status LocalSockets::SetJobsSwitch() {
+  if (jobs_switch_file_ && jobs_switch_file_->IsInPlace()) return absl::OkStatus();
+  const std::string path = folder_.path() + ipc::kJobsSwitch;
+  unlink(path.c_str());  // A daemon that was killed has left it.
+  if (!enables_jobs_) return absl::OkStatus();
+  jobs_switch_file_.reset();
+  jobs_switch_.reset(open(path.c_str(), O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444));
+  if (!jobs_switch_) {
+    return absl::FailedPreconditionError("--enable-jobs: cannot make " + path + ": " +
+                                         std::strerror(errno));
+  }
+  jobs_switch_file_.emplace(path);
   return absl::OkStatus();
 }
 

@@ -22,6 +22,8 @@ class LocalSockets {
 
   // `name` is one of the socket names in ipc/runtime_dir.h.
   void Add(int type, const char* name, std::function<void(UniqueFd)> on_connection);
+  // Also keeps the file there that switches the shim on in every new job.
+  void EnableJobs() { enables_jobs_ = true; }
   absl::Status Open();
 
  private:
@@ -33,12 +35,16 @@ class LocalSockets {
     std::optional<OwnFile> file;
   };
 
+  absl::Status SetJobsSwitch();
   void OnRemoval();
   void RestoreAfter(std::chrono::milliseconds delay);
 
   EventLoop& loop_;
   RuntimeFolder& folder_;
   std::list<Socket> sockets_;
+  bool enables_jobs_ = false;
+  UniqueFd jobs_switch_;  // Open, so that no other file gets its inode.
+  std::optional<OwnFile> jobs_switch_file_;
   absl::Status last_restore_;
   UniqueFd removals_;  // inotify's.
   EventLoop::Handle watch_;

@@ -7,8 +7,8 @@
 
 namespace npud {
 
-// The socket file that this daemon has just made at a path. The destructor removes it, unless
-// another has taken its place. No other file gets its inode for as long as the socket is open.
+// A file that this daemon has just made at a path. The destructor removes it, unless
+// another has taken its place. No other file gets its inode for as long as it is open.
 class OwnFile {
  public:
   explicit OwnFile(std::string path) : path_(std::move(path)) { lstat(path_.c_str(), &made_); }

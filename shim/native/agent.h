@@ -10,7 +10,7 @@ struct Agent {
   struct Options {
     std::vector<ipc::RuntimeDir> dirs;
     pthread_t main_thread{};
-    std::function<bool()> interrupt_main_thread;
+    std::function<bool(Captures::Route)> interrupt;
     Stacks::Readers read_stacks;
     std::function<void()> silence_recording = [] {};
     Recorder::CollectivesReader read_collectives;
@@ -18,7 +18,7 @@ struct Agent {
 
   Agent(StepCounter& steps, const Options& options, ipc::Facts facts)
       : connection(steps, options.dirs, std::move(facts)),
-        captures(connection, steps, options.main_thread, options.interrupt_main_thread,
+        captures(connection, steps, options.main_thread, options.interrupt,
                  options.silence_recording),
         stacks(connection, options.read_stacks),
         recorder(connection, captures, options.read_collectives) {

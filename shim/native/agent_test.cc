@@ -20,7 +20,8 @@ class AgentTest : public testing::Test {
     std::filesystem::create_directory(dir_);
     listener_ = ipc::Listen(SOCK_SEQPACKET, dir_ + ipc::kJobsSocket);
     const ipc::Facts facts{.target = true, .step_source = "test"};
-    agent_.emplace(steps_, Agent::Options{{{dir_}}, pthread_self(), [] { return true; }}, facts);
+    agent_.emplace(steps_, Agent::Options{{{dir_}}, pthread_self(), [](auto) { return true; }},
+                   facts);
     job_ = std::thread([this] { Train(); });
   }
 

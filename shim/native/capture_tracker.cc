@@ -69,7 +69,9 @@ Expected<void> CaptureTracker::CheckFree() const {
 Expected<void> CaptureTracker::CheckInTime(const Plan& plan) const {
   const int64_t begin = plan.start_step - plan.warmup;
   const int64_t step = steps_.step();
-  if (plan.start_step < 0 || step < begin || (step == 0 && begin == 0)) return {};
+  if (plan.start_step < 0 || step < begin ||
+      (step == begin && (step == 0 || steps_.is_between_steps())))
+    return {};
   return Problem{"step " + std::to_string(begin) +
                  (plan.warmup > 0 ? ", where the warm-up begins," : "") +
                  " has passed (the process is at step " + std::to_string(step) +
@@ -89,7 +91,7 @@ Problem CaptureTracker::Refuse(const Plan& plan, Problem problem) {
 
 Expected<void> CaptureTracker::Arm(Plan plan, Time now, int64_t now_unix_ms) {
   if (active_) return Refuse(plan, CheckFree().problem());
-  if (plan.start_step == 0) {
+  if (plan.start_step == 0 && !steps_.is_between_steps()) {
     plan.request.warnings.emplace_back(
         "step 0 has no step before it to begin from, so the trace begins "
         "at the request, before or inside that step");
@@ -122,8 +124,9 @@ void CaptureTracker::Release(const ipc::Release& release) {
     return;
   }
 
-  const int64_t asked =
-      std::exchange(plan.start_step, std::clamp<int64_t>(release.start_step, 1, kMaxStep));
+  const int64_t asked = std::exchange(
+      plan.start_step,
+      std::clamp<int64_t>(release.start_step, steps_.is_between_steps() ? 0 : 1, kMaxStep));
   plan.held = false;
   if ((has_begun ? CheckInTime(plan) : Aim()).ok()) {
     active_->restarts = has_begun;
@@ -170,7 +173,8 @@ CaptureTracker::Wake CaptureTracker::Advance(Time now) {
   return wake;
 }
 
-std::optional<Request> CaptureTracker::Claim(bool at_boundary, pthread_t thread, Time now) {
+std::optional<Request> CaptureTracker::Claim(bool at_boundary, pthread_t thread, Time now,
+                                             bool at_entry) {
   if (!active_ || active_->phase != Phase::kArmed) return std::nullopt;
   const Plan& plan = active_->plan;
   if (plan.held || (now < active_->due_at && !plan.begins_here)) return std::nullopt;
@@ -184,7 +188,8 @@ std::optional<Request> CaptureTracker::Claim(bool at_boundary, pthread_t thread,
                  "compiling; use --start-step -1");
     return std::nullopt;
   }
-  const bool reached = plan.start_step >= 0 ? step == begin : step != active_->step_when_armed;
+  const bool reached =
+      plan.start_step >= 0 ? step == begin : at_entry || step != active_->step_when_armed;
   if (!plan.begins_here && (at_boundary ? !reached : !StartsBetweenSteps())) return std::nullopt;
   Enter(Phase::kClaimed, now);
   active_->on_main_thread = pthread_equal(thread, main_thread_) != 0;
@@ -310,7 +315,8 @@ Expected<void> CaptureTracker::Aim() {
   if (plan.start_step >= 0) {
     report.start_step = plan.start_step;
   } else if (plan.needs_steps() && plan.start_unix_ms == 0 && !plan.begins_here) {
-    report.start_step = active_->step_when_armed + 1 + plan.warmup;
+    report.start_step =
+        active_->step_when_armed + (steps_.is_between_steps() ? 0 : 1) + plan.warmup;
   }
   return {};
 }
@@ -335,16 +341,18 @@ void CaptureTracker::Forget() {
   steps_.SetTrigger(StepCounter::kNever);
 }
 
-// Only the main thread can be interrupted, which is of use only if the model runs there.
+// An interruption of the main thread is of use only if the model runs there.
 bool CaptureTracker::StartsBetweenSteps() const {
   const Plan& plan = active_->plan;
-  if (StepsOnAnotherThread()) return false;
-  return !plan.needs_steps() || (plan.start_step == plan.warmup && steps_.step() == 0);
+  if (StepsOnAnotherThread() && !plan.reaches_any_thread) return false;
+  return !plan.needs_steps() ||
+         (plan.start_step == plan.warmup && steps_.step() == 0 && !steps_.is_between_steps());
 }
 
 void CaptureTracker::AdvanceArmed(Time now, Wake& wake) {
   const Plan& plan = active_->plan;
-  const std::string where = "; the process is at step " + std::to_string(steps_.step());
+  const std::string where = std::string("; the process is ") + (steps_.is_idle() ? "idle, " : "") +
+                            "at step " + std::to_string(steps_.step());
   if (plan.timeout && Reached(active_->armed_at + *plan.timeout, now, wake)) {
     return EndArmed(State::kFailed, "the capture had not begun by its --timeout of " +
                                         SecondsText(*plan.timeout) + where);
@@ -360,16 +368,23 @@ void CaptureTracker::AdvanceArmed(Time now, Wake& wake) {
     return EndArmed(State::kFailed, "no step came for " + SecondsText(kStallLimit) + where +
                                         "; --timeout sets a longer wait");
   }
+  if (!plan.timeout && !plan.needs_steps() && steps_.is_idle() &&
+      Reached(active_->due_at + kClockPatience, now, wake)) {
+    return EndArmed(State::kFailed, "the job was idle for " + SecondsText(kClockPatience) +
+                                        ", and this profiler can start only on a thread that is at "
+                                        "work; --timeout sets a longer wait");
+  }
   if (!StartsBetweenSteps()) return;
   const bool stepping = steps_.has_stepped();
   if (!plan.timeout && !stepping && !plan.needs_steps() &&
       Reached(active_->due_at + kClockPatience, now, wake)) {
-    return EndArmed(State::kFailed, "the main thread was blocked for " +
+    return EndArmed(State::kFailed, "the job was idle, or its main thread was blocked, for " +
                                         SecondsText(kClockPatience) +
                                         ", so the profiler could not start; if the model runs on "
                                         "another thread, name its step with NPUD_STEP_FN");
   }
-  wake.interrupt_main_thread = !stepping || Reached(active_->due_at + kBoundaryGrace, now, wake);
+  wake.interrupt_main_thread =
+      !stepping || steps_.is_idle() || Reached(active_->due_at + kBoundaryGrace, now, wake);
 }
 
 void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
@@ -389,16 +404,21 @@ void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
 
   const Time asked = active_->stop_requested_at;
   const bool on_time = active_->stop->state == State::kDone;
-  if (Reached(asked + (on_time ? kClockPatience : kUrgentPatience), now, wake)) {
-    MarkStuck((on_time ? "the time is up" : active_->stop->reason) +
-              ", but the job's thread is blocked, so its profiler is still on; it stops when that "
-              "thread next runs");
+  if (Reached(asked + (on_time && !steps_.is_idle() ? kClockPatience : kUrgentPatience), now,
+              wake)) {
+    MarkStuck(
+        (on_time ? "the time is up" : active_->stop->reason) +
+        (steps_.is_idle()
+             ? ", but the job is idle, so its profiler is still on; it stops, and the trace is "
+               "written, when the job next has work"
+             : ", but the job's thread is blocked, so its profiler is still on; it stops when that "
+               "thread next runs"));
   }
   const Time late = asked + (active_->stops_at_once ? Clock::duration() : kBoundaryGrace);
   wake.has_become_late = Reached(late, now, wake) && !std::exchange(active_->is_late, true);
-  wake.interrupt_main_thread =
-      active_->on_main_thread && (active_->stops_at_once || !steps_.has_stepped() ||
-                                  Reached(asked + kBoundaryGrace, now, wake));
+  wake.interrupt_main_thread = (active_->on_main_thread || plan.reaches_any_thread) &&
+                               (active_->stops_at_once || !steps_.has_stepped() ||
+                                steps_.is_idle() || Reached(asked + kBoundaryGrace, now, wake));
 }
 
 // The writer may never return, so the capture ends without it, and the process is free again.

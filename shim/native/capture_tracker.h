@@ -84,8 +84,9 @@ class CaptureTracker {
   // Applies the deadlines. Call it again at Wake::next, and after any other call.
   Wake Advance(Time now);
 
-  // From the job's thread: the request, if the capture has to begin here and now.
-  std::optional<Request> Claim(bool at_boundary, pthread_t thread, Time now);
+  // From the job's thread: the request, if the capture has to begin here and now. `at_entry` is
+  // for a boundary at which a step begins, where that is not where the one before has ended.
+  std::optional<Request> Claim(bool at_boundary, pthread_t thread, Time now, bool at_entry = false);
   std::optional<Outcome> stop_request() const { return active_ ? active_->stop : std::nullopt; }
   bool must_restart() const { return active_ && active_->restarts && !active_->stop; }
   // Neither changes a capture that has ended.

@@ -35,14 +35,14 @@ Expected<std::optional<Request>> Captures::ArmOwn(Request request, bool begin_he
   return begin_here ? ClaimLocked(true) : std::nullopt;
 }
 
-std::optional<Request> Captures::Claim(bool at_boundary) {
+std::optional<Request> Captures::Claim(bool at_boundary, bool at_entry) {
   const Lock lock = connection_.Acquire();
-  return ClaimLocked(at_boundary);
+  return ClaimLocked(at_boundary, at_entry);
 }
 
-std::optional<Request> Captures::ClaimLocked(bool at_boundary) {
+std::optional<Request> Captures::ClaimLocked(bool at_boundary, bool at_entry) {
   const bool was_active = tracker_.plan() != nullptr;
-  auto request = tracker_.Claim(at_boundary, pthread_self(), Clock::now());
+  auto request = tracker_.Claim(at_boundary, pthread_self(), Clock::now(), at_entry);
   if (request) request->runtime_dir = connection_.runtime_dir();
   if (request) estimate_ = {};
   if (request || (was_active && tracker_.plan() == nullptr)) connection_.Wake();
@@ -83,6 +83,15 @@ void Captures::OnMessage(const ipc::Message& message, Lock& lock) {
   if (const auto cancel = ipc::As<ipc::Cancel>(message)) {
     if (is_pending(cancel->capture)) pending_->is_cancelled = true;
     tracker_.RequestStop(cancel->capture, Cancelled(), Clock::now());
+  } else if (const auto finish = ipc::As<ipc::Finish>(message)) {
+    if (is_pending(finish->capture)) pending_->is_cancelled = true;
+    tracker_.RequestStop(
+        finish->capture,
+        {ipc::State::kDone,
+         tracker_.has_begun()
+             ? ""
+             : "it had no work during the capture, so its profiler could not start"},
+        Clock::now());
   } else if (const auto release = ipc::As<ipc::Release>(message)) {
     if (is_pending(release->capture)) pending_->release = release;
     tracker_.Release(*release);
@@ -136,10 +145,17 @@ Time Captures::OnWake(Lock& lock) {
   Time next = wake.next;
   if (wake.has_become_late) silence_();
   if (wake.interrupt_main_thread) {
-    if (now >= next_interrupt_) next_interrupt_ = interrupt_() ? Time::max() : now + kInterruptRest;
+    if (now >= next_interrupt_) next_interrupt_ = Interrupt() ? Time::max() : now + kInterruptRest;
     next = std::min(next, next_interrupt_);
   }
   return std::min({next, next_guard, pending_ ? now + kFolderPeriod : Time::max()});
+}
+
+bool Captures::Interrupt() {
+  const Plan& plan = *tracker_.plan();
+  return interrupt_(plan.request.all_threads  ? Route::kNewThread
+                    : plan.reaches_any_thread ? Route::kMainThreadAndEventLoop
+                                              : Route::kMainThread);
 }
 
 bool Captures::Flush() {
@@ -155,7 +171,7 @@ void Captures::OnAbandoned() {
       tracker_.plan()->id(),
       {ipc::State::kPartial, "ended early, because the shim lost its descriptors or its memory"},
       Clock::now());
-  if (tracker_.plan() != nullptr) interrupt_();
+  if (tracker_.plan() != nullptr) Interrupt();
 }
 
 Expected<FolderCheck> Captures::BeginArming(Plan& plan) {
@@ -169,6 +185,7 @@ Expected<FolderCheck> Captures::BeginArming(Plan& plan) {
                     ", so it cannot start a profiler on the model's thread; restart the job"};
   }
   if (!ready.ok()) return ready.problem();
+  AdaptToProcess(facts, tracker_.StepsOnAnotherThread(), plan);
   return FolderCheck(plan.request.output_dir,
                      {facts.ascend_names.value_or(false), facts.refused_in_paths},
                      plan.request.output_roots);
@@ -180,6 +197,7 @@ Expected<void> Captures::Arm(Plan plan, const Expected<OutputFolder>& folder) {
   plan.request.output_dir = folder->path;
   plan.request.runtime_dir = connection_.runtime_dir();
   if (folder->warning) plan.request.warnings.push_back(*folder->warning);
+  next_interrupt_ = {};  // An earlier capture's may never have come.
   return tracker_.Arm(std::move(plan), Clock::now(), NowUnixMs());
 }
 

@@ -32,11 +32,14 @@ class Captures : public Feature {
     }
   };
 
-  // `interrupt` asks for a call on the main thread, which ends in OnInterrupted. It must not block,
-  // and returns false if it could not ask. `silence` ends what any thread can end of a recording
+  // How to get a call that ends in OnInterrupted.
+  enum class Route { kMainThread, kMainThreadAndEventLoop, kNewThread };
+
+  // `interrupt` asks for such a call. It must not block, and returns false if it could not ask.
+  // `silence` ends what any thread can end of a recording
   // whose own thread is late. It must not block either.
   Captures(Connection& connection, StepCounter& steps, pthread_t main_thread,
-           std::function<bool()> interrupt, std::function<void()> silence)
+           std::function<bool(Route)> interrupt, std::function<void()> silence)
       : connection_(connection),
         interrupt_(std::move(interrupt)),
         silence_(std::move(silence)),
@@ -44,7 +47,7 @@ class Captures : public Feature {
 
   // Arms a request of the job's own, and claims it if `begin_here`. It waits for its FolderCheck.
   Expected<std::optional<Request>> ArmOwn(Request request, bool begin_here);
-  std::optional<Request> Claim(bool at_boundary);
+  std::optional<Request> Claim(bool at_boundary, bool at_entry = false);
 
   // Calls `use` with the tracker. What that changes leaves with the next resource check, so it
   // costs a step no system call.
@@ -96,11 +99,12 @@ class Captures : public Feature {
   Expected<FolderCheck> BeginArming(Plan& plan);
   Expected<void> Arm(Plan plan, const Expected<OutputFolder>& folder);
   void FinishArming();
-  std::optional<Request> ClaimLocked(bool at_boundary);
+  std::optional<Request> ClaimLocked(bool at_boundary, bool at_entry = false);
+  bool Interrupt();
   Time Guard(Lock& lock);
 
   Connection& connection_;
-  const std::function<bool()> interrupt_;
+  const std::function<bool(Route)> interrupt_;
   const std::function<void()> silence_;
   CaptureTracker tracker_;
   Time next_interrupt_;  // Time::max() while one is outstanding.

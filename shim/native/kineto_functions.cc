@@ -10,8 +10,10 @@ namespace npud::shim {
 namespace {
 
 // The capsule has no destructor: an operator that is under way still writes to the profiler.
-PyObject* Detach(PyObject*) {
-  KinetoState state = DetachKineto();
+PyObject* Detach(PyObject* arguments) {
+  int of_all_threads = 0;
+  Parse(arguments, "|p", &of_all_threads);
+  KinetoState state = DetachKineto(of_all_threads != 0);
   return state ? PyCapsule_New(new KinetoState(std::move(state)), nullptr, nullptr) : None();
 }
 

@@ -17,19 +17,19 @@ auto* PushFunction() { return StateFunction<void(KinetoState &&)>("4pushEOSt10sh
 
 }  // namespace
 
-KinetoState PopKineto() {
+KinetoState PopKineto(bool of_all_threads) {
   auto* const pop = StateFunction<KinetoState(bool global)>("3popEb");
   if (pop == nullptr || PushFunction() == nullptr) return nullptr;
   try {
-    return pop(false);
+    return pop(of_all_threads);
   } catch (const std::exception&) {
     return nullptr;  // Other state of the thread lies on top of the profiler's.
   }
 }
 
-KinetoState DetachKineto() {
+KinetoState DetachKineto(bool of_all_threads) {
   auto* const remove_callback = StateFunction<void(void*)>("14removeCallbackEv");
-  KinetoState state = remove_callback != nullptr ? PopKineto() : nullptr;
+  KinetoState state = remove_callback != nullptr ? PopKineto(of_all_threads) : nullptr;
   if (state) remove_callback(state.get());
   return state;
 }

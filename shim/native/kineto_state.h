@@ -13,9 +13,9 @@ using KinetoState = std::shared_ptr<void>;
 
 // This thread records nothing from here on. The result is null, and nothing has changed, if the
 // thread has no profiler or the loaded PyTorch lacks the functions.
-KinetoState DetachKineto();
+KinetoState DetachKineto(bool of_all_threads = false);
 // Likewise, but its callback stays on the thread.
-KinetoState PopKineto();
+KinetoState PopKineto(bool of_all_threads = false);
 // It stays on the thread.
 KinetoState PeekKineto();
 // Lets this thread stop that profiler.

@@ -26,6 +26,11 @@ bool explicit_steps_count = false;
 PyObject* on_explicit_step = nullptr;
 PyObject* on_boundary = nullptr;
 PyObject* on_interrupt = nullptr;
+PyObject* on_entry = nullptr;
+PyObject* on_work = nullptr;
+PyObject* wake_event_loop = nullptr;
+// Python's queue of pending calls is short, and a main thread may never look at it.
+std::atomic<bool> is_call_pending = false;
 
 PyObject* Call(PyObject* handler) {
   if (handler == nullptr) return None();
@@ -41,22 +46,78 @@ PyObject* Step(PyObject*, PyObject*) {
   return explicit_steps_count ? Tick(nullptr, nullptr) : Call(on_explicit_step);
 }
 
-int RunInterrupt(void*) {
+PyObject* RunInterrupt(PyObject*, PyObject*) {
   // Only the job's own exceptions, such as KeyboardInterrupt, get past the handler.
   PyObject* result = Call(on_interrupt);
   if (agent != nullptr) agent->captures.OnInterrupted();
-  Py_DecRef(result);
-  return result == nullptr ? -1 : 0;
+  return result;
+}
+
+int RunPendingCall(void*) {
+  is_call_pending = false;
+  return Ref(RunInterrupt(nullptr, nullptr)) ? 0 : -1;
+}
+
+bool Interrupt(Captures::Route route) try {
+  using Route = Captures::Route;
+  if (route != Route::kMainThread) {
+    StartWithGil([route] {
+      Py_DecRef(route == Route::kNewThread ? RunInterrupt(nullptr, nullptr)
+                                           : Call(wake_event_loop));
+      PyErr_Clear();
+    });
+  }
+  if (route == Route::kNewThread || is_call_pending.exchange(true)) return true;
+  const bool has_asked = InterruptMainThread(RunPendingCall);
+  if (!has_asked) is_call_pending = false;
+  return has_asked;
+} catch (const std::system_error&) {
+  return false;  // The job is at its limit of threads for now.
 }
 
 void SetHandlers(PyObject* arguments) {
-  PyObject* handlers[3];
-  Parse(arguments, "OOO", &handlers[0], &handlers[1], &handlers[2]);
-  PyObject** slots[] = {&on_explicit_step, &on_boundary, &on_interrupt};
-  for (int i = 0; i < 3; ++i) {
+  PyObject** slots[] = {&on_explicit_step, &on_boundary, &on_interrupt,
+                        &on_entry,         &on_work,     &wake_event_loop};
+  PyObject* handlers[std::size(slots)];
+  Parse(arguments, "OOOOOO", &handlers[0], &handlers[1], &handlers[2], &handlers[3], &handlers[4],
+        &handlers[5]);
+  for (size_t i = 0; i < std::size(slots); ++i) {
     Py_IncRef(handlers[i]);
     Py_DecRef(std::exchange(*slots[i], handlers[i]));
   }
+}
+
+void TrackWork(PyObject* arguments) {
+  int sees_work = 0;
+  int begin_on_entry = 0;
+  Parse(arguments, "pp", &sees_work, &begin_on_entry);
+  steps.TrackWork(sees_work != 0, begin_on_entry != 0);
+}
+
+PyObject* BeginWork(PyObject*, PyObject*) {
+  return steps.BeginWork(false) ? Call(on_work) : None();
+}
+
+PyObject* EndWork(PyObject*, PyObject*) { return steps.EndWork() ? Call(on_work) : None(); }
+
+PyObject* EnterStep(PyObject*, PyObject*) {
+  return steps.BeginWork(true) ? Call(on_entry) : None();
+}
+
+void LeaveStep(PyObject* arguments) {
+  int has_failed = 0;
+  Parse(arguments, "p", &has_failed);
+  steps.EndWork();
+  steps.LeaveStep(has_failed != 0);
+}
+
+bool IsBetweenSteps(PyObject*) { return steps.is_between_steps(); }
+
+void SetBatch(PyObject* arguments) {
+  Batch batch{};
+  Parse(arguments, "KKKKK", &batch[kPrefillRequests], &batch[kPrefillTokens],
+        &batch[kDecodeRequests], &batch[kDecodeTokens], &batch[kAttendedTokens]);
+  steps.SetBatch(batch);
 }
 
 void CountExplicitSteps(PyObject* arguments) {
@@ -98,13 +159,12 @@ void Publish(PyObject* arguments, PyObject* keywords) {
   Parse(arguments, "k", &main_thread);
   auto facts = FromKeywords<ipc::Facts>(keywords);
   if (agent != nullptr) return agent->connection.SetFacts(std::move(facts));
-  const auto interrupt = [] { return InterruptMainThread(RunInterrupt); };
   const Stacks::Readers stacks{
       [] { return ReadStacksWithoutGil(steps.stepping_thread()); },
       [=] { return ReadPythonStacks(steps.stepping_thread(), main_thread); }};
   agent = new Agent(
       steps,
-      {ipc::RuntimeDirs(), main_thread, interrupt, stacks, SilenceTracerSoon, ReadFlightRecorders},
+      {ipc::RuntimeDirs(), main_thread, Interrupt, stacks, SilenceTracerSoon, ReadFlightRecorders},
       std::move(facts));
 }
 
@@ -146,8 +206,9 @@ std::optional<Request> ArmOwn(PyObject* arguments, PyObject* keywords) {
 
 std::optional<Request> Claim(PyObject* arguments) {
   int at_boundary = 0;
-  Parse(arguments, "p", &at_boundary);
-  return agent != nullptr ? agent->captures.Claim(at_boundary != 0) : std::nullopt;
+  int at_entry = 0;
+  Parse(arguments, "p|p", &at_boundary, &at_entry);
+  return agent != nullptr ? agent->captures.Claim(at_boundary != 0, at_entry != 0) : std::nullopt;
 }
 
 std::optional<ipc::Report> ReadReport(PyObject* arguments) {
@@ -248,6 +309,14 @@ bool AddAgentFunctions(PyObject* module) {
       {"step", Step, METH_NOARGS,
        "step()\n--\n\nMarks the end of one iteration of the job's loop."},
       {"tick", Tick, METH_NOARGS, nullptr},
+      {"begin_work", BeginWork, METH_NOARGS, nullptr},
+      {"end_work", EndWork, METH_NOARGS, nullptr},
+      {"enter_step", EnterStep, METH_NOARGS, nullptr},
+      {"run_interrupt", RunInterrupt, METH_NOARGS, nullptr},
+      Method<LeaveStep>("leave_step"),
+      Method<TrackWork>("track_work"),
+      Method<IsBetweenSteps>("is_between_steps"),
+      Method<SetBatch>("set_batch"),
       {"set_steady", SetSteady, METH_O, nullptr},
       Method<SetHandlers>("set_handlers"),
       Method<CountExplicitSteps>("count_explicit_steps"),
@@ -317,6 +386,7 @@ void AfterForkInChild() {
   agent = nullptr;
   ForgetHeldSignals();
   ForgetStartingThreads();
+  is_call_pending = false;
   explicit_steps_count = false;
   SetSteadyOptimizer(nullptr);
   steps.SetAlarm(StepCounter::kNever);

@@ -12,6 +12,8 @@ namespace {
 constexpr double kMaxCount = 0x1p52;
 constexpr double kMaxSeconds = 1e9;
 constexpr double kMaxMegabytes = 4e9;
+// Requests queue up, and time out, while an engine is paused.
+constexpr double kEnginePauseSeconds = 2;
 
 ipc::Strings ValuesOf(const ipc::Options& options, std::string_view wanted) {
   ipc::Strings values;
@@ -118,6 +120,19 @@ Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan) {
   WarnOfIgnoredOptions(facts, request);
   request.warnings.insert(request.warnings.end(), facts.warnings.begin(), facts.warnings.end());
   return {};
+}
+
+void AdaptToProcess(const ipc::Facts& facts, bool steps_on_another_thread, Plan& plan) {
+  Request& request = plan.request;
+  if (request.own) return;
+  if (facts.is_engine && !plan.limits.pause_s) plan.limits.pause_s = kEnginePauseSeconds;
+  // These options hook into single threads, and have not been shown to be safe from another.
+  request.all_threads = facts.all_threads && (!plan.needs_steps() || steps_on_another_thread) &&
+                        !plan.IsOn("with_stack") && !plan.IsOn("profile_memory");
+  plan.reaches_any_thread = request.all_threads || facts.has_event_loop;
+  if (!facts.lasting_folder.empty() && !request.output_dir.starts_with('/')) {
+    request.output_dir = facts.lasting_folder + "/" + request.output_dir;
+  }
 }
 
 }  // namespace npud::shim

@@ -17,6 +17,7 @@ struct Request : ipc::Arm {
   bool own = false;           // The job asked for it, and no daemon.
   bool await_data = false;    // The job's exit waits for its data, however long that takes.
   bool await_parser = false;  // The job's exit waits for its parser.
+  bool all_threads = false;   // It records them all, and any of them may drive it.
   ipc::Strings warnings;
   std::string output_dir;
   std::string runtime_dir;
@@ -26,6 +27,7 @@ struct Request : ipc::Arm {
     visit("own", own);
     visit("await_data", await_data);
     visit("await_parser", await_parser);
+    visit("all_threads", all_threads);
     visit("warning", warnings);
     visit("output_dir", output_dir);
     visit("runtime_dir", runtime_dir);
@@ -49,9 +51,10 @@ struct Plan {
   int64_t iterations = 0;  // 0 for a capture by the clock.
   int64_t warmup = 0;
   int64_t start_roundup = 1;
-  bool held = false;         // It waits for the daemon's release.
-  bool open_ended = false;   // The job's own code says when it ends.
-  bool begins_here = false;  // The job's thread begins it as it arms it.
+  bool held = false;                // It waits for the daemon's release.
+  bool open_ended = false;          // The job's own code says when it ends.
+  bool begins_here = false;         // The job's thread begins it as it arms it.
+  bool reaches_any_thread = false;  // An interruption is not limited to the main thread.
   int64_t start_unix_ms = 0;
   Clock::duration duration{};
   Clock::duration max_duration{};
@@ -72,5 +75,8 @@ struct Plan {
 
 // Also adds a warning for each option that will be ignored.
 Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan);
+
+// Fills in what depends on the kind of process, and not on the request.
+void AdaptToProcess(const ipc::Facts& facts, bool steps_on_another_thread, Plan& plan);
 
 }  // namespace npud::shim

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-FRAMEWORKS = ("torch", "mindspore")
+FRAMEWORKS = ("torch", "mindspore", "ray")
 # Before a framework or its OpenMP pins the main thread.
 CORES_AT_START = os.sched_getaffinity(0)
 
@@ -31,9 +31,27 @@ def switch(name: str) -> bool | None:
 def boot() -> None:
     enabled = switch("NPUD_ENABLE")
     implied = switch("MSMONITOR_USE_DAEMON") or os.environ.get("NPUD_CONFIG_DIR")
-    if enabled or (enabled is None and implied):
+    if enabled or (enabled is None and (implied or _is_enabled_by_daemon())):
         for name in FRAMEWORKS:
             when_imported(name, _start_shim)
+
+
+def _is_enabled_by_daemon() -> bool:
+    """By 'npud --enable-jobs', if that daemon is one that the shim would obey.
+
+    ipc/runtime_dir.h has the rule.
+    """
+    chosen, user = os.environ.get("NPUD_RUNTIME_DIR"), os.geteuid()
+    fallback = f"/tmp/npud-{user}"
+    for path in [chosen] if chosen else ["/run/npud", fallback]:
+        try:
+            folder, owner = os.stat(path), os.lstat(f"{path}/enable-jobs").st_uid
+        except OSError:
+            continue
+        owns_folder = owner == folder.st_uid and not folder.st_mode & 0o022
+        if owner in (0, user) or (owns_folder and (chosen or path != fallback)):
+            return True
+    return False
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:

@@ -62,12 +62,20 @@ Sample History::AddSample(std::span<const Frame> frames, ipc::Source source, ipc
     stack = stacks_.Add(frames);
   }
   const Sample sample{stack.value_or(0), source, activity, 1, us};
+  Store(sample);
+  return sample;
+}
+
+void History::AddTotal(ipc::Source source, uint64_t count, uint64_t amount) {
+  if (amount > 0) Store({.source = source, .count = static_cast<uint32_t>(count), .us = amount});
+}
+
+void History::Store(const Sample& sample) {
   ipc::Record::Header& header = record_.header;
   for (uint64_t back = 1; back <= std::min<uint64_t>(current_.sample_count, kSamplesSearched);
        ++back) {
     if (Sample& known = SampleAt(header.end_sample - back); known.IsLike(sample)) {
-      known.Absorb(sample);
-      return sample;
+      return known.Absorb(sample);
     }
   }
   if (current_.sample_count == kMaxSamplesOfASpan) {
@@ -90,7 +98,6 @@ Sample History::AddSample(std::span<const Frame> frames, ipc::Source source, ipc
   SampleAt(header.end_sample++) = sample;
   ++current_.sample_count;
   header.open.sample_count = finished_.sample_count + current_.sample_count;
-  return sample;
 }
 
 void History::EndSteps(uint64_t count, int64_t end_ns) {
@@ -121,7 +128,12 @@ void History::CloseFinishedSteps() {
 void History::RetireOldest() {
   ipc::Record::Header& header = record_.header;
   const Span& span = record_.recent[header.first_recent % ipc::Record::kRecentSpans];
-  const double step_us = static_cast<double>(span.wall_us) / static_cast<double>(span.steps);
+  uint64_t work_us = span.wall_us;
+  for (uint32_t i = 0; i < span.sample_count; ++i) {
+    const Sample& sample = SampleAt(span.first_sample + i);
+    if (sample.source == ipc::Source::kIdleTime) work_us -= std::min(work_us, sample.us);
+  }
+  const double step_us = static_cast<double>(work_us) / static_cast<double>(span.steps);
   // The first steps hold the job's start-up, so they are kept apart and teach nothing.
   const bool is_outlier =
       header.first_recent < 3 ||

@@ -23,6 +23,8 @@ class History {
   // Returns it as it was stored.
   ipc::Sample AddSample(std::span<const Frame> frames, ipc::Source source, ipc::Activity activity,
                         uint64_t us);
+  // For the sources that are totals.
+  void AddTotal(ipc::Source source, uint64_t count, uint64_t amount);
   // The step in progress has ended, with `count` - 1 before it whose ends were missed.
   void EndSteps(uint64_t count, int64_t end_ns);
   // From here the step in progress has this number.
@@ -30,6 +32,7 @@ class History {
 
  private:
   ipc::Sample& SampleAt(uint64_t index) { return record_.samples[index % ipc::Record::kSamples]; }
+  void Store(const ipc::Sample& sample);
   void CloseFinishedSteps();
   void RetireOldest();
   void MakeCoarseRoom();

@@ -128,9 +128,13 @@ void Sampler::Tick() {
   FollowSteppingThread();
   // These two come first and together, so that they are of one moment.
   const Activity activity = ReadActivity();
+  const bool is_idle = steps_.is_idle();
   const auto frames = reader_ ? reader_->Read(stepping_state_) : std::span<const Frame>();
   const int64_t now_ns = NowNs();
-  const ipc::Counters growth = ReadGrowth(now_ns);
+  ipc::Counters growth = ReadGrowth(now_ns);
+  // What a thread does to wait for work, such as spinning, is no part of a step.
+  if (const int64_t idle_ns = page_.idle_since_ns; idle_ns != 0 && idle_ns <= accounted_ns_)
+    growth = {};
   const int64_t since_ns =
       now_ns - accounted_ns_ - static_cast<int64_t>(growth[ipc::kStoppedUs]) * 1000;
 
@@ -139,7 +143,8 @@ void Sampler::Tick() {
   // After a late wake-up, it does not stand for steps that have ended meanwhile.
   const int64_t stands_for_ns =
       std::min(since_ns, std::max(now_ns - step_start_ns_, 2 * period_.count()));
-  SampleStacks(activity, frames, std::max<int64_t>(stands_for_ns / 1000, 1));
+  SampleStacks(is_idle ? Source::kIdle : Source::kSteppingThread, activity, frames,
+               std::max<int64_t>(stands_for_ns / 1000, 1));
   ++record_->sequence;
 }
 
@@ -214,8 +219,9 @@ void Sampler::AdvanceSteps(int64_t now_ns, ipc::Counters growth) {
     history_.AddTime(end_ns / 1000 - accounted_ns_ / 1000, part, is_captured);
     accounted_ns_ = end_ns;
   };
-  const auto end_steps = [&](uint64_t count, int64_t end_ns) {
+  const auto end_steps = [&](uint64_t count, int64_t end_ns, std::optional<uint64_t> timed_step) {
     account_until(end_ns);
+    if (timed_step) NoteDetails(*timed_step);
     history_.EndSteps(count, step_start_ns_ = end_ns);
     step_ += static_cast<int64_t>(count);
   };
@@ -225,16 +231,18 @@ void Sampler::AdvanceSteps(int64_t now_ns, ipc::Counters growth) {
   const int64_t step = page_.step;
   constexpr uint64_t kKept = ipc::StatusPage::kTimedSteps;
   const uint64_t first_kept = std::max(timed_steps_, timed - std::min(timed, kKept / 2));
-  const auto length_ns = [&](uint64_t i) { return int64_t{page_.step_us[i % kKept]} * 1000; };
+  const auto length_ns = [&](uint64_t i) {
+    return int64_t{page_.step_us[i % kKept]} * 1000 + steps_.idle_ns(i);
+  };
   // The first step has no length, and very short ones may have left the page. Their end is found by
   // counting back.
   const bool is_first = step_start_ns_ == 0 && last_step_ns != 0;
   if (const uint64_t untimed = first_kept - timed_steps_ + (is_first ? 1 : 0); untimed > 0) {
     int64_t end_ns = last_step_ns;
     for (uint64_t i = first_kept; i < timed; ++i) end_ns -= length_ns(i);
-    end_steps(untimed, end_ns);
+    end_steps(untimed, end_ns, std::nullopt);
   }
-  for (uint64_t i = first_kept; i < timed; ++i) end_steps(1, step_start_ns_ + length_ns(i));
+  for (uint64_t i = first_kept; i < timed; ++i) end_steps(1, step_start_ns_ + length_ns(i), i);
   timed_steps_ = timed;
   // Lengths are rounded down. A step that ends during these reads makes them differ once.
   if (step == step_ && step_start_ns_ != 0) step_start_ns_ = last_step_ns;
@@ -243,8 +251,17 @@ void Sampler::AdvanceSteps(int64_t now_ns, ipc::Counters growth) {
   account_until(now_ns);
 }
 
-void Sampler::SampleStacks(Activity activity, std::span<const Frame> frames, uint64_t us) {
-  ipc::Sample sample = history_.AddSample(frames, Source::kSteppingThread, activity, us);
+void Sampler::NoteDetails(uint64_t timed_step) {
+  const Batch batch = steps_.batch(timed_step);
+  history_.AddTotal(Source::kIdleTime, 0, steps_.idle_ns(timed_step) / 1000);
+  history_.AddTotal(Source::kPrefill, batch[kPrefillRequests], batch[kPrefillTokens]);
+  history_.AddTotal(Source::kDecode, batch[kDecodeRequests], batch[kDecodeTokens]);
+  history_.AddTotal(Source::kAttended, 0, batch[kAttendedTokens]);
+}
+
+void Sampler::SampleStacks(Source source, Activity activity, std::span<const Frame> frames,
+                           uint64_t us) {
+  ipc::Sample sample = history_.AddSample(frames, source, activity, us);
   ipc::Sample& latest = record_->header.latest;
   if (sample.stack == latest.stack) sample.us += latest.us;
   latest = sample;

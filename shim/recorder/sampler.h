@@ -54,7 +54,9 @@ class Sampler {
   ipc::Counters ReadGrowth(int64_t now_ns);
   void AdvanceSteps(int64_t now_ns, ipc::Counters growth);
   ipc::Activity ReadActivity();
-  void SampleStacks(ipc::Activity activity, std::span<const Frame> frames, uint64_t us);
+  void NoteDetails(uint64_t timed_step);
+  void SampleStacks(ipc::Source source, ipc::Activity activity, std::span<const Frame> frames,
+                    uint64_t us);
   bool SampleWorker(int64_t now_ns, uint64_t us);
   void SampleOtherThread(uint64_t us);
 

@@ -16,6 +16,7 @@ from figures import Figure, new_site
 RUNS = 15
 READ_PTH = """
 import site, sys, time
+sys.path.append(sys.argv[1])
 began = time.perf_counter()
 site.addpackage(sys.argv[1], "npushim.pth", set())
 print(time.perf_counter() - began)
@@ -47,6 +48,16 @@ def measure() -> Iterator[Figure]:
         site.start_daemon()
         off_ms = median_ms(site, "-S", "-c", READ_PTH, sysconfig.get_path("platlib"))
         on_ms = median_ms(site, "-c", IMPORT_TORCH)
+        site.daemon.kill()
+        site.start_daemon("--enable-jobs")
+        host_ms = median_ms(site, "-S", "-c", READ_PTH, sysconfig.get_path("platlib"))
+    yield Figure(
+        "Added to Python's start-up under `npud --enable-jobs`",
+        f"{host_ms:.2f} ms",
+        "",
+        "0.2 ms",
+        host_ms <= 0.2,
+    )
     yield Figure(
         "Added to Python's start-up, switch off; to `import torch`, switch on",
         f"{off_ms:.2f} ms; {on_ms:.1f} ms",

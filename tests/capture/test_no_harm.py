@@ -138,21 +138,22 @@ def test_the_jobs_own_profiler_comes_first(site):
 def test_a_model_on_another_thread_is_captured_there_and_other_threads_are_named(site):
     job = site.start_job("""
         import threading
-        done = threading.Event()
+        import concurrent.futures
+        pool = concurrent.futures.ThreadPoolExecutor(1, "preprocess")
 
         def preprocess():
-            while not done.wait(0.001):
+            for _ in range(20_000):
                 torch.ones(2).cumsum(0)
 
         def train():
             model, optimizer = make_model()
             for i in iterations():
+                pool.submit(preprocess).result()
                 backward(model, i)
                 optimizer.step()
-            done.set()
 
-        threading.Thread(target=preprocess, name="preprocess").start()
-        threading.Thread(target=train).start()
+        (thread := threading.Thread(target=train)).start()
+        thread.join()
     """)
     (rank,) = site.capture(job, "--iterations", 2, "--activities", "CPU", run=3)
     traces.assert_iterations(rank["path"], [1, 2])

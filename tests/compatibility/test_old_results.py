@@ -56,7 +56,7 @@ def test_an_old_record_is_repeated_only_for_its_options_and_processes(bare_site,
     ranks = host.json(*REQUEST, "--wait")["ranks"]
     host.bin = versions["new"].bin
     restart(host)
-    assert host.json(*REQUEST)["ranks"] == ranks
+    assert host.json(*REQUEST)["ranks"] == [{**rank, "role": None, "group": None} for rank in ranks]
     for other in (["--with-stack"], ["--rank-list", 0]):
         assert "belongs to another request" in host.ctl(*REQUEST, *other, code=1).stderr
 

@@ -19,6 +19,8 @@ def stop_daemon(site, number=signal.SIGTERM):
 def as_released(result):
     """Without the keys that have been added since, which must have nothing to say here."""
     assert not result.pop("missing_ranks", None) and not result.pop("missing_hosts", None)
+    for rank in result["ranks"]:
+        assert not rank.pop("role", None) and not rank.pop("group", None)
     return result
 
 

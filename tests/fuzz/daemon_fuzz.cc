@@ -37,7 +37,7 @@ void ReadAsPage(std::string_view bytes) {
   bytes.copy(reinterpret_cast<char*>(&page), sizeof page);
   const StepReader::History history{page.timed_steps,
                                     ipc::StepSecondsUpTo(page, page.timed_steps, UINT64_MAX)};
-  DescribeSteps(history.seconds, 1);
+  DescribeSteps(history, {});
   SlowdownDetector detector(1.5);
   detector.Observe(history, false);
   detector.slowdown();

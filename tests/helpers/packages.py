@@ -42,6 +42,13 @@ def _conda_create(prefix, *packages):
     subprocess.run([*command, *packages], check=True, capture_output=True)
 
 
+def _link_shim(prefix):
+    installed = Path(importlib.util.find_spec("npushim").origin).parent.parent
+    (packages,) = prefix.glob("lib/python3.[0-9][0-9]/site-packages")
+    for entry in ("npushim", "npushim.pth", "_npushim_boot.py"):
+        (packages / entry).symlink_to(installed / entry)
+
+
 def python_with(name, *requirements):
     """An interpreter that has this one's packages, npushim among them, and `requirements` on top."""
     python = CACHE / name / "bin" / "python"
@@ -77,10 +84,51 @@ def python_with_torch_npu(version):
             _conda_create(folder / "env", "python=3.11", "pip", "numpy", f"pytorch-cpu={torch}")
         if folder:
             _pip_install(python, *wheel)
-            installed = Path(importlib.util.find_spec("npushim").origin).parent.parent
-            for entry in ("npushim", "npushim.pth", "_npushim_boot.py"):
-                (folder / "env/lib/python3.11/site-packages" / entry).symlink_to(installed / entry)
+            _link_shim(folder / "env")
     return python
+
+
+def python_for_serving():
+    """An interpreter with vLLM, Ray, a Jupyter kernel and npushim; None without conda.
+
+    vLLM's wheel is built for CUDA, so the requirements that only CUDA needs are left out.
+    """
+    left_out = (
+        "torchaudio",
+        "torchcodec",
+        "PyNv",
+        "flashinfer",
+        "apache-tvm",
+        "tilelang",
+        "nvidia",
+    )
+    left_out += ("nvtx", "fastsafetensors", "instanttensor", "quack", "tokenspeed", "humming")
+    if not CONDA:
+        return None
+    python = CACHE / "serving" / "env" / "bin" / "python"
+    with once("serving") as folder:
+        if folder:
+            _conda_create(folder / "env", "python=3.12", "pip")
+            _pip_install(python, "--no-deps", "vllm==0.35.0")
+            (vllm,) = (folder / "env").glob("lib/python3.12/site-packages/vllm-*.dist-info")
+            required = importlib.metadata.Distribution.at(vllm).requires
+            wanted = [r for r in required if "extra ==" not in r and not r.startswith(left_out)]
+            _pip_install(
+                python, "--no-warn-conflicts", *wanted, "ray[default]==2.61.0", "ipykernel"
+            )
+            subprocess.run([python, "-m", "pip", "-q", "uninstall", "-y", "triton"], check=True)
+            _link_shim(folder / "env")
+    return python
+
+
+def model_folder(python, name):
+    """A model from the Hugging Face hub, downloaded by a Python that has its client."""
+    with once(name.replace("/", "--")) as folder:
+        if folder:
+            source = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], "
+            source += "local_dir=sys.argv[2], allow_patterns=['*.json', '*.txt', '*.safetensors'])"
+            subprocess.run([python, "-c", source, name, folder / "model"], check=True)
+    return CACHE / name.replace("/", "--") / "model"
 
 
 def folder_with(requirement):

@@ -298,8 +298,8 @@ def test_an_inference_server_whose_traffic_stops(site, on_thread):
     job.run_until(1)
     assert site.processes(1)[0]["step_source"] == "__main__:Engine.generate"
     (rank,) = site.capture(job, "--iterations", 5, "--timeout", 2, run=3, code=1)
-    assert (rank["state"], rank["steps_captured"], rank["stuck"]) == ("finishing", 2, True)
-    assert "its profiler is still on" in rank["error"]
+    assert (rank["state"], rank["steps_captured"], rank["stuck"]) == ("finishing", 3, True)
+    assert "the job is idle, so its profiler is still on" in rank["error"]
     assert not job.evaluate("'torch._dynamo' in sys.modules")  # Loading it would take seconds.
 
     job.run(1)
@@ -315,7 +315,7 @@ def test_a_step_function_may_be_async_or_in_a_module_and_a_wrong_one_is_named(si
     )
     job.run_until(1)
     site.processes(1)
-    traces.assert_iterations(site.capture(job, "--iterations", 2, run=3)[0]["path"], [2, 3])
+    traces.assert_iterations(site.capture(job, "--iterations", 2, run=3)[0]["path"], [1, 2])
     job.finish()
 
     job = site.start_job(env={"NPUD_STEP_FN": "torch_job:backward"})

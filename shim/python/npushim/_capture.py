@@ -9,17 +9,16 @@ from typing import Callable, Iterator
 
 from npushim import _native, _profile_hooks
 from npushim._backends.base import CaptureError, Profiler, explain
-from npushim._clock import JUMP_KEY, ClockWatch
+from npushim._clock import ClockWatch
+from npushim._marks import JUMP_KEY, ROLE_KEY
 from npushim._native import CANCELLED, DONE, FAILED, REFUSED
+from npushim._other_threads import OtherThreads
 from npushim._request import Request
 from npushim._task import remove_tree
 
-# Threads of libraries that run no model code.
-_HELPER_THREADS = ("QueueFeederThread", "_pin_memory_loop", "tqdm", "_read_thread")
-
 
 class Capture:
-    """Until it has stopped, every method but `warn` runs on the thread that made it."""
+    """Until it has stopped, every method but `warn` runs where `is_on_this_thread` holds."""
 
     def __init__(self, request: Request, listener: Callable[[], None] | None) -> None:
         """`listener` is called after each change of state."""
@@ -43,11 +42,12 @@ class Capture:
         self._thread = threading.get_ident()
         self._warmup_left = request.warmup
         self._open_step: int | None = None
+        self._others: OtherThreads | None = None
         self._driving_since = 0.0
 
     @property
     def is_on_this_thread(self) -> bool:
-        return self._thread == threading.get_ident()
+        return self.request.all_threads or self._thread == threading.get_ident()
 
     @property
     def pause_us(self) -> int:
@@ -63,7 +63,6 @@ class Capture:
                 self.abandon(FAILED if self.request.is_own else REFUSED, reason)
                 return
             self.profiler = profiler
-            self.warn(*_uncovered_threads())
             self.profiler.prepare()
             self.clock = ClockWatch()
             if self._warmup_left == 0:
@@ -96,6 +95,16 @@ class Capture:
             self._open(profiler)
         return self.profiler is None
 
+    def on_entry(self) -> None:
+        if self.profiler is not None and self._warmup_left == 0 and self._open_step is None:
+            with self._driving("step", is_pause=False):
+                self._open(self.profiler)
+
+    def describe_step(self, label: str) -> None:
+        if self.profiler is not None and self._open_step is not None:
+            with self._driving("step", is_pause=False):
+                self.profiler.describe_step(label)
+
     def has_to_stop(self) -> bool:
         stop = _native.stop_request()
         if stop is not None:
@@ -127,6 +136,11 @@ class Capture:
                 self.profiler = None
                 raise CaptureError(reason)
             profiler.end_step()
+            if self._others is not None:
+                profiler.missed_work, is_much = self._others.missed_work()
+                profiler.warnings += [profiler.missed_work] * is_much
+            if self.request.role:
+                profiler.add_metadata(ROLE_KEY, self.request.role)
             self.clock.look()
             if self.clock.jump_s:
                 self.warn(self.clock.warning())
@@ -141,6 +155,8 @@ class Capture:
 
     def _start(self, profiler: Profiler, at_boundary: bool) -> None:
         _profile_hooks.start(profiler)
+        if not self.request.all_threads and self.request.wants("CPU"):
+            self._others = OtherThreads()
         profiler.describe(self.pause_s + time.perf_counter() - self._driving_since)
         # A step that is already under way is not a whole one. Step 0 has no boundary before it.
         # An open-ended capture may be of code that has no steps at all.
@@ -151,8 +167,9 @@ class Capture:
 
     def _open(self, profiler: Profiler) -> None:
         profiler.end_step()
-        self._open_step = _native.current_step()
-        profiler.begin_step(self._open_step)
+        self._open_step = None if _native.is_between_steps() else _native.current_step()
+        if self._open_step is not None:
+            profiler.begin_step(self._open_step)
 
     @contextlib.contextmanager
     def _driving(self, action: str, is_pause: bool = True) -> Iterator[None]:
@@ -214,24 +231,3 @@ def _over_budget() -> str | None:
             f"stop would take about {cost.stop_s:.1f} s; raise --max-pause, or ask for less"
         )
     return None
-
-
-def _uncovered_threads() -> Iterator[str]:
-    # Before Python 3.9.6, enumerate() takes a lock that the interrupted job may hold.
-    threads: dict[int, threading.Thread] = vars(threading)["_active"].copy()
-    others = [
-        thread.name
-        for thread in threads.values()
-        if thread.ident != threading.get_ident() and not _is_helper(thread)
-    ]
-    if others:
-        yield (
-            "only the thread that steps is covered; CPU operators on the job's other threads are "
-            f"not in the trace ({', '.join(sorted(others)[:5])})"
-        )
-
-
-def _is_helper(thread: threading.Thread) -> bool:
-    target: Callable[..., object] | None = getattr(thread, "_target", None)
-    names = f"{thread.name} {type(thread).__module__} {getattr(target, '__name__', '')}"
-    return any(helper in names for helper in _HELPER_THREADS)

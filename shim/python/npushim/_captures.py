@@ -55,6 +55,7 @@ class Captures(Feature):
         # Why no capture can run now, by the name of whatever set it.
         self.obstacles: dict[str, str] = {}
         self._thread = _ThreadState()
+        self._turn = threading.RLock()  # For a capture that any thread may drive.
         # The latest attempt that had to begin again, whose pause counts towards the next.
         self._discarded: Capture | None = None
         # In a forked child, freeing the parent's profiler would stop it, and touch its files.
@@ -67,7 +68,9 @@ class Captures(Feature):
     def is_driving_profiler(self) -> bool:
         """Tells the shim's own calls into a profiler from the job's."""
         capture = self.active
-        return capture is not None and capture.is_on_this_thread and capture.is_driving
+        if capture is None or (capture.request.all_threads and self._thread.depth == 0):
+            return False
+        return capture.is_on_this_thread and capture.is_driving
 
     def facts(self) -> _native.Facts:
         backend = self.connection.backend
@@ -94,6 +97,7 @@ class Captures(Feature):
         self.schedules.clear()
         self.listeners.clear()
         self.writers = Writers(self.guard)
+        self._turn = threading.RLock()
         self.is_exiting = False
         if inherited is not None and inherited.profiler is not None:
             self._inherited.append(inherited)
@@ -130,15 +134,48 @@ class Captures(Feature):
 
     @contained
     def on_boundary(self) -> None:
-        self._act(at_boundary=True)
+        # An engine may be about to wait for its next request, for any length of time.
+        waits = self.active is None and self.connection.place.is_engine
+        if not (waits and _native.is_between_steps()):
+            self._act(at_boundary=True)
         if self.schedules and self.connection.backend.is_safe_point():
             for schedule in list(self.schedules):
                 schedule.on_boundary()
 
     @contained
     def on_interrupt(self) -> None:
-        if self._thread.depth == 0 and self.connection.backend.can_interrupt():
+        backend = self.connection.backend
+        if self._thread.depth == 0 and backend.can_interrupt():
+            with backend.outside_compilation() as is_outside:
+                if is_outside:
+                    self._act(at_boundary=False)
+
+    @contained
+    def on_entry(self) -> None:
+        """A step begins here, and not where the one before it has ended."""
+        if self.active is None:
+            self._act(at_boundary=True, at_entry=True)
+        capture = self.active
+        if capture and capture.is_on_this_thread and self.connection.backend.is_safe_point():
+            with self._uninterrupted():
+                if self.active is capture:
+                    capture.on_entry()
+
+    @contained
+    def on_work(self) -> None:
+        """Where work that is no step begins or ends. The thread may be out of reach in between."""
+        if self._thread.depth == 0:
             self._act(at_boundary=False)
+
+    def on_description(self, label: Callable[[], str]) -> None:
+        if self.active is not None:
+            self.guard.run(self._describe, self.active, label)
+
+    def _describe(self, capture: Capture, label: Callable[[], str]) -> None:
+        if capture.is_on_this_thread and self.connection.backend.is_safe_point():
+            with self._uninterrupted():
+                if self.active is capture:
+                    capture.describe_step(label())
 
     @contained
     def on_count_set(self) -> None:
@@ -262,7 +299,7 @@ class Captures(Feature):
             raise CaptureError(obstacle)
         return self.connection.backend.create(request, self.connection.rank)
 
-    def _act(self, at_boundary: bool) -> None:
+    def _act(self, at_boundary: bool, at_entry: bool = False) -> None:
         capture = self.active
         if capture is not None and not capture.is_on_this_thread:
             if at_boundary:
@@ -279,7 +316,7 @@ class Captures(Feature):
             if self.active is not capture:
                 return  # An interruption, or another thread, has just acted.
             if capture is None:
-                self._begin(_native.claim(at_boundary), at_boundary)
+                self._begin(_native.claim(at_boundary, at_entry), at_boundary)
             elif capture.is_overtaken:
                 # Stopping ours now would stop the job's profiler, so it waits for that one's end.
                 if JOB_PROFILER in self.obstacles:
@@ -295,26 +332,28 @@ class Captures(Feature):
     def _uninterrupted(self) -> Iterator[None]:
         """Every call into the profiler is inside this. Read `active` again after entering."""
         self._thread.depth += 1
-        try:
-            yield
-        finally:
-            capture = self.active
-            if capture is not None and capture.profiler is None and capture.is_on_this_thread:
-                self._forget()
-            self._thread.depth -= 1
+        with self._turn:
+            try:
+                yield
+            finally:
+                capture = self.active
+                if capture is not None and capture.profiler is None and capture.is_on_this_thread:
+                    self._forget()
+                self._thread.depth -= 1
 
     def _begin(
         self, claimed: _native.Request | None, at_boundary: bool, pause_s: float = 0
     ) -> None:
         if claimed is None:
             return
-        capture = self.active = Capture(Request(claimed), self.listeners.get(claimed.capture))
+        request = Request(claimed, self.connection.place.role)
+        capture = self.active = Capture(request, self.listeners.get(claimed.capture))
         capture.began_in_backward = self.connection.backend.is_in_backward()
         capture.pause_s = pause_s
         if self._discarded is not None and self._discarded.id == capture.id:
             capture.pause_s += self._discarded.pause_s
         self._run_first_at_exit()
-        if threading.get_ident() != threading.main_thread().ident:
+        if threading.get_ident() != threading.main_thread().ident and not request.all_threads:
             self._thread.watch = _ThreadEndWatch(self, capture.id)
         capture.begin(self._create_profiler, at_boundary)
 

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
-import os
 import time
-
-# The analysis looks for a trace's member, or a folder's file, of these names.
-JUMP_KEY = "npushim_clock_jump_s"
-JUMP_FILE = "npushim_clock_jump.json"
 
 _LEAST_JUMP_S = 0.01
 
@@ -34,16 +27,6 @@ class ClockWatch:
             f"the wall clock jumped {way} by {abs(self.jump_s):.2f} s during the capture, so the "
             "trace's times may be wrong; capture again"
         )
-
-    def mark_folder(self, path: str) -> None:
-        """For the writer's thread. A trace that is one file is marked by its profiler instead."""
-        if not self.jump_s or not os.path.isdir(path):
-            return
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with contextlib.suppress(OSError):  # The result still has the warning.
-            descriptor = os.open(os.path.join(path, JUMP_FILE), flags, 0o640)
-            with open(descriptor, "w") as file:
-                json.dump({JUMP_KEY: self.jump_s}, file)
 
 
 def _difference() -> tuple[float, float]:

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from npushim._private import nothing
 from npushim._private import torch as private
-from npushim._safety import Function, callback
+from npushim._safety import Function, Result, callback
 
 # True only in code that Dynamo is tracing. Look it up through this module at each call.
 tracing: Callable[[], bool] = bool
@@ -41,12 +41,12 @@ def run_as_is(function: Function) -> Function:
 
 
 @run_as_is
-def call_outside(function: Callable[..., None], *args: Any) -> None:
+def call_outside(function: Callable[..., Result], *args: Any) -> Result:
     """Calls `function` with Dynamo off, even from the middle of a compiled function."""
     set_callback = _set_callback
     previous = set_callback(None)
     try:
-        function(*args)
+        return function(*args)
     finally:
         set_callback(previous)
 

@@ -9,6 +9,7 @@ from typing import Callable
 
 from npushim import _launch, _native
 from npushim._backends.base import Backend
+from npushim._place import Place
 from npushim._safety import Guard, contained
 
 
@@ -44,6 +45,7 @@ class Connection:
         self.guard = Guard("the shim", self.on_failure, self.tidy_up)
         self.features: list[Feature] = []
         self.backend = Backend()
+        self.place = Place()
         self.is_open = False
         self.is_target = False
         self.is_stepping = False  # Whether a step has ended.
@@ -55,10 +57,12 @@ class Connection:
         if not self.is_open or (self._is_hidden and not self.is_target):
             return
         facts = _launch.job_facts(self.backend)
+        facts.update(self.place.facts())
         for feature in self.features:
             facts.update(feature.guard.run(feature.facts) or feature.facts_while_off())
         facts["rank"], facts["world_size"] = self.placement()
         facts["capabilities"] = [each.capability for each in self.features if each.guard.is_on]
+        facts["capabilities"].append("finish")
         facts["target"] = self.is_target
         facts["command"] = _command()
         facts["backend"] = self.backend.name
@@ -71,6 +75,8 @@ class Connection:
         """Makes this process a default target, and reads its rank and backend again."""
         self.is_target = self.is_stepping or not _launch.read().is_launcher
         self.backend = used or self.backend
+        if used is not None and self.place.engine_role != "scheduler":
+            self.place.is_director = False
         self.publish()
 
     def offer(self, backend: Backend) -> None:
@@ -80,7 +86,7 @@ class Connection:
 
     def placement(self) -> tuple[int | None, int | None]:
         """The rank and the world size."""
-        return _launch.placement(self.backend)
+        return self.place.placement or _launch.placement(self.backend)
 
     @property
     def rank(self) -> int:
@@ -106,6 +112,7 @@ class Connection:
     @contained
     def after_fork_in_child(self) -> None:
         self._is_hidden, self.is_target = True, False
+        self.place.after_fork_in_child()
         for feature in self.features:
             feature.guard.run(feature.after_fork_in_child)
 

@@ -37,10 +37,38 @@ def set_handlers(
     on_explicit_step: Callable[[], None],
     on_boundary: Callable[[], None],
     on_interrupt: Callable[[], None],
+    on_entry: Callable[[], None],
+    on_work: Callable[[], None],
+    wake_event_loop: Callable[[], None],
     /,
 ) -> None:
-    """on_interrupt runs on the main thread, between any two bytecodes."""
+    """on_interrupt runs on the main thread, between any two bytecodes. For a capture of all threads
+    it runs on a new thread, as wake_event_loop does, which has to bring about `run_interrupt`."""
 
+def run_interrupt() -> None: ...
+
+# Work, and the waits for it: see step_counter.h.
+
+def track_work(sees_work: bool, steps_begin_on_entry: bool, /) -> None: ...
+def begin_work() -> None:
+    """Calls on_work if a capture is waiting, as the next does."""
+
+def end_work() -> None: ...
+def enter_step() -> None:
+    """Begins work that is a step. Calls on_entry if a capture is waiting."""
+
+def leave_step(has_failed: bool, /) -> None:
+    """Unless it has failed, the caller then counts the step."""
+
+def is_between_steps() -> bool: ...
+def set_batch(
+    prefill_requests: int,
+    prefill_tokens: int,
+    decode_requests: int,
+    decode_tokens: int,
+    attended_tokens: int,
+    /,
+) -> None: ...
 def count_explicit_steps(directly: bool, /) -> None:
     """Whether step() is the same as tick(). A fork turns that off."""
 
@@ -71,6 +99,15 @@ class Facts(TypedDict, total=False):
     loopback_namespace: int
     backend: str
     device: str | None
+    role: str
+    framework_job: str
+    group: str
+    is_service: bool
+    directs: bool
+    is_engine: bool
+    all_threads: bool
+    has_event_loop: bool
+    lasting_folder: str
     obstacle: str | None
     backend_version: str
     accelerator: bool
@@ -106,6 +143,7 @@ class Request(Protocol):
     own: bool
     await_data: bool
     await_parser: bool
+    all_threads: bool
     output_dir: str
     runtime_dir: str
 
@@ -171,7 +209,7 @@ class Estimate(Protocol):
     fits_memory: bool
     fits_pause: bool
 
-def claim(at_boundary: bool, /) -> Request | None:
+def claim(at_boundary: bool, at_entry: bool = False, /) -> Request | None:
     """The request, if a capture has to begin here and now."""
 
 def progress(capture: str, /, **measures: Unpack[Measures]) -> None: ...
@@ -226,7 +264,7 @@ def check_json(fd: int, prefixes: list[str], /) -> tuple[int, list[int]]:
 
 # PyTorch's profiler: see kineto_state.h and kineto_result.h.
 
-def detach_kineto() -> object | None: ...
+def detach_kineto(of_all_threads: bool = False, /) -> object | None: ...
 def attach_kineto(state: object, expected_bytes: int, /) -> None:
     """At most once for each state."""
 

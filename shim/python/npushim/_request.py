@@ -30,7 +30,7 @@ def flag(option: str) -> str:
 class Request:
     """It has only the options that differ from their defaults. `text` and `switch` know those."""
 
-    def __init__(self, claimed: _native.Request) -> None:
+    def __init__(self, claimed: _native.Request, role: str) -> None:
         self._options = claimed.options
         self.id = claimed.capture
         self.output_dir = claimed.output_dir
@@ -39,6 +39,8 @@ class Request:
         self.is_own = claimed.own  # The job asked for it, and no daemon.
         self.awaits_data = claimed.await_data
         self.awaits_parser = claimed.await_parser
+        self.all_threads = claimed.all_threads  # They are all recorded, and any may drive it.
+        self.role = role
         self.host = socket.gethostname().replace("/", "-")
 
     @property

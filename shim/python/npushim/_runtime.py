@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
+import importlib
 import os
-from typing import Any
+import sys
+from typing import Any, Callable
 
 from _npushim_boot import switch, when_imported
 from npushim import _compiler, _native
@@ -27,7 +30,15 @@ class Shim:
         Recorder(self.connection)
         self.pytorch: PyTorchHooks | None = None
 
-        handlers = (self._on_explicit_step, self.captures.on_boundary, self.captures.on_interrupt)
+        captures = self.captures
+        handlers = (
+            self._on_explicit_step,
+            captures.on_boundary,
+            captures.on_interrupt,
+            captures.on_entry,
+            captures.on_work,
+            self.connection.place.wake_event_loop,
+        )
         held: Any = functools.partial(_native.hold_signals, _compiler.call_outside)
         _native.set_handlers(*(functools.partial(held, handler) for handler in handlers))
 
@@ -53,6 +64,11 @@ class Shim:
         when_imported("torch", self._attach_to_torch)
         when_imported("torch_npu.profiler", self._attach_to_torch_npu)
         when_imported("mindspore", self._attach_to_mindspore)
+        when_imported("ray", self._attach_to_ray)
+        when_imported("vllm.v1.worker.worker_base", self._attach_to_vllm_workers)
+        when_imported("vllm.v1.engine.core", self._attach_to_vllm_scheduler)
+        when_imported("sglang.srt.managers.scheduler", self._attach_to_sglang)
+        self._attach_to_notebook()
         if os.environ.get("NPUD_STEP_FN"):
             self.steps.guard.run(self._hook_step_function)
         connection.publish()
@@ -103,6 +119,27 @@ class Shim:
         from npushim._hooks.mindspore import MindSporeHooks
 
         MindSporeHooks(self.steps, self.captures, mindspore)
+
+    def _attach_to_ray(self, _ray: Any) -> None:
+        self._attach("ray", lambda hooks: hooks.RayHooks(self.steps))
+
+    def _attach_to_vllm_workers(self, module: Any) -> None:
+        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_workers(module))
+
+    def _attach_to_vllm_scheduler(self, module: Any) -> None:
+        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_scheduler(module))
+
+    def _attach_to_sglang(self, module: Any) -> None:
+        self._attach("engines", lambda hooks: hooks.Sglang(self.steps, module))
+
+    def _attach(self, name: str, use: Callable[[Any], object]) -> None:
+        self.steps.guard.run(lambda: use(importlib.import_module(f"npushim._hooks.{name}")))
+
+    def _attach_to_notebook(self) -> None:
+        """A kernel that waits for its next cell runs no bytecode until its event loop is woken."""
+        if "ipykernel.kernelapp" in sys.modules and "asyncio" in sys.modules:
+            with contextlib.suppress(RuntimeError):  # This is no cell.
+                self.connection.place.event_loop = sys.modules["asyncio"].get_running_loop()
 
     def _hook_step_function(self) -> None:
         from npushim._hooks import named_function

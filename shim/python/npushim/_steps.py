@@ -16,16 +16,19 @@ from npushim._safety import contained, say
 class Priority(IntEnum):
     """A source silences those below it, for as long as it fires."""
 
-    OPTIMIZER = 1
-    FRAMEWORK = 2
-    ENGINE = 3  # DeepSpeed, which may step a framework's optimizer.
-    NAMED_FUNCTION = 4
-    VENDOR_CALL = 5
-    EXPLICIT = 6
+    TASK = 1  # Each call that a Ray worker runs.
+    OPTIMIZER = 2
+    FRAMEWORK = 3
+    ENGINE = 4  # DeepSpeed, which may step a framework's optimizer.
+    SERVING = 5  # An inference engine.
+    NAMED_FUNCTION = 6
+    VENDOR_CALL = 7
+    EXPLICIT = 8
 
 
 class _ThreadState(threading.local):
     inside = 0  # The highest source that this thread is in a call of.
+    tasks = 0  # How many of Ray's it is running.
 
 
 class Listener(Protocol):
@@ -35,6 +38,7 @@ class Listener(Protocol):
     def on_renumbering(self, reason: str) -> None: ...
     def on_uncounted_step(self) -> None: ...
     def on_late_step(self) -> None: ...
+    def on_description(self, label: Callable[[], str]) -> None: ...
 
 
 class Steps(Feature):
@@ -44,7 +48,13 @@ class Steps(Feature):
         self.thread = _ThreadState()
         # Each puts back hooks that other code has replaced.
         self.repairs: list[Callable[[], None]] = []
+        # The sources whose steps begin as a call is entered. The time between calls is idle.
+        self._with_entry = {Priority.TASK, Priority.SERVING, Priority.NAMED_FUNCTION}
+        self._entry_source = 0  # The one of them that counts the steps, or is expected to.
+        self._sees_tasks = False
+        self._steps_outside_tasks = False  # As in Ray Train, which has a thread for its loop.
         self._listener = listener
+        self.describe_step = listener.on_description
         self._precedence = Precedence()
         self._announced = 0
         # The leader's, while its steps need nothing but counting.
@@ -59,10 +69,36 @@ class Steps(Feature):
 
     def while_off(self) -> None:
         self.publish_at_next_step()
+        _native.track_work(False, False)
         self._listener.on_uncounted_step()
 
     def after_fork_in_child(self) -> None:
         self._precedence = Precedence(_native.current_step())
+        self._entry_source, self._sees_tasks = 0, False
+
+    def begins_steps(self, priority: int) -> bool:
+        """Whether a call of this source has to be announced with `_native.enter_step`."""
+        return priority == self._entry_source
+
+    def counts_tasks_as_work(self) -> bool:
+        """One task may run an engine's whole loop."""
+        return self._entry_source <= Priority.TASK
+
+    def see_tasks(self) -> None:
+        self._sees_tasks = True
+        self._track_work()
+
+    def lose_entry(self, priority: Priority) -> None:
+        """For a source that is compiled into a graph, of which only the end is seen."""
+        if priority in self._with_entry:
+            self._with_entry.discard(priority)
+            self._track_work()
+
+    def _track_work(self) -> None:
+        source = self._precedence.leader or self._announced
+        self._entry_source = source if source in self._with_entry else 0
+        has_tasks = self._sees_tasks and not self._steps_outside_tasks
+        _native.track_work(bool(self._entry_source) or has_tasks, bool(self._entry_source))
 
     def only_counts(self, priority: Priority) -> bool:
         """Whether a step of this source needs nothing but to be counted."""
@@ -71,12 +107,21 @@ class Steps(Feature):
     @contained
     def announce(self, priority: Priority, name: str) -> None:
         """Names the source that is expected to count, until one does. It silences no other."""
+        if self._precedence.leader == Priority.TASK < priority:
+            self._listener.on_renumbering(
+                f"ended early, because the job's steps now come from {name}"
+            )
+            self._precedence = Precedence()
+            _native.store_step(0)
         if not self._precedence.leader and priority > self._announced:
             self._announced, self.source_name = priority, name
+            self._track_work()
             self.connection.publish()
 
     def is_enclosed(self, priority: Priority) -> bool:
         """Whether a step that ends here is only a part of a higher source's."""
+        if priority == Priority.VENDOR_CALL and self.thread.inside == Priority.SERVING:
+            return True  # vLLM on Ascend makes this call in each of its steps.
         if priority >= self.thread.inside:
             return False
         self._precedence.on_enclosed_step(priority, _native.current_step())
@@ -144,6 +189,8 @@ class Steps(Feature):
         _native.set_steady(None)
         _native.count_explicit_steps(priority == Priority.EXPLICIT)
         self.source_name = self._published_name = name
+        self._steps_outside_tasks = self.thread.tasks == 0
+        self._track_work()
         connection.is_stepping = True
         connection.backend.look_for_device()
         connection.qualify()

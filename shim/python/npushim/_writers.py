@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from npushim import _files, _native
+from npushim import _files, _marks, _native
 from npushim._backends.base import Output, explain
 from npushim._capture import Capture
 from npushim._native import CANCELLED, DONE, FAILED, PARTIAL
@@ -92,7 +92,8 @@ def _write(capture: Capture) -> ParserProcess | None:
         capture.is_written = True
         _native.end(capture.id, FAILED, reason, steps_captured=0)
         return None
-    capture.clock.mark_folder(output.path)
+    _marks.mark_folder(output.path, _marks.JUMP_FILE, _marks.JUMP_KEY, capture.clock.jump_s)
+    _marks.mark_folder(output.path, _marks.ROLE_FILE, _marks.ROLE_KEY, capture.request.role)
     capture.is_written = True
     capture.pause_s += output.gil_held_s
     _native.progress(

@@ -52,6 +52,7 @@ class Profiler(ABC):
         self.growing_path: str | None = None
         # Whether it takes the threads' profile hooks.
         self.traces_python = request.switch("with_stack") and request.wants("CPU")
+        self.missed_work = ""  # What threads that it does not cover did while it recorded.
         self._open_step = contextlib.ExitStack()
 
     @abstractmethod
@@ -97,7 +98,7 @@ class Profiler(ABC):
     def silence_in_child(self) -> None:  # noqa: B027
         """Keeps a forked child from recording into a trace that no one will write."""
 
-    def add_metadata(self, key: str, value: float) -> None:  # noqa: B027
+    def add_metadata(self, key: str, value: float | str) -> None:  # noqa: B027
         """Puts it into a trace that is a single file. Call it before `stop`."""
 
     def raw_folder(self) -> str | None:
@@ -106,6 +107,9 @@ class Profiler(ABC):
 
     def begin_step(self, step: int) -> None:
         self._open_step.enter_context(self.step_range(step))
+
+    def describe_step(self, label: str) -> None:  # noqa: B027
+        """Labels the rest of the step that is open."""
 
     def end_step(self) -> None:
         self._open_step.close()
@@ -165,6 +169,11 @@ class Backend:
     def can_interrupt(self) -> bool:
         """Whether the profiler may start or stop here, in the middle of a step."""
         return True
+
+    @contextlib.contextmanager
+    def outside_compilation(self) -> Iterator[bool]:
+        """Gives whether no other thread compiles, and keeps it so."""
+        yield True
 
     def create(self, request: Request, rank: int) -> Profiler:
         raise CaptureError(self.obstacle())

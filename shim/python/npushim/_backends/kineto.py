@@ -46,8 +46,13 @@ class KinetoProfiler(Profiler):
         # Its own step() is never called: that would also advance PyTorch's global step count.
         with _own_activities(torch):
             self._profile = torch.profiler.profiler.profile(
-                activities=activities, **{name: request.switch(name) for name in SWITCHES}
+                activities=activities,
+                **{name: request.switch(name) for name in SWITCHES},
+                **self._settings(),
             )
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
 
     def prepare(self) -> None:
         # If the process stalls or the clock leaps while it is being prepared, Kineto may give up in
@@ -84,6 +89,9 @@ class KinetoProfiler(Profiler):
         scope: contextlib.AbstractContextManager[Any]
         scope = self._torch.profiler.record_function(f"ProfilerStep#{step}")
         return scope
+
+    def describe_step(self, label: str) -> None:
+        self._open_step.enter_context(self._torch.profiler.record_function(label))
 
     def stop(self) -> None:
         self._ranges.end_all()
@@ -126,8 +134,8 @@ class KinetoProfiler(Profiler):
     def cleanups(self) -> Sequence[Callable[[], object]]:
         return (self._ranges.end_all, self._enable_if_only_prepared, self._disable)
 
-    def add_metadata(self, key: str, value: float) -> None:
-        self._profile.add_metadata_json(key, json.dumps(value))
+    def add_metadata(self, key: str, value: float | str) -> None:
+        self._profile.add_metadata_json(key, json.dumps(value, ensure_ascii=False))
 
     def silence_in_child(self) -> None:
         self._ranges.unwatch()
@@ -237,8 +245,8 @@ class KinetoProfiler(Profiler):
         if not os.path.exists(path):
             raise CaptureError("the profiler wrote no trace" + ": the disk is full" * disk_is_full)
         with open(path, "rb") as file:
-            damage_at, (labels, kernels) = _native.check_json(
-                file.fileno(), ["ProfilerStep#", 'kernel"']
+            damage_at, (labels, kernels, operators) = _native.check_json(
+                file.fileno(), ["ProfilerStep#", 'kernel"', 'cpu_op"']
             )
             os.fsync(file.fileno())
         if damage_at >= 0 and disk_is_full:
@@ -249,6 +257,11 @@ class KinetoProfiler(Profiler):
             return "the trace holds no kernels: none ran, or CUPTI could not attach"
         if self.request.wants("CPU") and labels < step_count:
             return f"the trace holds only {labels} of the {step_count} steps"
+        if self.request.wants("CPU") and operators + kernels == 0:
+            if self.missed_work:
+                self.warnings[:] = [each for each in self.warnings if each != self.missed_work]
+                return f"the trace holds no operators: {self.missed_work}"
+            self.warnings.append("the trace holds no operators: the job was idle, or ran none")
         return None
 
     def _fit_storage_limit(self, path: str) -> str:

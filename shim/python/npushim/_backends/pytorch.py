@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from npushim import _native, _private
 from npushim._backends import kineto
@@ -15,6 +15,9 @@ from npushim._request import Request
 
 if TYPE_CHECKING:
     from npushim._backends.torch_npu import TorchNpu
+
+# Each has passed tests/serving/test_all_threads.py. PyTorch 2.13 crashes in it.
+_SAFE_ON_ALL_THREADS = (("2", "14"),)
 
 
 class PyTorch(Backend):
@@ -60,9 +63,13 @@ class PyTorch(Backend):
             if self._ascend
             else {"backend_version": "torch.profiler", "accelerator": self._uses_cuda()}
         )
+        facts["all_threads"] = not facts["accelerator"] and self._is_safe_on_all_threads()
         if private.dispatch_modes.find() is None:
             facts.setdefault("warnings", []).append(private.dispatch_modes.problem())
         return facts
+
+    def _is_safe_on_all_threads(self) -> bool:
+        return tuple(str(self.torch.__version__).split(".")[:2]) in _SAFE_ON_ALL_THREADS
 
     def _uses_cuda(self) -> bool:
         return self._has_cuda and self._uses("cuda", self.torch.cuda)
@@ -111,10 +118,26 @@ class PyTorch(Backend):
             for frame in job_frames()
         )
 
+    @contextlib.contextmanager
+    def outside_compilation(self) -> Iterator[bool]:
+        lock = private.lock_of_compiler()
+        is_locked = lock is not None and lock.acquire(blocking=False)
+        try:
+            yield lock is None or is_locked
+        finally:
+            if is_locked:
+                lock.release()
+
     def create(self, request: Request, rank: int) -> Profiler:
         if private.profiler_enabled():
             raise CaptureError(JOB_PROFILER_IS_ON)
         # A job's own capture may begin just before the job opens its device.
         if self._ascend and (request.is_own or self._ascend.find_device() is not None):
             return self._ascend.create(request, rank)
+        if request.all_threads:
+            from npushim._backends.all_threads import AllThreadsProfiler
+
+            if self._ascend or self._uses_cuda():
+                raise CaptureError("the job has opened its device since it was armed; try again")
+            return AllThreadsProfiler(self.torch, request, rank, uses_cuda=False)
         return kineto.KinetoProfiler(self.torch, request, rank, self._uses_cuda())

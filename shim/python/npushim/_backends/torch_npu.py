@@ -179,6 +179,9 @@ class _NpuProfiler(Profiler):
         self._is_only_warm, self._recorded = False, True
         self._ranges.watch()
 
+    def describe_step(self, label: str) -> None:
+        self._open_step.enter_context(self._vendor.torch.autograd.profiler.record_function(label))
+
     @contextlib.contextmanager
     def step_range(self, step: int) -> Iterator[None]:
         npu, label = self._vendor.npu, f"ProfilerStep#{step}"

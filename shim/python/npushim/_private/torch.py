@@ -95,6 +95,7 @@ enable_record_function = Name(
 on_profiler_stop = Name(
     "torch:autograd.profiler._run_on_profiler_stop", without="", fallback=nothing
 )
+experimental_config = Name("torch:_C._profiler._ExperimentalConfig", without="")
 profiler_enabled = Name("torch:autograd._profiler_enabled")
 prepare_profiler = Name("torch:autograd.profiler._prepare_profiler")
 enable_profiler = Name("torch:autograd.profiler._enable_profiler")
@@ -126,6 +127,11 @@ def plain_settings(profile_class: Any) -> tuple[Any, Any]:
 def may_have_optimizers() -> bool:
     """Building one imports Dynamo."""
     return "torch._dynamo" in sys.modules
+
+
+def lock_of_compiler() -> Any:
+    """Dynamo holds it while it compiles. None if that has not been imported."""
+    return getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
 
 
 def without_loading_inductor(function: Any) -> Any:
