@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "analysis/why/slowness_search.h"
 #include "common/api/step_sizes.h"
 #include "common/api/wording.h"
 
@@ -12,6 +13,20 @@ constexpr double kSlowBatchRatio = 1.5;
 constexpr double kStalledBatchRatio = 3;
 constexpr double kLeastBatchStallSeconds = 0.5;
 constexpr size_t kMaxBatchStalls = 8;
+constexpr double kLeastShareOfSlowBatches = 0.25;
+
+struct SlowBatches {
+  Cells cells;
+  double usual_s = 0;  // For all of them, by their sizes.
+  std::string worst;   // A sentence on the one that lost the most.
+};
+
+struct BatchSearch {
+  std::vector<SlowBatches> stalls;  // Single steps, the worst first.
+  SlowBatches others;               // Those that lost less, together.
+  Cells normal;
+  Cells unjudged;  // Recent, and like no other step.
+};
 
 // The span that has the cell's first step. The rank has each of the cells.
 const v1::Record::Span& SpanOf(const Rank& rank, const Cell& cell) {
@@ -30,12 +45,6 @@ std::string DescribeBatch(const Rank& rank, const Cell& cell, double usual_s) {
                       FormatSeconds(usual_s), " is usual for its size. It had ",
                       part(span.prefill_tokens(), span.prefill_requests()), " in prefill, and ",
                       part(span.decode_tokens(), span.decode_requests()), " in decode. ");
-}
-
-}  // namespace
-
-bool HasBatches(const Rank& rank) {
-  return std::ranges::any_of(rank.spans(), &v1::Record::Span::has_attended_tokens);
 }
 
 BatchSearch FindSlowBatches(const Rank& rank, const Cells& cells) {
@@ -73,6 +82,48 @@ BatchSearch FindSlowBatches(const Rank& rank, const Cells& cells) {
   }
   std::ranges::sort(search.others.cells, {}, [](const Cell& cell) { return cell.steps.first; });
   return search;
+}
+
+}  // namespace
+
+bool HasBatches(const Rank& rank) {
+  return std::ranges::any_of(rank.spans(), &v1::Record::Span::has_attended_tokens);
+}
+
+// In place of the other searches, which take a longer step to be a slower one.
+void SlownessSearch::ExplainSlowBatches() {
+  BatchSearch search = FindSlowBatches(*ranks_[0], cells_);
+  if (const double wall = WallOf(search.unjudged);
+      wall > std::max(kLeastStallSeconds, kLeastNotedShare * recent_wall_)) {
+    result.unjudged = absl::StrCat(
+        " ", Counted(CountSteps(StepsOf(search.unjudged)), "step"), " of ", FormatSeconds(wall),
+        " in all could not be judged, since no other step was of that kind.");
+  }
+  if (search.normal.empty()) return;
+  const std::vector<Tally> normal = SumAll(search.normal);
+  search.stalls.push_back(std::move(search.others));
+  for (const SlowBatches& slow : search.stalls) {
+    const StepSet steps = StepsOf(slow.cells);
+    if (steps.empty()) continue;
+    // The normal steps, stretched to the size of these.
+    std::vector<Tally> usual(normal.size());
+    for (size_t i = 0; i < usual.size(); ++i) {
+      usual[i].Add(normal[i], slow.usual_s / std::max(normal[i][Tally::kWall], 1e-6));
+      usual[i].figures[Tally::kSteps] = static_cast<double>(CountSteps(steps));
+      usual[i].samples = normal[i].samples;
+    }
+    for (Diagnosis& finding : Blame(run_, ranks_, slow.cells, usual)) {
+      if (&slow == &search.stalls.back() &&
+          finding.lost_s <
+              std::max(kLeastUnexplainedSeconds, kLeastShareOfSlowBatches * recent_wall_)) {
+        if (finding.lost_s > kLeastNotedShare * recent_wall_) NoteSmallLoss(finding, recent_);
+        continue;
+      }
+      finding.evidence.insert(0, slow.worst);
+      Report(std::move(finding), steps);
+      Remove(steps);
+    }
+  }
 }
 
 }  // namespace npud::why

@@ -160,6 +160,17 @@ StepSet StepsOf(std::span<const Cell> cells) {
   return steps;
 }
 
+double WallOf(std::span<const Cell> cells) {
+  double wall = 0;
+  for (const Cell& cell : cells) wall += cell.mean_s * cell.count();
+  return wall;
+}
+
+bool Contains(const StepSet& steps, const Cell& cell) {
+  const auto range = std::ranges::upper_bound(steps, cell.steps.first, {}, &StepRange::end);
+  return range != steps.end() && range->first <= cell.steps.first;
+}
+
 double MedianStep(std::span<const Cell> cells) {
   Cells sorted(cells.begin(), cells.end());
   std::ranges::sort(sorted, {}, &Cell::mean_s);

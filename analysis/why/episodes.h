@@ -2,6 +2,9 @@
 // samples are needed only to explain what is found here.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
+
 #include "analysis/why/run.h"
 
 namespace npud::why {
@@ -21,6 +24,14 @@ using Cells = std::vector<Cell>;
 Cells CommonSteps(const std::vector<const Rank*>& ranks, double last_s);
 StepSet StepsOf(std::span<const Cell> cells);
 double MedianStep(std::span<const Cell> cells);
+double WallOf(std::span<const Cell> cells);
+bool Contains(const StepSet& steps, const Cell& cell);
+
+Cells Filter(std::span<const Cell> cells, auto is_wanted) {
+  Cells wanted;
+  std::ranges::copy_if(cells, std::back_inserter(wanted), is_wanted);
+  return wanted;
+}
 
 // Steps in a row that are slower on average than those before them.
 struct Shift {

@@ -7,44 +7,21 @@
 
 #include "analysis/why/batches.h"
 #include "analysis/why/blame.h"
-#include "analysis/why/turns.h"
+#include "analysis/why/slowness_search.h"
 #include "common/api/wording.h"
 
 namespace npud::why {
 namespace {
 
-constexpr double kLeastJudgedSteps = 5;
 constexpr double kLeastLostSeconds = 0.3;
-constexpr double kLeastUnexplainedSeconds = 1.2;
 constexpr int kMaxShifts = 3;
 // When all ranks are alike, nothing but the size of a slowdown tells it from a noisy machine.
 constexpr double kLeastRatioIfAlike = 1.25;
 constexpr double kSlowStepRatio = 1.5;
-constexpr double kLeastStallSeconds = 0.8;
 constexpr size_t kMaxSingleStalls = 32;
 // Shares of the time.
-constexpr double kLeastNotedShare = 0.05;
 constexpr double kLeastShareOfStalls = 0.05;
 constexpr double kLeastShareOfSlowSteps = 0.1;
-constexpr double kLeastShareOfSlowBatches = 0.25;
-constexpr double kLeastShareOverPeers = 0.15;
-
-double WallOf(std::span<const Cell> cells) {
-  double wall = 0;
-  for (const Cell& cell : cells) wall += cell.mean_s * cell.count();
-  return wall;
-}
-
-Cells Filter(std::span<const Cell> cells, auto is_wanted) {
-  Cells wanted;
-  std::ranges::copy_if(cells, std::back_inserter(wanted), is_wanted);
-  return wanted;
-}
-
-bool Contains(const StepSet& steps, const Cell& cell) {
-  const auto range = std::ranges::upper_bound(steps, cell.steps.first, {}, &StepRange::end);
-  return range != steps.end() && range->first <= cell.steps.first;
-}
 
 // Batches differ, and hosts wait for their devices now and then.
 bool MayBeNormal(const Finding& finding) {
@@ -52,48 +29,43 @@ bool MayBeNormal(const Finding& finding) {
          (IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork);
 }
 
-std::string FunctionOf(const std::string& frame) { return frame.substr(0, frame.find(' ')); }
-
-bool IsBusyHost(const Finding& finding) {
-  return finding.ranks.empty() && finding.cause == Cause::kCpuContention;
+// The searches may each find a part of one problem.
+void JoinEqualFindings(std::vector<Finding>& findings) {
+  std::ranges::stable_sort(findings, std::greater(), &Finding::lost_s);
+  std::vector<Finding> joined;
+  for (Finding& finding : findings) {
+    const auto same = std::ranges::find_if(joined, [&](const Finding& each) {
+      return each.cause == finding.cause && each.ranks == finding.ranks &&
+             each.is_wait_for_process == finding.is_wait_for_process;
+    });
+    if (same == joined.end()) {
+      joined.push_back(std::move(finding));
+      continue;
+    }
+    same->steps = Union(same->steps, finding.steps);
+    same->lost_s += finding.lost_s;
+    same->began_s_ago = std::max(same->began_s_ago, finding.began_s_ago);
+  }
+  findings = std::move(joined);
+  std::ranges::stable_sort(findings, std::greater(), &Finding::lost_s);
 }
 
-class SlownessSearch {
- public:
-  SlownessSearch(const Run& run, const std::vector<const Rank*>& ranks, Cells cells)
-      : run_(run),
-        ranks_(ranks),
-        cells_(std::move(cells)),
-        recent_(Filter(cells_, &Cell::is_recent)),
-        recent_wall_(WallOf(recent_)) {}
+void Summarize(Finding& finding, size_t rank_count) {
+  const int64_t count = CountSteps(finding.steps);
+  const std::string steps =
+      count == 1 ? absl::StrCat("in step ", finding.steps[0].first)
+                 : absl::StrCat("in ", count, " steps from step ", finding.steps[0].first, " to ",
+                                finding.steps.back().end - 1);
+  const std::string who = finding.ranks.empty()
+                              ? (rank_count == 1 ? "The job lost " : "The ranks lost ")
+                              : RanksTitle(finding.ranks) + " cost the job ";
+  finding.summary =
+      absl::StrCat(who, FormatSeconds(finding.lost_s), " ", PhraseFor(finding.cause), ", ", steps,
+                   ". It began ", FormatSeconds(finding.began_s_ago), " ago.");
+  if (finding.remedy.empty()) finding.remedy = RemedyFor(finding.cause);
+}
 
-  // Each of these takes the steps that it has explained out of `cells_`.
-  bool ExplainShift();
-  void ExplainStalls();
-  void NoteLongSteps();
-  void ExplainSlowSteps();
-  void ExplainSlowBatches();
-  void ExplainWhatIsAlwaysSlow();
-
-  Slowness result;
-
- private:
-  std::vector<Tally> SumAll(std::span<const Cell> cells) const;
-  void ExplainCommonCost(const Comparison& comparison, const Cells& recent);
-  void Report(Finding finding, const StepSet& steps);
-  void ReportAlwaysLate(Diagnosis finding, StepSet steps);
-  bool IsBlip(const Finding& finding, bool is_over) const;
-  void NoteSmallLoss(const Finding& finding, const Cells& cells);
-  void Remove(const StepSet& steps);
-  bool IsNotedAsLong(const Cell& cell) const;
-
-  const Run& run_;
-  const std::vector<const Rank*>& ranks_;
-  Cells cells_;
-  const Cells recent_;
-  const double recent_wall_;
-  std::vector<std::pair<StepSet, std::string>> long_steps_;  // Each with its note.
-};
+}  // namespace
 
 std::vector<Tally> SlownessSearch::SumAll(std::span<const Cell> cells) const {
   const StepSet steps = StepsOf(cells);
@@ -303,188 +275,6 @@ void SlownessSearch::ExplainSlowSteps() {
     Remove(StepsOf(slow));
   }
 }
-
-// In place of the searches above, which take a longer step to be a slower one.
-void SlownessSearch::ExplainSlowBatches() {
-  BatchSearch search = FindSlowBatches(*ranks_[0], cells_);
-  if (const double wall = WallOf(search.unjudged);
-      wall > std::max(kLeastStallSeconds, kLeastNotedShare * recent_wall_)) {
-    result.unjudged = absl::StrCat(
-        " ", Counted(CountSteps(StepsOf(search.unjudged)), "step"), " of ", FormatSeconds(wall),
-        " in all could not be judged, since no other step was of that kind.");
-  }
-  if (search.normal.empty()) return;
-  const std::vector<Tally> normal = SumAll(search.normal);
-  search.stalls.push_back(std::move(search.others));
-  for (const SlowBatches& slow : search.stalls) {
-    const StepSet steps = StepsOf(slow.cells);
-    if (steps.empty()) continue;
-    // The normal steps, stretched to the size of these.
-    std::vector<Tally> usual(normal.size());
-    for (size_t i = 0; i < usual.size(); ++i) {
-      usual[i].Add(normal[i], slow.usual_s / std::max(normal[i][Tally::kWall], 1e-6));
-      usual[i].figures[Tally::kSteps] = static_cast<double>(CountSteps(steps));
-      usual[i].samples = normal[i].samples;
-    }
-    for (Diagnosis& finding : Blame(run_, ranks_, slow.cells, usual)) {
-      if (&slow == &search.stalls.back() &&
-          finding.lost_s <
-              std::max(kLeastUnexplainedSeconds, kLeastShareOfSlowBatches * recent_wall_)) {
-        if (finding.lost_s > kLeastNotedShare * recent_wall_) NoteSmallLoss(finding, recent_);
-        continue;
-      }
-      finding.evidence.insert(0, slow.worst);
-      Report(std::move(finding), steps);
-      Remove(steps);
-    }
-  }
-}
-
-void SlownessSearch::ExplainWhatIsAlwaysSlow() {
-  // A busy host does not change which rank is late.
-  StepSet explained;
-  for (const Finding& finding : result.findings) {
-    if (!IsBusyHost(finding)) explained = Union(explained, finding.steps);
-  }
-  const Cells recent =
-      Filter(recent_, [&](const Cell& cell) { return !Contains(explained, cell); });
-  const StepSet steps = StepsOf(recent);
-  if (static_cast<double>(CountSteps(steps)) < kLeastJudgedSteps) return;
-  const auto comparison = Comparison::WithPeers(run_, ranks_, steps);
-  bool is_explained = false;
-  for (Diagnosis& finding : BlameLateRanks(comparison)) {
-    const auto late = std::ranges::find(comparison.ranks(), finding.ranks[0], &Excess::rank);
-    // A host that still waits for its device much of the time is not what holds the job up.
-    double spare_s = 0;
-    for (const auto& [spot, time] : late->actual.spots) {
-      if (comparison.IsWait(spot) && run_.MayWaitForDevice(spot)) spare_s += time;
-    }
-    const bool has_time_to_spare =
-        spare_s > std::max(0.5 * late->usually_waited_s, 0.25 * WallOf(recent));
-    if (has_time_to_spare) continue;
-    if (finding.lost_s < kLeastShareOverPeers * WallOf(recent)) {
-      if (result.notes.empty()) NoteSmallLoss(finding, recent);
-      continue;
-    }
-    ReportAlwaysLate(std::move(finding), steps);
-    is_explained = true;
-  }
-  if (!is_explained) ExplainCommonCost(comparison, recent);
-}
-
-// Steps in which the same function of the same rank was slower still are part of the one problem.
-void SlownessSearch::ReportAlwaysLate(Diagnosis finding, StepSet steps) {
-  const auto is_part = [&](const Finding& each) {
-    return each.ranks == finding.ranks && !each.where.empty() && !finding.where.empty() &&
-           FunctionOf(each.where[0]) == FunctionOf(finding.where[0]);
-  };
-  StepSet whole = steps;
-  for (const Finding& each : result.findings) {
-    if (is_part(each)) whole = Union(whole, each.steps);
-  }
-  if (whole != steps) {
-    const StepSet recent =
-        StepsOf(Filter(recent_, [&](const Cell& cell) { return Contains(whole, cell); }));
-    for (Diagnosis& joined : BlameLateRanks(Comparison::WithPeers(run_, ranks_, recent))) {
-      if (joined.ranks != finding.ranks) continue;
-      std::erase_if(result.findings, is_part);
-      finding = std::move(joined);
-      steps = recent;
-      break;
-    }
-  }
-  finding.evidence += " It has been so from the first step that was judged.";
-  Report(std::move(finding), steps);
-}
-
-// What all ranks have always done may be as it should be, so only plain waste counts here.
-void SlownessSearch::ExplainCommonCost(const Comparison& comparison, const Cells& recent) {
-  static const std::map<Cause, double> kLeastShares = {
-      {Cause::kDataLoader, 0.45}, {Cause::kGarbageCollection, 0.12}, {Cause::kGilContention, 0.3},
-      {Cause::kStorage, 0.3},     {Cause::kCompilation, 0.15},       {Cause::kMemory, 0.3}};
-  const Excess mean = comparison.Mean();
-  const double wall = mean.actual[Tally::kWall];
-  std::map<Cause, Excess> costs;
-  for (const auto& [spot, time] : mean.actual.spots) {
-    Excess& cost = costs[run_.Read(spot).cause];
-    cost.actual.spots[spot] = time;
-    cost.own_s += time;
-  }
-  const size_t known = result.findings.size();
-  for (auto& [cause, cost] : costs) {
-    if (!kLeastShares.contains(cause) || cost.own_s < kLeastShares.at(cause) * wall ||
-        mean.actual.samples < 30)
-      continue;
-    cost.actual.gil_holders = mean.actual.gil_holders;
-    cost.actual.workers = mean.actual.workers;
-    cost.actual.threads = mean.actual.threads;
-    Finding finding = Diagnose(comparison, cost);
-    finding.lost_s = cost.own_s;
-    finding.evidence =
-        absl::StrCat("That is ", Percent(cost.own_s, wall),
-                     " of the mean rank's time, in steps of ", PerStep(wall, mean.actual), ".");
-    Report(std::move(finding), StepsOf(recent));
-  }
-  if (const double throttled = std::min(mean.actual[Tally::kThrottled], wall - mean.waited_s);
-      throttled > 0.25 * wall) {
-    Report({.cause = Cause::kCpuContention,
-            .lost_s = throttled,
-            .evidence =
-                "A CPU quota held them back for " + Percent(throttled, wall) + " of the time."},
-           StepsOf(recent));
-  } else if (mean.actual[Tally::kQueued] > 0.25 * wall && result.findings.empty()) {
-    result.notes.push_back("The job has no free CPU core for " +
-                           Percent(mean.actual[Tally::kQueued], wall) +
-                           " of the time. More cores would make the job faster.");
-  }
-  if (result.findings.size() > known) return;
-  if (const double lost_s = TimeLostToTurns(comparison, ranks_, recent);
-      lost_s > kLeastShareOverPeers * wall) {
-    Report({.cause = Cause::kImbalance,
-            .lost_s = lost_s,
-            .evidence = "The mean rank waits for others for " + Percent(mean.waited_s, wall) +
-                        " of the time. The late rank changes from step to step."},
-           StepsOf(recent));
-  }
-}
-
-// The searches may each find a part of one problem.
-void JoinEqualFindings(std::vector<Finding>& findings) {
-  std::ranges::stable_sort(findings, std::greater(), &Finding::lost_s);
-  std::vector<Finding> joined;
-  for (Finding& finding : findings) {
-    const auto same = std::ranges::find_if(joined, [&](const Finding& each) {
-      return each.cause == finding.cause && each.ranks == finding.ranks &&
-             each.is_wait_for_process == finding.is_wait_for_process;
-    });
-    if (same == joined.end()) {
-      joined.push_back(std::move(finding));
-      continue;
-    }
-    same->steps = Union(same->steps, finding.steps);
-    same->lost_s += finding.lost_s;
-    same->began_s_ago = std::max(same->began_s_ago, finding.began_s_ago);
-  }
-  findings = std::move(joined);
-  std::ranges::stable_sort(findings, std::greater(), &Finding::lost_s);
-}
-
-void Summarize(Finding& finding, size_t rank_count) {
-  const int64_t count = CountSteps(finding.steps);
-  const std::string steps =
-      count == 1 ? absl::StrCat("in step ", finding.steps[0].first)
-                 : absl::StrCat("in ", count, " steps from step ", finding.steps[0].first, " to ",
-                                finding.steps.back().end - 1);
-  const std::string who = finding.ranks.empty()
-                              ? (rank_count == 1 ? "The job lost " : "The ranks lost ")
-                              : RanksTitle(finding.ranks) + " cost the job ";
-  finding.summary =
-      absl::StrCat(who, FormatSeconds(finding.lost_s), " ", PhraseFor(finding.cause), ", ", steps,
-                   ". It began ", FormatSeconds(finding.began_s_ago), " ago.");
-  if (finding.remedy.empty()) finding.remedy = RemedyFor(finding.cause);
-}
-
-}  // namespace
 
 Slowness ExplainSlowness(const Run& run, const std::vector<const Rank*>& ranks, double last_s) {
   Cells cells = CommonSteps(ranks, last_s);
