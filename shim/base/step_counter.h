@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <tuple>
 #include <utility>
 
@@ -139,7 +140,12 @@ class StepCounter {
     return details_[timed_step % ipc::StatusPage::kTimedSteps];
   }
 
-  static int64_t NowNs() { return Clock::now().time_since_epoch().count(); }
+  // Clock::now(), less a call into libstdc++.
+  static int64_t NowNs() {
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  }
 
   // Any other thread's handle may be given to a new one, so only the main thread's is remembered.
   void NoteThread() {

@@ -1,9 +1,8 @@
 """Runs at Python's start-up, from npushim.pth, and waits for a framework to be imported.
 
-It imports nothing that Python has not already loaded, so other processes pay almost nothing.
+It imports nothing that Python has not already loaded, so other processes pay almost nothing. That
+includes __future__, so the annotations are in quotes.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -19,10 +18,10 @@ FRAMEWORKS = ("torch", "mindspore", "ray")
 # Before a framework or its OpenMP pins the main thread.
 CORES_AT_START = os.sched_getaffinity(0)
 
-_callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
+_callbacks: "dict[str, list[Callable[[ModuleType], None]]]" = {}
 
 
-def switch(name: str) -> bool | None:
+def switch(name: str) -> "bool | None":
     """Reads an environment variable as on or off. None if it is unset or empty."""
     value = os.environ.get(name, "").strip().strip("'\"").lower()
     return value not in ("0", "false", "no", "off", "n", "f") if value else None
@@ -54,7 +53,7 @@ def _is_enabled_by_daemon() -> bool:
     return False
 
 
-def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+def when_imported(name: str, callback: "Callable[[ModuleType], None]") -> None:
     """Calls `callback` once the module has been imported: now, if it already has."""
     module = sys.modules.get(name)
     if module is not None:
@@ -65,7 +64,7 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
-def _start_shim(_framework: ModuleType) -> None:
+def _start_shim(_framework: "ModuleType") -> None:
     try:
         from npushim._runtime import shim
     except Exception as error:
@@ -86,13 +85,13 @@ def _start_shim(_framework: ModuleType) -> None:
 class _NotifyingLoader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: "Any") -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         name = module.__name__
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
@@ -108,8 +107,8 @@ class _Finder:
         self._searching: set[str] = set()
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name not in _callbacks or name in self._searching:
             return None
         self._searching.add(name)
