@@ -122,7 +122,7 @@ Report Summarize(const std::vector<std::string>& paths, const std::string& outpu
                  const std::string& role) {
   std::map<std::string, std::vector<Source>> by_role;
   for (const std::string& path : paths) {
-    for (Source& source : role.empty() ? FindSources(path) : FindSourcesOfRole(path, role))
+    for (Source& source : role.empty() ? FindSourcesWithRoles(path) : FindSourcesOfRole(path, role))
       by_role[source.role].push_back(std::move(source));
   }
   Report report{.title = "Summary"};

@@ -52,7 +52,9 @@ std::string RoleOf(const Source& source) {
   return ValidUtf8(head.substr(start, std::min(head.find('"', start) - start, kMaxRoleBytes)));
 }
 
-std::vector<Source> SourcesAt(const std::string& typed) {
+}  // namespace
+
+std::vector<Source> FindSources(const std::string& typed) {
   std::error_code error;
   const std::string path = fs::canonical(typed, error);
   if (error) throw Error(typed + ": " + error.message());
@@ -65,16 +67,14 @@ std::vector<Source> SourcesAt(const std::string& typed) {
   return sources;
 }
 
-}  // namespace
-
-std::vector<Source> FindSources(const std::string& path) {
-  std::vector<Source> sources = SourcesAt(path);
+std::vector<Source> FindSourcesWithRoles(const std::string& path) {
+  std::vector<Source> sources = FindSources(path);
   for (Source& source : sources) source.role = RoleOf(source);
   return sources;
 }
 
 std::vector<Source> FindSourcesOfRole(const std::string& path, const std::string& role) {
-  std::vector<Source> sources = FindSources(path);
+  std::vector<Source> sources = FindSourcesWithRoles(path);
   std::set<std::string> roles;
   for (const Source& source : sources) roles.insert(source.role);
   roles.erase("");

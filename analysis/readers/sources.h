@@ -21,6 +21,8 @@ struct Source {
 
 // A file, a capture's folder, or a folder with some up to five levels down. An Error if none.
 std::vector<Source> FindSources(const std::string& path);
+// Each with its `role`, which takes another read.
+std::vector<Source> FindSourcesWithRoles(const std::string& path);
 // Those of one role. An Error if there is none, or if there are several and `role` is empty.
 std::vector<Source> FindSourcesOfRole(const std::string& path, const std::string& role);
 Profile Load(const Source& source, Depth depth);

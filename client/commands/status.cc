@@ -107,9 +107,8 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
   for (const v1::Process& process : fleet.Processes(replies))
     if (HasRole(roles, process.role()))
       (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
-  std::ranges::stable_sort(listed, [](const auto& a, const auto& b) {
-    return std::pair(PeersOf(a), a.rank()) < std::pair(PeersOf(b), b.rank());
-  });
+  std::ranges::stable_sort(
+      listed, [](const auto& a, const auto& b) { return PlaceInOrder(a) < PlaceInOrder(b); });
 
   Row notes;
   for (const auto& [note, hosts] : hosts_of_note)

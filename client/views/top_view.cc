@@ -155,7 +155,7 @@ void SortWorstFirst(std::vector<v1::Process>& processes) {
   const auto order = [](const v1::Process& process) {
     const Condition condition = ConditionOf(process);
     return std::tuple(condition != Condition::kStalled, condition != Condition::kSlow,
-                      PeersOf(process), process.rank());
+                      PlaceInOrder(process));
   };
   std::ranges::stable_sort(processes, {}, order);
 }

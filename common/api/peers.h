@@ -19,6 +19,13 @@ auto PeersOf(const auto& process) {
   return std::tuple(process.job(), process.role(), process.group());
 }
 
+// The order of PeersOf and then of ranks, without copies.
+auto PlaceInOrder(const auto& process) {
+  using Text = const std::string&;
+  return std::tuple<Text, Text, Text, int64_t>(process.job(), process.role(), process.group(),
+                                               process.rank());
+}
+
 // What follows "rank 3 of".
 std::string PartName(const auto& process) {
   return process.role().empty() ? process.job() : process.role() + " in " + process.job();
