@@ -14,7 +14,8 @@ void MakeOpenEnded(v1::TraceOptions& options) {
   options.clear_start_step();
   options.clear_iterations();
   options.set_duration_ms(std::llround(options.max_duration_s() * 1000));
-  if (!options.has_timeout_s()) options.set_timeout_s(options.max_duration_s());
+  if (!options.has_timeout_s() || options.timeout_s() > options.max_duration_s())
+    options.set_timeout_s(options.max_duration_s());
 }
 
 }  // namespace
