@@ -417,6 +417,39 @@ TEST_F(CoreTest, ADeviceTakesOneCaptureAtATime) {
   EXPECT_EQ(Get(Start("free", "pids", "11").value()).state(), v1::PENDING);
 }
 
+TEST_F(CoreTest, RolesThatShareADeviceAreToldToTakeTurns) {
+  ProcessFacts facts = {.default_target = true, .device = "npu0", .framework_job = "ray-1"};
+  facts.role = "Actor";
+  const FakeJob& actor = Connect(10, facts);
+  facts.role = "Rollout";
+  Connect(11, facts);
+  EXPECT_THAT(Get(Start("both").value()).ranks(1).error(),
+              testing::HasSubstr("take turns: capture again with --role Rollout"));
+  Report(actor, "both", v1::DONE);
+  EXPECT_EQ(Get(Start("turn", "role", "Rollout").value()).ranks(0).state(), v1::PENDING);
+}
+
+TEST_F(CoreTest, APidAboveAnEnginesWorkersStandsForThemWithAWarning) {
+  Connect(kLauncher, {.command = "vllm"});
+  const FakeJob& rank = Connect(10, Trainer(0));
+  EXPECT_THAT(Get(Start("launcher", "pids", "99").value()).warnings(), testing::IsEmpty());
+  core_.UpdateProcess(rank.id, {.default_target = true, .framework_job = "vllm-1"});
+  EXPECT_THAT(Get(Start("server", "pids", "99").value()).warnings(),
+              testing::ElementsAre(testing::HasSubstr("pid 99 (vllm) runs no model")));
+  EXPECT_THAT(Get(Start("worker", "pids", "10").value()).warnings(), testing::IsEmpty());
+}
+
+TEST_F(CoreTest, AShutdownCoversOnlyThatServiceOfThatUser) {
+  const auto engine = [&](int64_t pid, const std::string& service, uid_t uid) {
+    return Connect(pid, {.framework_job = service, .is_service = true}, uid).id;
+  };
+  const std::vector<ProcessId> engines = {engine(10, "vllm-1", 1), engine(11, "vllm-2", 1),
+                                          engine(12, "vllm-1", 2)};
+  core_.UpdateProcess(Connect(kLauncher, {}).id, {.stopped_service = "vllm-1"});
+  for (const ProcessId id : engines)
+    EXPECT_EQ(core_.processes().Find(id)->is_being_stopped, id == engines[0]);
+}
+
 TEST_F(CoreTest, ACaptureOfTheCpuAloneDoesNotHoldTheDevice) {
   ProcessFacts facts = Trainer(0);
   facts.device = "npu0";

@@ -14,8 +14,23 @@ namespace {
 constexpr int kMaxLauncherDepth = 8;
 constexpr double kLeastLongStepSeconds = 5;
 
-void DescribeWork(const StepReader& steps, Time now, v1::Process& process) {
+v1::Pace ToPace(const StepReader::Progress& progress, Time now) {
+  v1::Pace pace;
+  pace.set_step(progress.step);
+  if (progress.between_steps) pace.set_between_steps(true);
+  if (progress.step_seconds) pace.set_step_seconds(*progress.step_seconds);
+  if (progress.last_step && *progress.last_step <= now)
+    pace.set_seconds_since_step(std::chrono::duration<double>(now - *progress.last_step).count());
+  return pace;
+}
+
+void DescribeProgress(const StepReader& steps, const Host& host, v1::Process& process) {
   const StepReader::Progress progress = steps.ReadProgress();
+  const Time now = host.Now();
+  const v1::Pace pace = ToPace(progress, now);
+  process.set_step(pace.step());
+  if (pace.has_seconds_since_step()) process.set_seconds_since_step(pace.seconds_since_step());
+  if (pace.between_steps()) process.set_between_steps(true);
   if (!progress.idle_since && progress.idle.count() == 0) return;
   process.set_idle(progress.idle_since.has_value());
   if (!progress.last_step) return;
@@ -58,15 +73,19 @@ ProcessId ProcessRegistry::Add(ProcessIdentity identity, ProcessFacts facts, Job
 }
 
 void ProcessRegistry::Update(ProcessId id, ProcessFacts facts) {
-  if (Process* process = Find(id)) {
-    const bool is_new_job = facts.framework_job != process->facts.framework_job;
-    process->facts = std::move(facts);
-    Place(*process);
-    if (!is_new_job || process->facts.is_service) return;
+  Process* process = Find(id);
+  if (process == nullptr) return;
+  const bool is_new_job = facts.framework_job != process->facts.framework_job;
+  const bool stops_service = facts.stopped_service != process->facts.stopped_service;
+  process->facts = std::move(facts);
+  Place(*process);
+  if (!is_new_job && !stops_service) return;
+  for (auto& [other_id, other] : processes_) {
+    if (!other.facts.is_service || other.identity.uid != process->identity.uid) continue;
     // After a restart of npud, an engine may connect before the Ray worker that has started it.
-    for (auto& [other_id, other] : processes_) {
-      if (other.facts.is_service) Place(other);
-    }
+    if (is_new_job && !process->facts.is_service) Place(other);
+    if (stops_service && other.facts.framework_job == process->facts.stopped_service)
+      other.is_being_stopped = true;
   }
 }
 
@@ -112,15 +131,7 @@ std::optional<v1::Pace> ProcessRegistry::PaceOf(const Process& process) const {
   const StepReader* steps = process.link->features().steps;
   if (steps == nullptr) return std::nullopt;
   const StepReader::Progress progress = steps->ReadProgress();
-  const auto& [step, last_step, step_seconds, idle_since, idle, between_steps] = progress;
-  v1::Pace pace;
-  pace.set_step(step);
-  if (between_steps) pace.set_between_steps(true);
-  if (step_seconds) pace.set_step_seconds(*step_seconds);
-  if (const Time now = host_.Now(); last_step && *last_step <= now) {
-    pace.set_seconds_since_step(std::chrono::duration<double>(now - *last_step).count());
-  }
-  return pace;
+  return ToPace(progress, host_.Now());
 }
 
 v1::Process ProcessRegistry::Describe(const Process& process) const {
@@ -137,12 +148,8 @@ v1::Process ProcessRegistry::Describe(const Process& process) const {
   entry.set_default_target(process.facts.default_target);
   if (!process.facts.scheduler_job.empty()) entry.set_scheduler_job(process.facts.scheduler_job);
   if (!process.identity.pod_uid.empty()) entry.set_pod_uid(process.identity.pod_uid);
-  if (const auto pace = PaceOf(process)) {
-    entry.set_step(pace->step());
-    if (pace->has_seconds_since_step()) entry.set_seconds_since_step(pace->seconds_since_step());
-    if (pace->between_steps()) entry.set_between_steps(true);
-    DescribeWork(*process.link->features().steps, host_.Now(), entry);
-  }
+  if (const StepReader* steps = process.link->features().steps)
+    DescribeProgress(*steps, host_, entry);
   if (!process.facts.role.empty()) entry.set_role(process.facts.role);
   if (!process.group.empty()) entry.set_group(process.group);
   if (process.facts.directs) entry.set_directs(true);

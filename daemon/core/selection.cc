@@ -33,58 +33,82 @@ std::string NameOf(const Process& process) {
   return process.facts.role.empty() ? process.facts.command : process.facts.role;
 }
 
+// The named pids that stand for `target`: its own, those above it, and its job's directors.
+std::set<int64_t> PidsThatMean(const Process& target,
+                               const std::map<int64_t, const Process*>& named,
+                               const std::multimap<std::string, int64_t>& directors,
+                               const Host& host) {
+  std::set<int64_t> pids;
+  const auto [first, last] = directors.equal_range(target.job);
+  for (auto director = first; director != last; ++director) pids.insert(director->second);
+  int64_t pid = target.identity.pid;
+  for (int depth = 0; depth < kMaxAncestors; ++depth) {
+    if (const auto found = named.find(pid); found != named.end()) {
+      // One target does not stand for another below it.
+      const bool is_target = found->second != nullptr && found->second->facts.default_target;
+      if (depth == 0 || !is_target) pids.insert(pid);
+    }
+    const auto entry = host.FindProcess(pid);
+    if (!entry) break;
+    pid = entry->parent;
+  }
+  return pids;
+}
+
+// Nothing for a launcher, since nobody who names one wants its own trace.
+std::optional<std::string> StandInWarning(int64_t pid, const Process* named,
+                                          const Processes& workers) {
+  const auto is_of_framework = [](const Process* each) {
+    return !each->facts.framework_job.empty();
+  };
+  if (std::ranges::count(workers, named) > 0 || (std::ranges::none_of(workers, is_of_framework) &&
+                                                 (named == nullptr || named->facts.role.empty())))
+    return std::nullopt;
+  std::vector<int64_t> pids;
+  for (const Process* worker : workers) pids.push_back(worker->identity.pid);
+  return absl::StrCat("pid ", pid, named != nullptr ? " (" + NameOf(*named) + ")" : "",
+                      " runs no model, so it stands for its workers, pid ",
+                      TruncateList(FormatRanges(pids)), "; --exact-pids takes the process itself");
+}
+
 // A pid means the targets at or below it; failing those, the process itself. That of a driver or a
 // scheduler means its job, whose workers may be anyone's children.
 void SelectByPid(const v1::Selector& selector, const Processes& visible, const Caller& caller,
                  const Host& host, Purpose purpose, Selection& selection) {
-  const std::set<int64_t> named(selector.pids().begin(), selector.pids().end());
   const auto is_target = [&](const Process* process) {
     return process->facts.default_target && !selector.exact_pids() &&
            (purpose == Purpose::kWatch || !process->facts.directs);
   };
-  std::set<int64_t> childless;  // These do not stand for what is below them.
+  std::map<int64_t, const Process*> named;  // Null for one that is not connected.
+  for (const int64_t pid : selector.pids()) named[pid] = nullptr;
   std::multimap<std::string, int64_t> directors;
   for (const Process* process : visible) {
     const int64_t pid = process->identity.pid;
     if (!named.contains(pid)) continue;
-    if (process->facts.default_target) childless.insert(pid);
+    named[pid] = process;
     if (process->facts.directs && !is_target(process)) directors.emplace(process->job, pid);
   }
-  std::map<int64_t, std::vector<int64_t>> matched;
+  std::map<int64_t, Processes> meant;
   std::set<const Process*> chosen;
   for (const Process* process : visible) {
     if (!is_target(process)) continue;
-    const auto choose = [&](int64_t named_pid) {
-      matched[named_pid].push_back(process->identity.pid);
+    for (const int64_t pid : PidsThatMean(*process, named, directors, host)) {
+      meant[pid].push_back(process);
       chosen.insert(process);
-    };
-    const auto [first, last] = directors.equal_range(process->job);
-    for (auto director = first; director != last; ++director) choose(director->second);
-    int64_t pid = process->identity.pid;
-    for (int depth = 0; depth < kMaxAncestors; ++depth) {
-      if (named.contains(pid) && (depth == 0 || !childless.contains(pid))) choose(pid);
-      const auto entry = host.FindProcess(pid);
-      if (!entry) break;
-      pid = entry->parent;
     }
   }
-  for (const Process* process : visible) {
-    const int64_t pid = process->identity.pid;
-    const bool is_last_resort = named.contains(pid) && matched.try_emplace(pid).second;
-    if (chosen.contains(process) || is_last_resort) selection.processes.push_back(process);
-    // Nobody who names a launcher wants the launcher's own trace.
-    if (named.contains(pid) && !is_last_resort && !chosen.contains(process) &&
-        (!process->facts.role.empty() || !process->facts.framework_job.empty()) &&
-        !matched[pid].empty()) {
-      selection.warnings.push_back(absl::StrCat(
-          "pid ", pid, " (", NameOf(*process),
-          ") runs no model, so it stands for its workers, pid ",
-          TruncateList(FormatRanges(matched[pid])), "; --exact-pids takes the process itself"));
+  for (const auto& [pid, process] : named) {
+    if (meant.contains(pid)) {
+      if (auto warning = StandInWarning(pid, process, meant[pid]))
+        selection.warnings.push_back(*std::move(warning));
+    } else if (process != nullptr) {
+      chosen.insert(process);
+    } else {
+      selection.unreachable_pids[pid] = WhyUnreachable(pid, caller, host);
     }
   }
-  for (const int64_t pid : named) {
-    if (!matched.contains(pid)) selection.unreachable_pids[pid] = WhyUnreachable(pid, caller, host);
-  }
+  std::ranges::copy_if(visible, std::back_inserter(selection.processes),
+                       [&](const Process* process) { return chosen.contains(process); });
 }
 
 std::string WhyNoTargets(const Processes& visible) {

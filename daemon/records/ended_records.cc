@@ -55,6 +55,7 @@ void EndedRecords::OnDeparture(Rank rank, Departure departure, int socket) {
   v1::Record::Ending ending = rank.memory ? ReadExit(rank.memory->get()) : v1::Record::Ending();
   if (is_closed_ || (departure == Departure::kRunsOn && !ending.orderly())) return;
   ending.set_unix_ms(host_.NowUnixMs());
+  if (rank.is_being_stopped) ending.set_in_shutdown(true);
   const Time now = host_.Now();
   Entry& entry = entries_.emplace_back(
       Entry{.name = absl::StrCat(ending.unix_ms(), "-", rank.process.pid(), ".record"),

@@ -23,6 +23,7 @@ class EndedRecords {
     uid_t uid = 0;
     bool has_accelerator = false;
     bool is_of_ray = false;
+    bool is_being_stopped = false;
     std::shared_ptr<const UniqueFd> memory;  // Null if it had no recorder.
   };
   struct Found {

@@ -64,7 +64,8 @@ ProcessFacts ToFacts(const ipc::Facts& facts) {
           .framework_job = BoundedName(facts.framework_job),
           .group = BoundedName(facts.group),
           .is_service = facts.is_service,
-          .directs = facts.directs};
+          .directs = facts.directs,
+          .stopped_service = BoundedName(facts.stopped_service)};
 }
 
 std::optional<RankReport> ToReport(const ipc::Report& report) {

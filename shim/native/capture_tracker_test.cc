@@ -206,6 +206,18 @@ TEST_F(TrackerTest, InAnyOrderOfEventsOneCaptureHoldsTheProcessAndEndsStayEnded)
   EXPECT_GT(ended.size(), 400);
 }
 
+TEST(Plan, OnlyAnEngineGetsALimitOnItsPauseThatWasNotAskedFor) {
+  const auto limit_s = [](bool is_engine, std::optional<double> asked_s) {
+    Plan plan;
+    plan.limits.pause_s = asked_s;
+    AdaptToProcess({.is_engine = is_engine}, false, plan);
+    return plan.limits.pause_s;
+  };
+  EXPECT_EQ(limit_s(true, std::nullopt), 2);
+  EXPECT_EQ(limit_s(true, 30), 30);
+  EXPECT_EQ(limit_s(false, std::nullopt), std::nullopt);
+}
+
 TEST(Plan, OptionsThatTheBackendLacksOrThatAreNewBecomeWarnings) {
   const ipc::Facts facts{.step_source = "SGD.step",
                          .backend_version = "torch 2",

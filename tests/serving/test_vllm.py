@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import signal
 import threading
@@ -119,6 +120,8 @@ def test_vllm(closed_site, serving_python, layout):
         instead = site.json("nputrace", "--pids", scheduler, "--duration-ms", 50, "--wait")
         assert instead["ranks"][0]["pid"] == worker and "--exact-pids" in instead["warnings"][0]
         assert "the job was idle" in str(instead["ranks"][0]["warnings"])
+        above = site.json("nputrace", "--pids", server.child.pid, "--duration-ms", 50, "--wait")
+        assert above["ranks"][0]["pid"] == worker and "--exact-pids" in above["warnings"][0]
         exact = ["nputrace", "--pids", server.child.pid, "--exact-pids", "--duration-ms", 50]
         assert site.json(*exact, "--wait")["ranks"][0]["pid"] == server.child.pid
         server.post("/start_profile")
@@ -126,6 +129,13 @@ def test_vllm(closed_site, serving_python, layout):
         server.complete(8, 2)
         server.post("/stop_profile")
         assert list((site.folder / "own").glob("*rank*.json*"))
+
+    if layout == "tp2":
+        os.kill(processes[2]["pid"], signal.SIGKILL)
+        server.child.wait()
+        death = site.json("why")["jobs"][0]["findings"][0]
+        assert (death["cause"], death["role"], death["ranks"]) == ("rank_died", "worker", [1])
+        return
 
     armed = site.json("nputrace", "--iterations", 1000)
     server.complete(8, 3)
@@ -136,3 +146,5 @@ def test_vllm(closed_site, serving_python, layout):
     server.child.wait()
     assert "npushim:" not in server.child.output
     eventually(lambda: site.json("why")["jobs"][0]["state"] == "ended", "the end of the job")
+    assert "rank_died" not in site.ctl("why", "--json").stdout
+    assert " died " not in site.daemon.output

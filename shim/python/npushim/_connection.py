@@ -62,7 +62,7 @@ class Connection:
             facts.update(feature.guard.run(feature.facts) or feature.facts_while_off())
         facts["rank"], facts["world_size"] = self.placement()
         facts["capabilities"] = [each.capability for each in self.features if each.guard.is_on]
-        facts["capabilities"].append("finish")
+        facts["capabilities"].append("finish")  # So the list is never empty, which means "all".
         facts["target"] = self.is_target
         facts["command"] = _command()
         facts["backend"] = self.backend.name

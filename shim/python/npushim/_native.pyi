@@ -104,6 +104,7 @@ class Facts(TypedDict, total=False):
     group: str
     is_service: bool
     directs: bool
+    stopped_service: str
     is_engine: bool
     all_threads: bool
     has_event_loop: bool

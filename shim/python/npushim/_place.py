@@ -19,7 +19,7 @@ class Place:
         self.group = ""
         self.placement: tuple[int, int] | None = None  # The rank in that group, and its size.
         self.is_director = False  # It starts or schedules work, and has shown no model of its own.
-        self.is_engine = False
+        self.stopped_service = ""  # One whose processes it is ending on purpose.
         self.lasting_folder = ""
         self.event_loop: Any = None  # Of the thread that runs the model.
 
@@ -30,6 +30,10 @@ class Place:
         role = (chosen or self.ray_role or self.engine_role)[:_MOST_ROLE_CHARACTERS]
         return "".join(c if c.isalnum() or c in " ._-:" else "_" for c in role)
 
+    @property
+    def is_engine(self) -> bool:
+        return bool(self.engine_role)
+
     def facts(self) -> _native.Facts:
         return {
             "role": self.role,
@@ -37,14 +41,15 @@ class Place:
             "is_service": bool(self.service) and not self.ray_job,
             "group": self.group,
             "directs": self.is_director,
+            "stopped_service": self.stopped_service,
             "is_engine": self.is_engine,
             "lasting_folder": self.lasting_folder,
             "has_event_loop": self.event_loop is not None,
         }
 
     def after_fork_in_child(self) -> None:
-        self.service = self.engine_role = self.group = ""
-        self.is_director = self.is_engine = False
+        self.service = self.engine_role = self.group = self.stopped_service = ""
+        self.is_director = False
         self.placement = self.event_loop = None
 
     def wake_event_loop(self) -> None:

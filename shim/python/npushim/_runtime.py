@@ -67,6 +67,7 @@ class Shim:
         when_imported("ray", self._attach_to_ray)
         when_imported("vllm.v1.worker.worker_base", self._attach_to_vllm_workers)
         when_imported("vllm.v1.engine.core", self._attach_to_vllm_scheduler)
+        when_imported("vllm.v1.engine.core_client", self._attach_to_vllm_client)
         when_imported("sglang.srt.managers.scheduler", self._attach_to_sglang)
         self._attach_to_notebook()
         if os.environ.get("NPUD_STEP_FN"):
@@ -128,6 +129,9 @@ class Shim:
 
     def _attach_to_vllm_scheduler(self, module: Any) -> None:
         self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_scheduler(module))
+
+    def _attach_to_vllm_client(self, module: Any) -> None:
+        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_client(module))
 
     def _attach_to_sglang(self, module: Any) -> None:
         self._attach("engines", lambda hooks: hooks.Sglang(self.steps, module))

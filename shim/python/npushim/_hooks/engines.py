@@ -32,14 +32,14 @@ class EngineStep:
     """A step that may begin in one call and end in another. An engine has one at a time."""
 
     def __init__(self, steps: Steps, name: str) -> None:
-        self.steps, self.guard = steps, steps.guard
+        self.steps = steps
         self.source = StepSource(steps, Priority.SERVING, name)
         self._is_open = False
 
     def join(self, role: str, service: str, group: str) -> None:
         place = self.steps.connection.place
         place.engine_role, place.service, place.group = role, service, group
-        place.is_engine, place.is_director = True, role == "scheduler"
+        place.is_director = role == "scheduler"
         self.source.announce()
         self.steps.connection.qualify()
 
@@ -132,6 +132,8 @@ class Vllm:
         self._worker: EngineStep | None = None
         self._scheduler: EngineStep | None = None
         self._samples_apart = False
+        self._is_step = False
+        self._outer_sources: list[int] = []
         self._has_completed = False
 
     def hook_workers(self, module: Any) -> None:
@@ -143,13 +145,23 @@ class Vllm:
         for name in ("step", "step_with_batch_queue"):
             around_method(core, name, self._before_schedule, self._after_schedule)
 
+    def hook_client(self, module: Any) -> None:
+        around_method(module.MPClient, "shutdown", self._on_shutdown)
+
+    @contained
+    def _on_shutdown(self, client: Any, *_: Any) -> None:
+        """It kills the engines, by default at once. It does so too after one of them has failed."""
+        if client.resources.engine_manager is not None and not client.resources.engine_dead:
+            self._steps.connection.place.stopped_service = _vllm_place(client.vllm_config)[0]
+            self._steps.connection.publish()
+
     @contained
     def _on_worker(self, worker: Any, _result: Any, has_returned: bool) -> None:
         if not has_returned or self._worker is not None:
             return
         self._worker = EngineStep(self._steps, "vLLM execute_model")
         around_method(type(worker), "execute_model", self._before_model, self._after_model)
-        around_method(type(worker), "sample_tokens", after=self._after_sampling)
+        around_method(type(worker), "sample_tokens", self._enter_call, self._after_sampling)
         self._samples_apart = hasattr(worker, "sample_tokens")
         parallel = worker.vllm_config.parallel_config
         rank = getattr(worker, "rank", None)
@@ -161,25 +173,34 @@ class Vllm:
         self._worker.join("worker", *_vllm_place(worker.vllm_config))
 
     @contained
+    def _enter_call(self, *_: Any) -> None:
+        thread = self._steps.thread
+        self._outer_sources.append(thread.inside)
+        thread.inside = max(thread.inside, Priority.SERVING)
+
+    @contained
     def _before_model(self, _worker: Any, scheduled: Any = None, *_: Any) -> None:
         assert self._worker is not None
-        self._worker.end(counts=self._steps.thread.inside == Priority.SERVING)
-        self._steps.thread.inside = 0
+        self._worker.end(counts=self._is_step)  # No sampling has followed the last batch.
         # An empty batch only tells it which requests have finished.
-        if scheduled is not None and scheduled.total_num_scheduled_tokens > 0:
+        self._is_step = scheduled is not None and scheduled.total_num_scheduled_tokens > 0
+        if self._is_step:
             self._worker.begin()
             self._worker.describe(_vllm_batch(scheduled))
-            self._steps.thread.inside = Priority.SERVING
+        self._enter_call()
 
     @contained
     def _after_model(self, worker: Any, result: Any, has_returned: bool) -> None:
-        if not has_returned or result is not None or not self._samples_apart:
+        if has_returned and result is None and self._samples_apart:
+            self._steps.thread.inside = self._outer_sources.pop()
+        else:
             self._after_sampling(worker, result, has_returned)
 
     @contained
     def _after_sampling(self, _worker: Any, _result: Any, has_returned: bool) -> None:
         assert self._worker is not None
-        is_step, self._steps.thread.inside = self._steps.thread.inside == Priority.SERVING, 0
+        self._steps.thread.inside = self._outer_sources.pop()
+        is_step, self._is_step = self._is_step, False
         self._worker.end(counts=is_step and has_returned)
 
     @contained
