@@ -109,3 +109,32 @@ def test_two_jobs_are_listed_captured_and_analysed_by_themselves_and_by_role(clo
     port.prefix = site.prefix
     port = port.start_tcp_daemon("NO_CERTS")
     assert site.json("version", "--ray-address", "127.0.0.1:6379", "--port", port)["error"] is None
+
+
+STREAMS = """
+    import asyncio, ray, time
+    @ray.remote(num_cpus=0)
+    class Stream:
+        def tokens(self):
+            yield 1
+            time.sleep(1000)
+    @ray.remote(num_cpus=0)
+    class AsyncStream:
+        async def tokens(self):
+            yield 1
+            await asyncio.sleep(1000)
+    ray.init("127.0.0.1:6379")
+    actors = [Stream.remote(), AsyncStream.remote()]
+    streams = [actor.tokens.remote() for actor in actors]
+    ray.get([next(stream) for stream in streams])
+    for i in iterations():
+        pass
+"""
+
+
+def test_a_worker_inside_a_generator_is_at_work(closed_site):
+    python = python_with("ray", "ray[default]==2.61.0")
+    start_cluster(closed_site, python)
+    closed_site.start_job(STREAMS, python=python, listed=3).run(1)
+    workers = closed_site.json("status", "--role", "Stream,AsyncStream")["processes"]
+    assert [(each["step"], each["waits_for_work"]) for each in workers] == [(0, False)] * 2
