@@ -58,7 +58,7 @@ struct Facts {
   std::string group;
   bool is_service = false;  // That job is an engine's, and yields to a Ray job that has started it.
   bool directs = false;     // It runs no model.
-  std::string stopped_service;  // The framework_job whose processes it is ending on purpose.
+  std::string stopped_job;  // The framework_job whose processes it is ending on purpose.
 
   // With these the shim's own thread answers a request, and does not wait for the GIL.
   std::string obstacle;  // Why no capture can run now.
@@ -91,7 +91,7 @@ struct Facts {
     visit("group", group);
     visit("is_service", is_service);
     visit("directs", directs);
-    visit("stopped_service", stopped_service);
+    visit("stopped_job", stopped_job);
     visit("obstacle", obstacle);
     visit("backend_version", backend_version);
     visit("accelerator", accelerator);

@@ -144,10 +144,10 @@ struct Record {
     char limitation[256]{};   // Why it has, or why there are no stacks.
   };
 
-  // Written when Python exits in order.
+  // Written when Python exits in order. An engine's fatal error is written as it is raised.
   struct Exit {
     uint32_t has_begun = 0;
-    char error[2044]{};  // An uncaught exception on one line, then its frames, innermost first.
+    char error[2044]{};  // An exception on one line, then its frames, innermost first.
   };
 
   std::atomic<uint64_t> sequence{0};  // Odd while the recorder writes.

@@ -52,6 +52,17 @@ std::string RoleOf(const Source& source) {
   return ValidUtf8(head.substr(start, std::min(head.find('"', start) - start, kMaxRoleBytes)));
 }
 
+// Processes that are in no process group, such as Ray's actors, all call themselves rank 0.
+bool AreUngrouped(const std::vector<Source>& sources) {
+  const auto capture_of = [](const Source& source) {
+    return FirstGroup(BaseName(source.path), R"(_rank0_pid\d+\.([^.]+)\.pt\.trace)");
+  };
+  return sources.size() > 1 && !capture_of(sources[0]).empty() &&
+         std::ranges::all_of(sources, [&](const Source& each) {
+           return capture_of(each) == capture_of(sources[0]) && each.role == sources[0].role;
+         });
+}
+
 }  // namespace
 
 std::vector<Source> FindSources(const std::string& typed) {
@@ -115,11 +126,12 @@ Profile Load(const Source& source, Depth depth) {
 void ForEachProfile(const std::vector<Source>& sources, Depth depth,
                     const std::function<void(size_t, Profile&)>& use) {
   std::atomic<size_t> next = 0;
+  const bool are_ungrouped = AreUngrouped(sources);
   const auto work = [&] {
     for (size_t index = next++; index < sources.size(); index = next++) {
       try {
         Profile profile = Load(sources[index], depth);
-        if (profile.rank < 0) {
+        if (profile.rank < 0 || are_ungrouped) {
           profile.rank = static_cast<int64_t>(index);
           profile.is_rank_guessed = sources.size() > 1;
         }

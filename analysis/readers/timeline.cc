@@ -322,6 +322,10 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
     profile.epoch = std::clamp<Ns>(base, 0, Ns{1} << 62);
   }
   if (members.contains("npushim_clock_jump_s")) profile.has_clock_jump = true;
+  if (const Json& step = Member(members, "npushim_unfinished_step");
+      step.is_number_integer() && profile.steps.size() > 1) {
+    for (StepRange& each : profile.steps) each.step = each.step == step ? kNoStep : each.step;
+  }
   if (members.contains("host_name")) profile.host = TextIn(members, "host_name");
   const Json& group = Member(members, "distributedInfo");
   if (Member(group, "rank").is_number_integer()) profile.rank = group["rank"];

@@ -105,9 +105,9 @@ void SlownessSearch::ExplainCommonCost(const Comparison& comparison, const Cells
             .evidence =
                 "A CPU quota held them back for " + Percent(throttled, wall) + " of the time."},
            StepsOf(recent));
-  } else if (mean.actual[Tally::kQueued] > 0.25 * wall && result.findings.empty()) {
-    result.notes.push_back("The job has no free CPU core for " +
-                           Percent(mean.actual[Tally::kQueued], wall) +
+  } else if (const double queued = std::min(mean.actual[Tally::kQueued], wall);
+             queued > std::max(0.25 * wall, kLeastStallSeconds) && result.findings.empty()) {
+    result.notes.push_back("The job has no free CPU core for " + Percent(queued, wall) +
                            " of the time. More cores would make the job faster.");
   }
   if (result.findings.size() > known) return;

@@ -61,6 +61,13 @@ Diagnosis BlameWaiting(const Comparison& comparison, const Excess& mean) {
     finding.is_wait_for_process = !run.others.empty();
     finding.evidence += "They may be waiting for " + run.DescribeMissing() + ".";
     finding.remedy = "Ask all of the job's hosts, with --hostname, --hostfile or --slurm-job.";
+  } else if (run.ranks.size() == 1 && !run.has_accelerator &&
+             run.ranks[0].record().process().world_size() < 2 &&
+             !run.ranks[0].record().process().directs()) {
+    finding.cause = Cause::kHostCode;
+    finding.needs_capture = false;
+    finding.evidence += "It has no peer and no device, so it waited for something of its own.";
+    finding.remedy = "Find what that line waits for. 'npuctl stacks --threads' shows every thread.";
   } else if (busiest.own_s > 0.6 * lost_s && busiest.own_s > 1.5 * busiest.error_s) {
     finding.evidence += "There are too few samples to tell whether a rank was late.";
   } else if (const auto odd = run.has_accelerator ? OddWaiter(comparison, run.stacks.Hottest(waits))

@@ -34,7 +34,16 @@ std::string KindOfEnding(const Rank* rank) {
   return text.substr(0, text.find(':'));
 }
 
-const char* RemedyForEnding(const v1::Record::Ending& ending) {
+// vLLM's scheduler raises in its executor when a worker has failed, died or not answered.
+bool HasLostAWorker(const v1::Record::Ending& ending) {
+  return absl::StrContains(ending.exception(), "Executor failed") ||
+         (!ending.frames().empty() && (absl::StrContains(ending.frames(0), "/vllm/v1/executor/") ||
+                                       absl::StrContains(ending.frames(0), "/shm_broadcast.py")));
+}
+
+const char* RemedyForEnding(const v1::Record::Ending& ending, bool has_peers) {
+  if (HasLostAWorker(ending))
+    return "A worker has failed or did not answer. Ask all of the job's hosts, and read its log.";
   if (ending.has_exception())
     return "Fix that error; the rank's log has its whole traceback. Then restart the job.";
   if (ending.signal() == SIGKILL ||
@@ -44,7 +53,7 @@ const char* RemedyForEnding(const v1::Record::Ending& ending) {
   }
   if (WasToldToEnd(ending))
     return "Find what sent the signal, such as the scheduler or a user. Then restart the job.";
-  if (ending.signal() == SIGABRT)
+  if (ending.signal() == SIGABRT && has_peers)
     return "Read the end of that rank's log. A collective that does not match its peers' is a "
            "common cause.";
   if (ending.has_signal())
@@ -108,8 +117,10 @@ std::optional<Finding> ExplainDeath(const Run& run, bool peers_hang) {
   };
   const Rank& first = *std::ranges::min(ended, {}, innocence);
   const v1::Record::Ending& ending = first.record().ending();
-  Finding finding{
-      .cause = Cause::kRankDied, .began_s_ago = ending.ago_s(), .remedy = RemedyForEnding(ending)};
+  Finding finding{.cause = Cause::kRankDied,
+                  .began_s_ago = ending.ago_s(),
+                  .remedy = RemedyForEnding(ending, run.ranks.size() + run.missing.size() > 1),
+                  .is_wait_for_process = HasLostAWorker(ending)};
   for (const Rank* rank : ended) {
     if (innocence(rank) == innocence(&first) && KindOfEnding(rank) == KindOfEnding(&first))
       finding.ranks.push_back(rank->number());

@@ -17,6 +17,7 @@ constexpr double kLeastStartUpHangSeconds = 60;
 // The recorder samples several times a second for as long as the process can run.
 constexpr double kLeastSilentSeconds = 5;
 
+constexpr int64_t kLeastRequests = 3;
 constexpr double kLeastBytesPerSecond = 1e6;
 constexpr char kFlightRecorderRemedy[] =
     "Check the devices' health and the ranks' logs. With TORCH_HCCL_TRACE_BUFFER_SIZE or "
@@ -84,6 +85,14 @@ double HangLimit(const std::vector<const Rank*>& ranks) {
     return ranks[0]->record().process().step() > 3 ? kLeastHangSeconds : kLeastStartUpHangSeconds;
   return std::max({kLeastHangSeconds, 4 * MedianStep(cells),
                    1.5 * std::ranges::max(cells, {}, &Cell::longest_s).longest_s});
+}
+
+// Whether it has waited for work between its earlier steps, and has work now.
+bool IsInsideRequest(const Rank& rank) {
+  const v1::Process& process = rank.record().process();
+  const auto has_waited = [](const v1::Record::Span* span) { return span->idle_us() > 0; };
+  return process.has_idle() && !process.idle() && std::ranges::any_of(rank.spans(), has_waited) &&
+         process.step() >= kLeastRequests;
 }
 
 std::vector<int64_t> NumbersOf(const Positions& positions) {
@@ -254,7 +263,8 @@ Standstill HangSearch::ExplainStuck(const Positions& stuck) const {
       return {JobState::kIdle,
               since + "It is at work, as in an evaluation, mostly in " + PlaceText(first) + "."};
     // A server does this, and so does a script that has finished its training.
-    if (!has_known_cause && (activity == v1::ACTIVITY_INPUT || activity == v1::ACTIVITY_SLEEP)) {
+    if (!has_known_cause && !IsInsideRequest(*first.rank) &&
+        (activity == v1::ACTIVITY_INPUT || activity == v1::ACTIVITY_SLEEP)) {
       return {JobState::kIdle,
               since +
                   (activity == v1::ACTIVITY_SLEEP ? "It sleeps in " : "It waits for input in ") +

@@ -19,14 +19,24 @@ int UrgencyOf(const Answer& part) {
   return has_died ? -1 : static_cast<int>(std::ranges::find(kOrder, part.state) - kOrder);
 }
 
-// A role that only waited for another is not at fault, once that one's fault is known.
+bool IsDeathFinding(const Finding& finding) { return finding.cause == Cause::kRankDied; }
+
+// A role that only waited for another is not at fault, once that one's fault is known. Only a
+// death or a hang explains a death.
 void DropWaits(std::vector<Answer>& parts) {
-  const auto has_own_fault = [](const Answer& part) {
-    return !std::ranges::all_of(part.findings, &Finding::is_wait_for_process);
+  bool has_own_fault = false;
+  bool has_own_stop = false;
+  for (const Answer& part : parts) {
+    for (const Finding& finding : part.findings) {
+      has_own_fault = has_own_fault || !finding.is_wait_for_process;
+      has_own_stop = has_own_stop || (!finding.is_wait_for_process && finding.has_stopped_the_job);
+    }
+  }
+  const auto is_explained = [&](const Finding& finding) {
+    return finding.is_wait_for_process && (IsDeathFinding(finding) ? has_own_stop : has_own_fault);
   };
-  if (std::ranges::none_of(parts, has_own_fault)) return;
   for (Answer& part : parts) {
-    if (std::erase_if(part.findings, std::mem_fn(&Finding::is_wait_for_process)) > 0)
+    if (std::erase_if(part.findings, is_explained) > 0)
       part.headline += " It has waited for the job's other processes.";
   }
 }
@@ -76,7 +86,9 @@ Answer JoinParts(std::vector<Answer> parts) {
     missing.insert(part.missing_ranks.begin(), part.missing_ranks.end());
   }
   std::ranges::stable_sort(whole.findings, std::greater(), [](const Finding& each) {
-    return std::pair(each.has_stopped_the_job, each.lost_s);
+    // A hang goes on now. Of deaths, the first has usually caused the others.
+    return std::tuple(each.has_stopped_the_job, each.has_stopped_the_job && !IsDeathFinding(each),
+                      IsDeathFinding(each) ? each.began_s_ago : each.lost_s);
   });
   whole.ranks.assign(ranks.begin(), ranks.end());
   whole.missing_ranks.assign(missing.begin(), missing.end());

@@ -254,6 +254,22 @@ TEST(Why, AWaitForWorkIsNoLossButARankThatBeginsAfterItsPeersIsLate) {
       "slow host_code { 1 }");
 }
 
+TEST(Why, ASleepIsAHangOnlyInsideARequest) {
+  SimulatedJob job(1, 0, 60, kSteady);
+  job.Hang(0, kTokenize, v1::ACTIVITY_SLEEP);
+  EXPECT_EQ(Verdict(job.Explain()), "idle");
+  for (v1::Record::Span& span : *job.records[0].mutable_spans()) span.set_idle_us(1000);
+  job.records[0].mutable_process()->set_idle(false);
+  job.records[0].mutable_process()->set_seconds_at_work(12);
+  EXPECT_EQ(Verdict(job.Explain()), "hung rank_stopped {}");
+}
+
+TEST(Why, ALoneProcessOnTheCpuThatWaitsIsItsOwnCause) {
+  const auto wait_s = [](int step) { return step == 40 ? 20 : 0.005; };
+  EXPECT_EQ(Verdict(SimulatedJob(1, 0, 60, kSteady, wait_s, {kItem, v1::ACTIVITY_LOCK}).Explain()),
+            "slow host_code {}");
+}
+
 TEST(Why, AnEnginesStepIsSlowOnlyForItsSize) {
   const auto tokens = [](int step) { return step < 100 ? 10 : 200; };
   const auto engine = [&](double stall_s) {

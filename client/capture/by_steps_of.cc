@@ -2,14 +2,21 @@
 
 #include <absl/strings/match.h>
 
+#include <cmath>
 #include <set>
 #include <thread>
 
 namespace npud {
+namespace {
+
+constexpr int kStepsForForecast = 5;
+constexpr double kForecastShare = 0.9;  // Of the shortest of those.
+
+}  // namespace
 
 absl::StatusOr<StepLeader> StepLeader::Find(Fleet& fleet, const std::string& role,
                                             v1::Selector& selector) {
-  const auto replies = fleet.AskAll(&DaemonConnection::Status);
+  const auto replies = fleet.AskAll(&DaemonConnection::StepTimes);
   std::optional<StepLeader> leader;
   std::set<std::string> jobs;
   std::set<std::string> roles;
@@ -39,20 +46,60 @@ absl::StatusOr<StepLeader> StepLeader::Find(Fleet& fleet, const std::string& rol
   return *std::move(leader);
 }
 
-absl::Status StepLeader::AwaitStep(int64_t step, const std::function<bool()>& goes_on) {
-  while (process_.step() < step) {
+bool StepLeader::HasBegun(int64_t step) const {
+  return process_.step() > step || (process_.step() == step && !process_.between_steps());
+}
+
+double StepLeader::ShortestStepSeconds() const {
+  const auto& latest = process_.step_times().latest_s();
+  const auto first = latest.end() - std::min(latest.size(), kStepsForForecast);
+  return latest.empty() ? 0 : std::max(*std::min_element(first, latest.end()), 0.0);
+}
+
+double StepLeader::SecondsUntil(int64_t step) const {
+  const double step_s = kForecastShare * ShortestStepSeconds();
+  const double done_s =
+      process_.between_steps() ? 0 : std::min(process_.seconds_since_step(), step_s);
+  return std::max(static_cast<double>(step - process_.step()) * step_s - done_s, 0.0);
+}
+
+int64_t StepLeader::NextStepInReach() const {
+  if (process_.between_steps() && process_.seconds_since_step() > kLeadSeconds)
+    return process_.step();
+  const double step_s = kForecastShare * ShortestStepSeconds();
+  const int64_t next = process_.step() + 1;
+  const double lacking_s = kLeadSeconds / 2 - SecondsUntil(next);
+  return next + (step_s > 0 && lacking_s > 0 ? std::llround(std::ceil(lacking_s / step_s)) : 0);
+}
+
+absl::Status StepLeader::Refresh() {
+  const auto daemon = fleet_->Daemon(host_);
+  const auto status = daemon.ok() ? (*daemon)->StepTimes() : daemon.status();
+  if (!status.ok()) return status.status();
+  const auto found = std::ranges::find(status->processes(), process_.pid(), &v1::Process::pid);
+  if (found == status->processes().end())
+    return absl::NotFoundError("the " + process_.role() + " has exited, at step " +
+                               std::to_string(process_.step()));
+  process_ = *found;
+  return absl::OkStatus();
+}
+
+absl::Status StepLeader::Await(const std::function<bool()>& has_come,
+                               const std::function<bool()>& goes_on) {
+  while (!has_come()) {
     if (!goes_on()) return absl::CancelledError("the wait was ended");
     std::this_thread::sleep_for(kStepPollPeriod);
-    const auto daemon = fleet_->Daemon(host_);
-    const auto status = daemon.ok() ? (*daemon)->Status() : daemon.status();
-    if (!status.ok()) return status.status();
-    const auto found = std::ranges::find(status->processes(), process_.pid(), &v1::Process::pid);
-    if (found == status->processes().end())
-      return absl::NotFoundError("the " + process_.role() + " has exited, at step " +
-                                 std::to_string(process_.step()));
-    process_ = *found;
+    if (absl::Status status = Refresh(); !status.ok()) return status;
   }
   return absl::OkStatus();
+}
+
+bool AreAllRecording(Fleet& fleet, const std::string& capture_id) {
+  const auto is_late = [&](const v1::Process& each) {
+    return each.capture_id() == capture_id && !each.idle() &&
+           (each.capture_state() == v1::PENDING || each.capture_state() == v1::ARMED);
+  };
+  return std::ranges::none_of(fleet.Processes(fleet.AskAll(&DaemonConnection::Status)), is_late);
 }
 
 }  // namespace npud

@@ -84,12 +84,14 @@ void AddStackLines(const StackGroup& group, Row& lines) {
   const v1::Process& first = group[0].process();
   const std::string where = TruncateList(FoldHosts(hosts));
   const std::string at_step = steps.empty() ? "" : ", at step " + TruncateList(FormatRanges(steps));
-  lines.push_back(!first.has_rank()
-                      ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
-                      : absl::StrCat(group.size() == 1 ? "Rank " : "Ranks ",
-                                     TruncateList(FormatRanges(ranks)), " of ", PartName(first),
-                                     at_step, ", on ", where,
-                                     group.size() == 1 ? absl::StrCat(", pid ", first.pid()) : ""));
+  // Processes that are in no process group are all rank 0.
+  const bool is_one_rank = std::ranges::count(ranks, ranks[0]) == std::ssize(ranks);
+  lines.push_back(
+      !first.has_rank()
+          ? absl::StrCat("Pid ", FormatRanges(pids), " on ", where)
+          : absl::StrCat(is_one_rank ? "Rank " : "Ranks ", TruncateList(FormatRanges(ranks)),
+                         " of ", PartName(first), at_step, ", on ", where,
+                         is_one_rank ? ", pid " + TruncateList(FormatRanges(pids)) : ""));
   if (group[0].has_error()) lines.push_back("  No stack: " + group[0].error());
   for (const auto* threads : {&group[0].threads(), &group[0].workers()}) {
     for (const auto& thread : *threads) {

@@ -30,11 +30,10 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
   auto leader = StepLeader::Find(fleet, arguments.Get("--steps-of"), *request.mutable_selector());
   if (!leader.ok()) return leader.status();
   const std::string role = leader->process().role();
-  const int64_t next = leader->process().step() + (leader->process().between_steps() ? 0 : 1);
-  const int64_t first = asked.start_step() < 0 ? next : asked.start_step();
-  if (first < next) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("step ", first, " of the ", role, " has begun; the next is ", next));
+  const int64_t first = asked.start_step() < 0 ? leader->NextStepInReach() : asked.start_step();
+  if (leader->HasBegun(first)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "step ", first, " of the ", role, " has begun; it is at step ", leader->process().step()));
   }
   const std::string steps =
       absl::StrCat(asked.iterations() == 1 ? "step " : "steps ", first,
@@ -49,27 +48,29 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
     return !WasInterrupted() &&
            std::chrono::steady_clock::now() - since < std::chrono::duration<double>(limit_s);
   };
-  absl::Status status = leader->AwaitStep(
-      first, [&] { return within(began, asked.has_timeout_s() ? asked.timeout_s() : INFINITY); });
+  absl::Status status = leader->Await(
+      [&] { return leader->SecondsUntil(first) <= kLeadSeconds; },
+      [&] { return within(began, asked.has_timeout_s() ? asked.timeout_s() : INFINITY); });
   if (WasInterrupted()) return kInterrupted;
   if (absl::IsCancelled(status))
     return absl::DeadlineExceededError("--timeout: it did not begin in time");
   if (!status.ok()) return status;
-  if (leader->process().step() > first)
-    return absl::FailedPreconditionError(
-        "--steps-of: those steps are too short to follow; use --duration-ms");
 
   const auto started = std::chrono::steady_clock::now();
   const auto [replies, armed] = StartCapture(fleet, request, arguments.IsOn("--require-all"));
   if (!armed.ok()) PrintNotice("--require-all: " + ErrorText(armed));
   const bool is_armed = armed.ok() && ErrorsOf(replies).size() < replies.size();
+  bool is_late = false;
   if (is_armed) {
-    const auto late = std::chrono::steady_clock::now() - started + kStepPollPeriod;
-    PrintNotice("recording; the ranks were armed about " +
-                FormatSeconds(std::chrono::duration<double>(late).count()) +
-                " after it began, and lack what they did before");
-    status = leader->AwaitStep(first + asked.iterations(),
-                               [&] { return within(started, request.options().timeout_s()); });
+    const auto goes_on = [&] { return within(started, request.options().timeout_s()); };
+    status = leader->Await(
+        [&] { return leader->HasBegun(first) || AreAllRecording(fleet, request.id()); }, goes_on);
+    if (status.ok()) status = leader->Refresh();
+    is_late = status.ok() && leader->HasBegun(first);
+    PrintNotice("recording, from just before " + steps + " until just after");
+    if (status.ok())
+      status = leader->Await([&] { return leader->process().step() >= first + asked.iterations(); },
+                             goes_on);
     fleet.AskAll(status.ok() ? &DaemonConnection::Finish : &DaemonConnection::CancelOwn,
                  request.id());
   }
@@ -79,9 +80,13 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
                      ? "that took longer than --max-duration or --timeout"
                      : ErrorText(status)));
   }
+  if (is_late) {
+    PrintNotice("the capture may lack the start of " + steps +
+                ", which began before all ranks were recording; capture again");
+  }
   const ExitCode code =
       WaitAndReport(arguments, fleet, {request.id(), replies, &request.selector()});
-  return code == kSucceeded && !status.ok() ? kPartial : code;
+  return code == kSucceeded && (is_late || !status.ok()) ? kPartial : code;
 }
 
 }  // namespace npud

@@ -97,16 +97,14 @@ std::string StateCell(const v1::Process& process, const JobFacts& facts) {
 Row TopRow(const v1::Process& process, size_t job_number, const JobFacts& facts) {
   const v1::StepTimes& times = process.step_times();
   const bool is_timed = !times.latest_s().empty();
-  return {absl::StrCat(job_number),
-          process.role(),
-          absl::StrCat(process.rank()),
-          process.host(),
+  return {absl::StrCat(job_number), process.role(), absl::StrCat(process.rank()), process.host(),
+          // Processes that are in no process group are all rank 0.
+          process.has_group() && process.world_size() < 2 ? absl::StrCat(process.pid()) : "",
           process.has_step() ? absl::StrCat(process.step()) : "",
           is_timed ? FormatSeconds(*times.latest_s().rbegin()) : "",
           is_timed ? FormatSeconds(times.median_s()) : "",
           is_timed ? FormatSeconds(times.p99_s()) : "",
-          times.has_longest_s() ? FormatSeconds(times.longest_s()) : "",
-          Sparkline(times),
+          times.has_longest_s() ? FormatSeconds(times.longest_s()) : "", Sparkline(times),
           process.has_seconds_since_step() ? FormatSeconds(process.seconds_since_step()) : "",
           StateCell(process, facts)};
 }
@@ -221,7 +219,7 @@ Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row n
   KeepLines(lines, height / 4);
   KeepLines(notes, height / 4);
   if (!processes.empty()) {
-    std::vector<Row> rows = {{"JOB", "ROLE", "RANK", "HOST", "STEP", "LAST", "MEDIAN", "P99",
+    std::vector<Row> rows = {{"JOB", "ROLE", "RANK", "HOST", "PID", "STEP", "LAST", "MEDIAN", "P99",
                               "LONGEST", "RECENT", "SINCE", "STATE"}};
     for (const v1::Process& process : processes) {
       rows.push_back(TopRow(process, numbers[process.job()], FactsOf(facts, process)));

@@ -9,9 +9,11 @@ namespace npud {
 namespace {
 
 // A crash during the shutdown is still a crash.
-bool WasStoppedWithItsService(const v1::Record::Ending& ending) {
-  return ending.in_shutdown() && !ending.has_exception() && !ending.has_exit_code() &&
-         (!ending.has_signal() || ending.signal() == SIGKILL);
+bool WasStoppedWithItsJob(const v1::Record::Ending& ending) {
+  return ending.in_shutdown() && !ending.has_exception() && !ending.by_ray() &&
+         (ending.has_signal()      ? ending.signal() == SIGKILL
+          : ending.has_exit_code() ? ending.exit_code() != 0
+                                   : !ending.orderly());
 }
 
 }  // namespace
@@ -19,7 +21,7 @@ bool WasStoppedWithItsService(const v1::Record::Ending& ending) {
 bool WasToldToEnd(const v1::Record::Ending& ending) {
   // A handler that exits often gives the code that a shell would.
   const int signal = ending.has_signal() ? ending.signal() : std::max(ending.exit_code(), 0) - 128;
-  return WasStoppedWithItsService(ending) || ending.exception().starts_with("KeyboardInterrupt") ||
+  return WasStoppedWithItsJob(ending) || ending.exception().starts_with("KeyboardInterrupt") ||
          (!ending.has_exception() && (signal == SIGTERM || signal == SIGINT || signal == SIGHUP));
 }
 
@@ -36,7 +38,7 @@ std::string DescribeEnding(const v1::Record::Ending& ending) {
       {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGINT, "SIGINT"},
       {SIGHUP, "SIGHUP"},   {SIGILL, "SIGILL"},   {SIGFPE, "SIGFPE"}};
   if (ending.has_exception()) return "raised " + ending.exception();
-  if (WasStoppedWithItsService(ending)) return "was stopped with its service";
+  if (WasStoppedWithItsJob(ending)) return "was stopped with its job";
   if (ending.has_signal()) {
     const auto name = kNames.find(ending.signal());
     return "was killed by " +

@@ -5,7 +5,7 @@
 
 namespace npud {
 
-// It was asked to end: by Ctrl-C, SIGTERM or SIGHUP, or by its service's shutdown.
+// It was asked to end: by Ctrl-C, SIGTERM or SIGHUP, or by its job's shutdown.
 bool WasToldToEnd(const v1::Record::Ending& ending);
 // It crashed, failed or was killed, or it vanished without Python's shutdown.
 bool IsDeath(const v1::Record::Ending& ending);

@@ -445,9 +445,12 @@ TEST_F(CoreTest, AShutdownCoversOnlyThatServiceOfThatUser) {
   };
   const std::vector<ProcessId> engines = {engine(10, "vllm-1", 1), engine(11, "vllm-2", 1),
                                           engine(12, "vllm-1", 2)};
-  core_.UpdateProcess(Connect(kLauncher, {}).id, {.stopped_service = "vllm-1"});
+  core_.UpdateProcess(Connect(kLauncher, {}).id, {.stopped_job = "vllm-1"});
+  const ProcessRegistry& registry = core_.processes();
   for (const ProcessId id : engines)
-    EXPECT_EQ(core_.processes().Find(id)->is_being_stopped, id == engines[0]);
+    EXPECT_EQ(registry.IsBeingStopped(*registry.Find(id)), id == engines[0]);
+  Advance(std::chrono::hours(1));
+  EXPECT_FALSE(registry.IsBeingStopped(*registry.Find(engines[0])));
 }
 
 TEST_F(CoreTest, ACaptureOfTheCpuAloneDoesNotHoldTheDevice) {

@@ -190,7 +190,7 @@ struct ProcessFacts {
   std::string group;
   bool is_service = false;
   bool directs = false;
-  std::string stopped_service;
+  std::string stopped_job;
 };
 
 using ProcessId = uint64_t;  // Never 0 and never reused.
@@ -202,7 +202,7 @@ struct Process {
   std::string job;
   std::string group;  // As in v1::Process.
   JobLink* link = nullptr;
-  bool is_being_stopped = false;  // Its service is shutting down, on request.
+  std::optional<Time> job_stopped;  // When a process said that it is ending this one's job.
   // The capture that it last reported as in progress, by its name in jobs; empty when idle.
   std::string capture_id;
   v1::State capture_state = v1::PENDING;

@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kMaxLauncherDepth = 8;
 constexpr double kLeastLongStepSeconds = 5;
+// A detached actor outlives its job, and may die later for a reason of its own.
+constexpr std::chrono::minutes kLongestShutdown{5};
 
 v1::Pace ToPace(const StepReader::Progress& progress, Time now) {
   v1::Pace pace;
@@ -76,17 +78,24 @@ void ProcessRegistry::Update(ProcessId id, ProcessFacts facts) {
   Process* process = Find(id);
   if (process == nullptr) return;
   const bool is_new_job = facts.framework_job != process->facts.framework_job;
-  const bool stops_service = facts.stopped_service != process->facts.stopped_service;
+  const std::string stopped =
+      facts.stopped_job != process->facts.stopped_job ? facts.stopped_job : "";
   process->facts = std::move(facts);
   Place(*process);
-  if (!is_new_job && !stops_service) return;
+  if (!is_new_job && stopped.empty()) return;
   for (auto& [other_id, other] : processes_) {
-    if (!other.facts.is_service || other.identity.uid != process->identity.uid) continue;
+    if (other.identity.uid != process->identity.uid) continue;
     // After a restart of npud, an engine may connect before the Ray worker that has started it.
-    if (is_new_job && !process->facts.is_service) Place(other);
-    if (stops_service && other.facts.framework_job == process->facts.stopped_service)
-      other.is_being_stopped = true;
+    if (is_new_job && other.facts.is_service && !process->facts.is_service) Place(other);
+    // A Ray driver's own exit code still tells how it went.
+    if (stopped.empty() || (&other == process && !other.facts.is_service)) continue;
+    if (other.facts.framework_job == stopped || other.job == other.identity.user + "/" + stopped)
+      other.job_stopped = host_.Now();
   }
+}
+
+bool ProcessRegistry::IsBeingStopped(const Process& process) const {
+  return process.job_stopped && host_.Now() < *process.job_stopped + kLongestShutdown;
 }
 
 Process* ProcessRegistry::Find(ProcessId id) {

@@ -38,6 +38,8 @@ class ProcessRegistry {
   std::vector<const Process*> Plugins(const Caller& caller) const;
   v1::HostStatus Status(const Caller& caller, bool step_times) const;
   v1::Process Describe(const Process& process) const;
+  // Whether its job is being ended on purpose, so that a kill is no death.
+  bool IsBeingStopped(const Process& process) const;
   // Nothing if its steps cannot be read.
   std::optional<v1::Pace> PaceOf(const Process& process) const;
 

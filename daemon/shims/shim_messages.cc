@@ -65,7 +65,7 @@ ProcessFacts ToFacts(const ipc::Facts& facts) {
           .group = BoundedName(facts.group),
           .is_service = facts.is_service,
           .directs = facts.directs,
-          .stopped_service = BoundedName(facts.stopped_service)};
+          .stopped_job = BoundedName(facts.stopped_job)};
 }
 
 std::optional<RankReport> ToReport(const ipc::Report& report) {

@@ -64,7 +64,7 @@ class ShimServer::Connection : public JobLink,
                                   .uid = identity_.uid,
                                   .has_accelerator = process.facts.has_accelerator,
                                   .is_of_ray = process.facts.framework_job.starts_with("ray-"),
-                                  .is_being_stopped = process.is_being_stopped,
+                                  .is_being_stopped = registry.IsBeingStopped(process),
                                   .memory = memory_.record},
                                  departure, socket_.get());
     }

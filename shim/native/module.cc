@@ -174,11 +174,15 @@ void StartRecorder(PyObject* arguments) {
   if (agent != nullptr) agent->recorder.Start(steps, CollectionClock(), KnownLayout(), pauses != 0);
 }
 
-void NoteExit(PyObject* arguments) {
+void NoteError(PyObject* arguments) {
   const char* error = nullptr;
   Py_ssize_t size = 0;
   Parse(arguments, "s#", &error, &size);
-  if (agent != nullptr) agent->recorder.NoteExit({error, static_cast<size_t>(size)});
+  if (agent != nullptr) agent->recorder.NoteError({error, static_cast<size_t>(size)});
+}
+
+void NoteExit(PyObject*) {
+  if (agent != nullptr) agent->recorder.NoteExit();
 }
 
 void Close(PyObject* arguments) {
@@ -327,6 +331,7 @@ bool AddAgentFunctions(PyObject* module) {
       Method<SetAlarm>("set_alarm"),
       Method<Publish>("publish"),
       Method<StartRecorder>("start_recorder"),
+      Method<NoteError>("note_error"),
       Method<NoteExit>("note_exit"),
       Method<Close>("close"),
       Method<ParkWriters>("park_writers"),

@@ -23,10 +23,15 @@ void Recorder::Start(const StepCounter& steps, const GcClock& gc,
   if (!connection_.Flush()) connection_.Wake();
 }
 
-void Recorder::NoteExit(const std::string& error) {
+void Recorder::NoteError(const std::string& error) {
+  const Lock lock = connection_.Acquire();
+  if (sampler_ != nullptr) sampler_->NoteError(error);
+}
+
+void Recorder::NoteExit() {
   const Lock lock = connection_.Acquire();
   if (sampler_ == nullptr) return;
-  sampler_->NoteExit(error);
+  sampler_->NoteExit();
   sampler_->Stop();
 }
 

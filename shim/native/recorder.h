@@ -23,7 +23,8 @@ class Recorder : public Feature {
   void Start(const StepCounter& steps, const GcClock& gc, const Expected<FrameLayout>& layout,
              bool pauses);
   // `error` is as in ipc::Record::Exit.
-  void NoteExit(const std::string& error);
+  void NoteError(const std::string& error);
+  void NoteExit();
   // For pthread_atfork, with the connection's lock held since before the fork.
   void AfterForkInChild();
 

@@ -80,9 +80,9 @@ void Sampler::SetCapturing(bool is_capturing) {
   }
 }
 
-void Sampler::NoteExit(std::string_view error) {
-  error.copy(record_->exit.error, sizeof record_->exit.error - 1);
-  record_->exit.has_begun = 1;
+void Sampler::NoteError(std::string_view error) {
+  auto& text = record_->exit.error;
+  text[error.copy(text, sizeof text - 1)] = '\0';
 }
 
 void Sampler::NoteFailure(std::string_view reason) {

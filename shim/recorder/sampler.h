@@ -43,7 +43,8 @@ class Sampler {
   // Steps during a capture, and the moment after it, are marked as such.
   void SetCapturing(bool is_capturing);
   // `error` is as in ipc::Record::Exit.
-  void NoteExit(std::string_view error);
+  void NoteError(std::string_view error);
+  void NoteExit() { record_->exit.has_begun = 1; }
   // The sampler is dead there, and must be leaked.
   void AfterForkInChild();
 

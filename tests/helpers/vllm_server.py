@@ -11,7 +11,7 @@ from harness import PATIENCE_S, SHARED, eventually
 from packages import model_folder
 
 KERNELS = SHARED / "reference" / "vllm_cpu_kernels.py"
-# It stalls the scheduler once for each time that the file "stall" appears.
+# It stalls the scheduler once for each time that the file "stall" appears, and breaks it at "fail".
 STALL_PLUGIN = """
 import os, time
 def register():
@@ -23,6 +23,8 @@ def register():
         if self.running and os.path.exists("stall"):
             os.remove("stall")
             ask_quota_service()
+        if os.path.exists("fail"):
+            raise LookupError("no such block")
         return schedule(self, *args)
     Scheduler.schedule = schedule_after_asking
 """

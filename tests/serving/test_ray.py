@@ -1,6 +1,7 @@
 """Real Ray, with two jobs on one cluster and no variable: the daemon runs with --enable-jobs."""
 
 import os
+import re
 
 import pytest
 
@@ -65,21 +66,19 @@ def test_two_jobs_are_listed_captured_and_analysed_by_themselves_and_by_role(clo
     assert "stands for its workers" in instead["warnings"][0]
     site.ctl("cancel")
 
-    # One whole iteration on all roles.
-    whole = ["nputrace", "--job", key, "--steps-of", "driver", "--iterations", 1]
+    # One whole iteration on all roles. They start early, so they hold the one before it too.
+    whole = ["nputrace", "--job", key, "--steps-of", "driver", "--start-step", 9, "--iterations", 1]
     waiting = site.spawn([BIN / "npuctl", *whole, "--summary", "--id", "whole"])
-    waiting.expect("waiting for step 9 of the driver")
-    rl.run(1)
     waiting.expect("recording")
-    rl.run(1)
+    rl.run(2)
     site.daemon.expect("capture whole: ended")
     rl.run(1)  # Without a profiler of all threads, an idle worker stops at its next task.
     assert waiting.wait() == 0, waiting.output
     ranks = site.json("wait", "whole")["ranks"]
     assert [rank["role"] for rank in ranks] == RL_ROLES[:-1]
     for rank in ranks:
-        expected = ["iteration-9"] * (2 if rank["role"] == "Trainer" else 1)
-        assert iterations_in(rank) == expected, waiting.output
+        expected = ["iteration-8", "iteration-9"] * (2 if rank["role"] == "Trainer" else 1)
+        assert sorted(iterations_in(rank)) == sorted(expected), waiting.output
     summary = site.json("analyze", "summary", "profiling_result")
     assert [part["role"] for part in summary["roles"]] == RL_ROLES[:3]
     assert "--role" in site.ctl("analyze", "cluster", "profiling_result", code=1).stderr
@@ -138,3 +137,44 @@ def test_a_worker_inside_a_generator_is_at_work(closed_site):
     closed_site.start_job(STREAMS, python=python, listed=3).run(1)
     workers = closed_site.json("status", "--role", "Stream,AsyncStream")["processes"]
     assert [(each["step"], each["waits_for_work"]) for each in workers] == [(0, False)] * 2
+
+
+OWN_CLUSTER = """
+    import ray, time, npushim
+    @ray.remote(num_cpus=0)
+    class Rollout:
+        def generate(self, i):
+            import torch
+            with torch.profiler.record_function(f"iteration-{i}"):
+                torch.ones(2) + 1
+    ray.init(num_cpus=1, include_dashboard=False, object_store_memory=10**8,
+             _node_ip_address="127.0.0.1", _temp_dir=os.path.abspath("ray"))
+    actors = [Rollout.remote(), Rollout.remote()]
+    for i in iterations():
+        ray.get([actor.generate.remote(i) for actor in actors])
+        time.sleep(0.4)
+        npushim.step()
+"""
+
+
+def test_work_at_the_very_start_of_an_iteration_is_captured_and_the_end_is_no_death(closed_site):
+    site, python = closed_site, python_with("ray", "ray[default]==2.61.0")
+    site.env["RAY_USAGE_STATS_ENABLED"] = "0"
+    driver = site.start_job(OWN_CLUSTER, python=python, listed=0)
+    driver.run(5)
+    driver.run_freely()
+    result = site.ctl("nputrace", "--steps-of", "driver", "--iterations", 1, code=None)
+    step = re.search(r"waiting for step (\d+)", result.stderr)[1]
+    ranks = site.json("wait")["ranks"]
+    is_whole = all(f"iteration-{step}" in iterations_in(rank) for rank in ranks)
+    # Other tests share the cores, so a rank may start late. It then has to say so.
+    assert len(ranks) == 2 and (is_whole or "may lack the start" in result.stderr)
+    summary = site.json("analyze", "summary", "profiling_result")
+    assert [rank["rank"] for rank in summary["ranks"]] == [0, 1]
+    for rank, analysed in zip(ranks, sorted(summary["ranks"], key=lambda each: each["path"])):
+        assert len(analysed["steps"]) == rank["steps_captured"]
+
+    driver.finish()
+    site.processes(0)
+    (ended,) = site.json("why")["jobs"]
+    assert ended["state"] == "ended" and "rank_died" not in str(ended), ended

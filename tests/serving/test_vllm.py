@@ -148,3 +148,15 @@ def test_vllm(closed_site, serving_python, layout):
     eventually(lambda: site.json("why")["jobs"][0]["state"] == "ended", "the end of the job")
     assert "rank_died" not in site.ctl("why", "--json").stdout
     assert " died " not in site.daemon.output
+
+
+def test_an_exception_in_the_scheduler_is_the_only_death(closed_site, serving_python):
+    server = VllmServer(closed_site, serving_python)
+    (closed_site.folder / "fail").touch()
+    with pytest.raises(AssertionError):
+        server.complete(8, 2)
+    server.child.wait()
+    closed_site.processes(0)
+    (death,) = closed_site.json("why")["jobs"][0]["findings"]
+    assert death["role"] == "scheduler" and "LookupError: no such block" in death["summary"]
+    assert death["where"][0].startswith("schedule_after_asking")

@@ -43,6 +43,20 @@ def test_a_step_function_begins_on_entry_and_the_wait_for_it_is_idle(site):
     assert process["waits_for_work"] and process["last_s"] < waited_s
 
 
+def test_a_step_function_that_is_a_generator_is_never_called_idle(site):
+    source = """
+        def stream():
+            yield 1
+        for i in iterations():
+            list(stream())
+    """
+    job = site.start_job(source, env={"NPUD_STEP_FN": "__main__:stream"}, listed=0)
+    job.run(3)
+    (process,) = site.processes(1)
+    assert (process["step"], process["waits_for_work"]) == (3, False)
+    assert "is a generator" in job.output
+
+
 @pytest.mark.full
 def test_a_timed_capture_of_an_idle_job_ends_on_time_or_says_that_it_is_idle(site):
     job = site.start_job(SERVER, env={"NPUD_STEP_FN": "__main__:answer"}, listed=0)

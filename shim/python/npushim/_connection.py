@@ -79,6 +79,12 @@ class Connection:
             self.place.is_director = False
         self.publish()
 
+    def announce_stop(self, job: str) -> None:
+        """Tells npud that the processes of that job are about to be ended on purpose."""
+        if job != self.place.stopped_job:
+            self.place.stopped_job = job
+            self.publish()
+
     def offer(self, backend: Backend) -> None:
         """For a framework that has been imported. One that is in use keeps its place."""
         if not self.is_target or self.backend.name == "none":
@@ -119,6 +125,8 @@ class Connection:
     @contained
     def at_exit(self) -> None:
         try:
+            if self.place.drives_ray:
+                self.announce_stop(self.place.ray_job)
             for feature in self.features:
                 feature.guard.run(feature.at_exit)
         finally:

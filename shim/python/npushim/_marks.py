@@ -8,6 +8,7 @@ import os
 
 JUMP_KEY = "npushim_clock_jump_s"
 JUMP_FILE = "npushim_clock_jump.json"
+UNFINISHED_KEY = "npushim_unfinished_step"
 ROLE_KEY = "npushim_role"
 ROLE_FILE = "npushim_role.json"
 

@@ -104,7 +104,7 @@ class Facts(TypedDict, total=False):
     group: str
     is_service: bool
     directs: bool
-    stopped_service: str
+    stopped_job: str
     is_engine: bool
     all_threads: bool
     has_event_loop: bool
@@ -350,5 +350,8 @@ def start_recorder(pauses: bool = True, /) -> None:
 def time_collection(phase: str, details: dict[str, int], /) -> None:
     """For gc.callbacks."""
 
-def note_exit(error: str, /) -> None:
+def note_error(error: str, /) -> None:
+    """The exception that will end this process, or "" if it has recovered."""
+
+def note_exit() -> None:
     """Stops the recorder, and leaves in its record that Python has begun to exit."""

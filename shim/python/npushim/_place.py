@@ -14,12 +14,13 @@ class Place:
     def __init__(self) -> None:
         self.ray_job = ""
         self.ray_role = ""
+        self.drives_ray = False  # Ray ends the job's workers when this process leaves.
         self.service = ""  # An inference service, with all of its engines.
         self.engine_role = ""
         self.group = ""
         self.placement: tuple[int, int] | None = None  # The rank in that group, and its size.
         self.is_director = False  # It starts or schedules work, and has shown no model of its own.
-        self.stopped_service = ""  # One whose processes it is ending on purpose.
+        self.stopped_job = ""  # As in ipc/protocol.h.
         self.lasting_folder = ""
         self.event_loop: Any = None  # Of the thread that runs the model.
 
@@ -41,15 +42,15 @@ class Place:
             "is_service": bool(self.service) and not self.ray_job,
             "group": self.group,
             "directs": self.is_director,
-            "stopped_service": self.stopped_service,
+            "stopped_job": self.stopped_job,
             "is_engine": self.is_engine,
             "lasting_folder": self.lasting_folder,
             "has_event_loop": self.event_loop is not None,
         }
 
     def after_fork_in_child(self) -> None:
-        self.service = self.engine_role = self.group = self.stopped_service = ""
-        self.is_director = False
+        self.service = self.engine_role = self.group = self.stopped_job = ""
+        self.is_director = self.drives_ray = False
         self.placement = self.event_loop = None
 
     def wake_event_loop(self) -> None:

@@ -35,7 +35,9 @@ class Recorder(Feature):
             gc.callbacks.append(_native.time_collection)
 
     def at_exit(self) -> None:
-        _native.note_exit(_uncaught_exception())
+        if error := _uncaught_exception():
+            _native.note_error(error)
+        _native.note_exit()
 
 
 def add_flight_recorder(name: Name) -> None:
@@ -58,10 +60,14 @@ def _describe_calls() -> None:
 
 
 def _uncaught_exception() -> str:
-    """As ipc/record.h has it. Empty if there was none."""
+    """Empty if there was none."""
     error = getattr(sys, "last_value", None)
-    if not isinstance(error, BaseException) or hasattr(sys, "ps1"):
-        return ""
+    is_uncaught = isinstance(error, BaseException) and not hasattr(sys, "ps1")
+    return describe_error(error) if is_uncaught else ""
+
+
+def describe_error(error: Any) -> str:
+    """As ipc/record.h has it."""
     frames = []
     entry: Any = error.__traceback__
     while entry is not None:

@@ -19,6 +19,13 @@ from npushim._recorder import Recorder
 from npushim._safety import callback, contained
 from npushim._steps import Priority, Steps
 
+_VLLM_HOOKS = {
+    "vllm.v1.worker.worker_base": "hook_workers",
+    "vllm.v1.executor.multiproc_executor": "hook_worker_processes",
+    "vllm.v1.engine.core": "hook_scheduler",
+    "vllm.v1.engine.core_client": "hook_client",
+}
+
 
 class Shim:
     def __init__(self) -> None:
@@ -65,9 +72,8 @@ class Shim:
         when_imported("torch_npu.profiler", self._attach_to_torch_npu)
         when_imported("mindspore", self._attach_to_mindspore)
         when_imported("ray", self._attach_to_ray)
-        when_imported("vllm.v1.worker.worker_base", self._attach_to_vllm_workers)
-        when_imported("vllm.v1.engine.core", self._attach_to_vllm_scheduler)
-        when_imported("vllm.v1.engine.core_client", self._attach_to_vllm_client)
+        for module, method in _VLLM_HOOKS.items():
+            when_imported(module, functools.partial(self._attach_to_vllm, method))
         when_imported("sglang.srt.managers.scheduler", self._attach_to_sglang)
         self._attach_to_notebook()
         if os.environ.get("NPUD_STEP_FN"):
@@ -124,17 +130,11 @@ class Shim:
     def _attach_to_ray(self, _ray: Any) -> None:
         self._attach("ray", lambda hooks: hooks.RayHooks(self.steps))
 
-    def _attach_to_vllm_workers(self, module: Any) -> None:
-        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_workers(module))
-
-    def _attach_to_vllm_scheduler(self, module: Any) -> None:
-        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_scheduler(module))
-
-    def _attach_to_vllm_client(self, module: Any) -> None:
-        self._attach("engines", lambda hooks: hooks.vllm_hooks(self.steps).hook_client(module))
+    def _attach_to_vllm(self, method: str, module: Any) -> None:
+        self._attach("vllm", lambda hooks: getattr(hooks.vllm_hooks(self.steps), method)(module))
 
     def _attach_to_sglang(self, module: Any) -> None:
-        self._attach("engines", lambda hooks: hooks.Sglang(self.steps, module))
+        self._attach("sglang", lambda hooks: hooks.Sglang(self.steps, module))
 
     def _attach(self, name: str, use: Callable[[Any], object]) -> None:
         self.steps.guard.run(lambda: use(importlib.import_module(f"npushim._hooks.{name}")))

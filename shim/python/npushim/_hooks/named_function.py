@@ -33,6 +33,13 @@ def install_step_boundary(steps: Steps, setting: str) -> None:
             if not inspect.iscoroutinefunction(getattr(owner, name, None)):
                 patch.hook_instances(owner, name, source.counting)
 
+        function = getattr(owner, name)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            say(
+                f"NPUD_STEP_FN={source.name} is a generator, so a step lasts from one call to the "
+                "next; for exact steps and idle time, name the function that makes each value"
+            )
+            steps.lose_entry(Priority.NAMED_FUNCTION)
         patch.ensure(owner, name, source.counting)
         # A module's function is not hooked again, since its patcher would then not know its own.
         if inspect.isclass(owner):

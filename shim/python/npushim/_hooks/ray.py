@@ -36,6 +36,7 @@ class RayHooks:
             patch.replace(owner, name, self._watching_loops)
         if (hooks := private.after_init.find()) is not None:
             hooks.append(self._on_driver)
+        patch.around(*private.disconnect.place(), before=self._on_disconnect)
 
     def _watching_tasks(self, around: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *titles: _Task(self, around(*titles), titles[-1])
@@ -66,10 +67,16 @@ class RayHooks:
     @contained
     def _on_driver(self) -> None:
         place = self._connection.place
+        place.drives_ray = True
         if self._join_job("" if place.service else "driver") and not self._connection.is_target:
             place.is_director = True
             self._connection.qualify()
         self._connection.publish()
+
+    @contained
+    def _on_disconnect(self) -> None:
+        if self._connection.place.drives_ray:
+            self._connection.announce_stop(self._connection.place.ray_job)
 
     @contained
     def before_task(self, title: str) -> Callable[[bool], None] | None:

@@ -10,6 +10,9 @@ around_task = Name("ray._private.worker:_changeproctitle", without=_UNSEEN)
 after_init = Name(
     "ray._private.worker:_post_init_hooks", without="a Ray driver is not listed with its job"
 )
+disconnect = Name(
+    "ray._private.worker:disconnect", without="workers that ray.shutdown() kills count as dead"
+)
 new_event_loop = Name(
     "ray._raylet:get_new_event_loop",
     without="an async actor is captured only where its steps end",
