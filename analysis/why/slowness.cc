@@ -19,6 +19,7 @@ constexpr int kMaxShifts = 3;
 constexpr double kLeastRatioIfAlike = 1.25;
 constexpr double kSlowStepRatio = 1.5;
 constexpr size_t kMaxSingleStalls = 32;
+constexpr double kNearShare = 0.6;
 // Shares of the time.
 constexpr double kLeastShareOfStalls = 0.05;
 constexpr double kLeastShareOfSlowSteps = 0.1;
@@ -27,6 +28,18 @@ constexpr double kLeastShareOfSlowSteps = 0.1;
 bool MayBeNormal(const Finding& finding) {
   return finding.ranks.empty() &&
          (IsOrdinaryWork(finding.cause) || finding.cause == Cause::kNetwork);
+}
+
+// Where ranks count steps at different moments, one stall shows in two steps in a row.
+std::vector<Cells> JoinNeighbours(const Cells& long_steps) {
+  std::vector<Cells> stalls;
+  for (const Cell& cell : long_steps) {
+    if (stalls.empty() || stalls.back().back().steps.end != cell.steps.first ||
+        stalls.back().size() == 2)
+      stalls.emplace_back();
+    stalls.back().push_back(cell);
+  }
+  return stalls;
 }
 
 // The searches may each find a part of one problem.
@@ -162,15 +175,12 @@ void SlownessSearch::ExplainStalls() {
   const auto is_stall = [&](const Cell& cell) {
     return cell.longest_s > std::max(2 * usual_s, usual_s + kLeastStallSeconds);
   };
-  // Where ranks count steps at different moments, one stall shows in two steps in a row.
-  std::vector<Cells> stalls;
-  for (const Cell& cell : Filter(cells_, is_stall)) {
-    if (stalls.empty() || stalls.back().back().steps.end != cell.steps.first ||
-        stalls.back().size() == 2)
-      stalls.emplace_back();
-    stalls.back().push_back(cell);
-  }
-  const size_t count_in_history = stalls.size();
+  std::vector<Cells> stalls = JoinNeighbours(Filter(cells_, is_stall));
+  // Of several evaluations, only one may be long enough for a stall.
+  const auto is_nearly_stall = [&](const Cell& cell) {
+    return cell.longest_s > std::max(2 * usual_s, usual_s + kNearShare * kLeastStallSeconds);
+  };
+  const size_t count_in_history = JoinNeighbours(Filter(cells_, is_nearly_stall)).size();
   std::erase_if(stalls, [](const Cells& stall) { return !stall.back().is_recent; });
   const Cells normal = Filter(cells_, std::not_fn(is_slow));
   if (stalls.empty() || normal.empty()) return;

@@ -356,6 +356,18 @@ TEST(Why, NativeWorkOnOneHostOfAnAcceleratorIsPointedOutButNotBlamed) {
               HasSubstr("Rank 2 spends that time in native code in tokenize"));
 }
 
+TEST(Why, EvaluationsOnAnAcceleratorAreNoFaultThoughOnlyOneIsLongEnoughForAStall) {
+  const auto verdict = [](double second_s) {
+    const auto waits = [=](int step) { return step == 40 ? 1 : step == 80 ? second_s : 0.1; };
+    SimulatedJob job(4, 0, 160, [](int, int) { return std::vector<Phase>{}; }, waits,
+                     {kItem, v1::ACTIVITY_NATIVE});
+    for (v1::Record& record : job.records) record.set_accelerator(true);
+    return Verdict(job.Explain());
+  };
+  EXPECT_EQ(verdict(0.8), "healthy");
+  EXPECT_EQ(verdict(0.1), "slow unknown {}");
+}
+
 TEST(Why, ALongEvaluationOnAnAcceleratorIsNoHang) {
   SimulatedJob job(2, 0, 50, kSteady);
   for (int rank = 0; rank < 2; ++rank) {
