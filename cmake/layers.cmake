@@ -26,7 +26,7 @@ layer(shim/recorder shim/base)
 layer(shim/native shim/recorder common/request)
 
 layer(analysis/model common/base)
-layer(analysis/readers analysis/model)
+layer(analysis/readers analysis/model common/api)
 layer(analysis/why common/api)
 layer(analysis/reports analysis/model analysis/why)
 layer(analysis analysis/reports)

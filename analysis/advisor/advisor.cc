@@ -6,6 +6,7 @@
 #include "analysis/analyses/verdict.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
+#include "analysis/why/causes.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -29,7 +30,40 @@ void Record(AdviceById& all, const Check& check, const Advice& advice, const Ran
   entry.ranks.push_back(rank.rank);
 }
 
-void CheckAcrossRanks(const std::vector<RankSteps>& ranks, AdviceById& all, Report& report) {
+struct RankAdvice {
+  const RankSteps* rank = nullptr;
+  Advice advice;
+};
+
+// A rank that waits for a slower peer gains nothing by being quicker, and communication costs only
+// where it is exposed. Ranks with little at stake beside the others are not named.
+void RecordWhatCounts(const Check& check, std::vector<RankAdvice> found, const Verdict& verdict,
+                      AdviceById& all) {
+  constexpr double kLeastShareLeft = 0.25;
+  double most_us = 0;
+  for (auto& [rank, advice] : found) {
+    const auto slack = verdict.slack_us.find(rank->rank);
+    const double slack_us = slack != verdict.slack_us.end() ? slack->second : 0;
+    const double whole_us = advice.stake_us;
+    const double us = check.topic == std::string_view("communication")
+                          ? std::min(whole_us, rank->Sum(&StepTimes::exposed) - slack_us)
+                          : whole_us - slack_us;
+    // Advice whose stake cannot be told stays.
+    advice.stake_us =
+        whole_us == 0 ? 0
+        : us > 0 && us >= advice.least_us && (slack_us == 0 || us >= kLeastShareLeft * whole_us)
+            ? us
+            : -1;
+    most_us = std::max(most_us, advice.stake_us);
+  }
+  for (const auto& [rank, advice] : found) {
+    if (advice.stake_us == 0 || advice.stake_us >= kLeastShareLeft * most_us)
+      Record(all, check, advice, *rank);
+  }
+}
+
+void CheckAcrossRanks(const std::vector<RankSteps>& ranks, const Verdict& verdict, AdviceById& all,
+                      Report& report) {
   constexpr Check kSlowRank{
       "slow_rank", "", "A slow rank",
       "Compare it with a peer: npuctl analyze compare. If it computes longer, check its card and "
@@ -42,9 +76,26 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, AdviceById& all, Repo
   constexpr double kRetransmissionMs = 4000;
   std::map<int64_t, const RankSteps*> by_number;
   for (const RankSteps& rank : ranks) by_number[rank.rank] = &rank;
-  const Communication joined = JoinCommunication(ranks);
-  const Verdict verdict = Judge(ranks, joined);
-  report.links = joined.links;
+  for (const Stragglers& each : verdict.stragglers) {
+    const Check check{
+        "late_ranks", "", "Ranks that are late in some steps",
+        each.cause == why::Cause::kUnknown ? kSlowRank.remedy : why::RemedyFor(each.cause)};
+    for (const RankSteps& rank : ranks) {
+      const bool is_late = each.ranks.empty() ? std::ranges::count(verdict.slow_steps, rank.rank,
+                                                                   &SlowStep::rank) > 0
+                                              : each.ranks[0] == rank.rank;
+      if (is_late) Record(all, check, {each.lost_us, each.evidence}, rank);
+    }
+  }
+  if (const auto& heavy = verdict.heavy_stage) {
+    const Check check{"stage_imbalance", "", "A heavy pipeline stage",
+                      why::RemedyFor(why::Cause::kPipelineStage)};
+    for (const int64_t number : heavy->ranks) {
+      const RankSteps& rank = *by_number[number];
+      Record(all, check, {heavy->lost_us * static_cast<double>(rank.steps.size()), heavy->evidence},
+             rank);
+    }
+  }
   for (const SlowRank& slow : verdict.ranks) {
     const RankSteps& rank = *by_number[slow.rank];
     Record(all, kSlowRank,
@@ -107,47 +158,52 @@ void DescribeAdvice(const AdviceById& all, Report& report) {
         "%d. %s [%s]: %s at stake, on %s.\nEvidence: %s.\nRemedy: %s", list.size(), check.title,
         priority, stake, RanksText(ranks), Printable(advice.evidence), check.remedy));
   }
-  if (ranked.empty()) report.headlines.emplace_back("No check found anything to mend.");
+  if (ranked.empty()) report.headlines.emplace_back("No check found anything to fix.");
   report.tables.insert(report.tables.begin(), std::move(table));
 }
 
 }  // namespace
 
-Report Advise(const std::string& path, const std::string& topic, const std::string& output,
-              const std::string& role) {
-  std::vector<Check> checks = HostChecks();
-  for (const Check& check : DeviceChecks()) checks.push_back(check);
+Report Advise(const Query& query, const std::string& topic, const std::string& output) {
+  std::vector<Check> checks;
+  for (const auto& some : {HostChecks(), DeviceChecks(), KernelChecks()})
+    checks.insert(checks.end(), some.begin(), some.end());
   std::erase_if(checks, [&](const Check& check) { return topic != "all" && topic != check.topic; });
-  const std::vector<Source> sources = FindSourcesOfRole(path, role);
+  Report report{.title = "Advice"};
+  const std::vector<Source> sources = FindPeers(query, report.notes);
   std::vector<RankSteps> ranks(sources.size());
   std::mutex mutex;
   std::multimap<std::string, std::pair<const Check*, Advice>> advice_of_path;
   ForEachProfile(sources, Depth::kEverything, [&](size_t index, Profile& profile) {
-    RankSteps& rank = ranks[index] = TakeSteps(profile);
+    Intervals free;
+    RankSteps& rank = ranks[index] = TakeSteps(profile, &free);
     if (rank.platform == Platform::kNpu && rank.communication.empty()) {
       rank.notes.emplace_back(
           "there is no communication.json, so messages and links were not checked; several ranks "
           "at Level1 would add it");
     }
-    if (rank.platform != Platform::kNpu)
-      rank.notes.emplace_back(
-          "it is not from an NPU, so the checks that are about Ascend found nothing to look at");
     for (const Check& check : checks) {
-      const auto advice = check.run({profile, rank});
+      const auto advice = check.run({profile, rank, free});
       const std::lock_guard lock(mutex);
       if (advice) advice_of_path.emplace(rank.path, std::pair(&check, *advice));
     }
   });
-  Report report{.title = "Advice"};
   KeepOnePerRank(ranks, report);
   DescribeSteps(ranks, 0, report);
   DescribeMeanStep(ranks, report);
-  AdviceById all;
+  const Communication joined = JoinCommunication(ranks);
+  const Verdict verdict = Judge(ranks, joined);
+  std::map<const Check*, std::vector<RankAdvice>> by_check;
   for (const RankSteps& rank : ranks) {
     for (auto [entry, end] = advice_of_path.equal_range(rank.path); entry != end; ++entry)
-      Record(all, *entry->second.first, entry->second.second, rank);
+      by_check[entry->second.first].push_back({&rank, entry->second.second});
   }
-  if (topic == "all") CheckAcrossRanks(ranks, all, report);
+  AdviceById all;
+  for (auto& [check, found] : by_check) RecordWhatCounts(*check, std::move(found), verdict, all);
+  if (topic == "all") {
+    report.links = joined.links;
+    CheckAcrossRanks(ranks, verdict, all, report);
+  }
   DescribeAdvice(all, report);
   const std::string stem = "/mstt_advisor_" + Timestamp();
   WriteWorkbook(output + "/log" + stem + ".xlsx", report);

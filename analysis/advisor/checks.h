@@ -8,12 +8,14 @@ namespace npud::analysis {
 struct Advice {
   double stake_us = 0;  // The time that fixing it could save at most; 0 if that cannot be told.
   std::string evidence;
+  double least_us = 0;  // It is no finding if less is left once the rank's slack is taken off.
 };
 
 // `profile` has the spans, and `rank` the facts and the steps.
 struct Subject {
   const Profile& profile;
   const RankSteps& rank;
+  const Intervals& free;  // When its device waited, within the steps.
 };
 
 struct Check {
@@ -26,5 +28,6 @@ struct Check {
 
 std::vector<Check> HostChecks();
 std::vector<Check> DeviceChecks();
+std::vector<Check> KernelChecks();
 
 }  // namespace npud::analysis

@@ -12,16 +12,23 @@ std::optional<Advice> CheckAiCpu(const Subject& subject) {
   Totals kernels;
   Total all;
   double longest = 0;
+  const auto is_on_ai_cpu = [&](const Span& span) {
+    return ContainsAny(profile.names[profile.DetailOf(span).unit], {"ai_cpu", "aicpu"});
+  };
+  Intervals other_work;
+  for (const Span& span : profile.on_device) {
+    if (span.kind == Kind::kKernel && !is_on_ai_cpu(span)) other_work.Add(span.start, span.end);
+  }
   for (const Span& span : profile.on_device) {
     const Detail& detail = profile.DetailOf(span);
     // HCCL's own kernels belong there.
-    if (span.kind != Kind::kKernel ||
-        !ContainsAny(profile.names[detail.unit], {"ai_cpu", "aicpu"}) ||
+    if (span.kind != Kind::kKernel || !is_on_ai_cpu(span) ||
         profile.NameOf(span).ends_with("AicpuKernel"))
       continue;
-    kernels[profile.names[detail.type != 0 ? detail.type : span.name]].Add(span.us());
-    all.Add(span.us());
-    longest = std::max(longest, span.us());
+    const double us = span.us() - other_work.UsWithin(span.start, span.end);
+    kernels[profile.names[detail.type != 0 ? detail.type : span.name]].Add(us);
+    all.Add(us);
+    longest = std::max(longest, us);
   }
   if (longest <= 20) return std::nullopt;
   return Advice{all.us,
@@ -51,6 +58,17 @@ std::optional<Advice> CheckFrequency(const Subject& subject) {
   if (lost.count == 0) return std::nullopt;
   return Advice{lost.us, absl::StrFormat("%d kernels run at down to %.0f MHz, of %.0f", lost.count,
                                          lowest, nominal)};
+}
+
+std::optional<Advice> CheckExposedCommunication(const Subject& subject) {
+  constexpr double kLeastExposedShare = 0.15;
+  const double us = subject.rank.Sum(&StepTimes::exposed);
+  const double total_us = subject.rank.total_us();
+  if (us <= kLeastExposedShare * total_us) return std::nullopt;
+  return Advice{us,
+                absl::StrFormat("for %.0f%% of the time, nothing computes beside the communication",
+                                100 * us / total_us),
+                kLeastExposedShare * total_us};
 }
 
 std::optional<Advice> CheckSmallPackets(const Subject& subject) {
@@ -128,6 +146,10 @@ std::vector<Check> DeviceChecks() {
       {"frequency_drop", "computation", "The AI Core's clock drops",
        "Check the card's temperature and power with npu-smi info, and its cooling.",
        CheckFrequency},
+      {"exposed_communication", "communication", "Communication that nothing overlaps",
+       "Overlap it with computing (overlap_grad_reduce, prefetch, asynchronous collectives), or "
+       "communicate less. Check the links if it is new.",
+       CheckExposedCommunication},
       {"small_packets", "communication", "Small messages",
        "Send fewer and larger ones: larger gradient buckets, gradient accumulation, or a lower "
        "ZeRO stage.",

@@ -4,6 +4,7 @@
 #include "analysis/advisor/checks.h"
 #include "analysis/analyses/operators.h"
 #include "analysis/model/interval_union.h"
+#include "analysis/why/causes.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -11,15 +12,27 @@ namespace {
 
 using Parts = std::initializer_list<std::string_view>;
 
-// The outermost host spans with one of `parts` in their names.
-Total CallsOf(const Profile& profile, Parts parts, double least_us = 0) {
+constexpr double kLeastShare = 0.1;  // Of the time.
+
+// What a stretch of the host's time costs: as much as the device waits in it. On the CPU that is
+// all of it that lies in a step.
+double CostUs(const Subject& subject, const Span& span) {
+  const Profile& profile = subject.profile;
+  if (profile.platform != Platform::kCpu) return subject.free.UsWithin(span.start, span.end);
+  return profile.steps.empty() || profile.StepAt(span.start) != kNoStep ? span.us() : 0;
+}
+
+// The outermost host spans with one of `parts` in their names, of those that cost anything.
+Total CallsOf(const Subject& subject, Parts parts) {
+  const Profile& profile = subject.profile;
   std::vector<bool> matches(profile.names.size());
   for (Name name = 0; name < matches.size(); ++name)
     matches[name] = ContainsAny(profile.names[name], parts);
-  const Outermost calls(
-      profile, [&](const Span& span) { return matches[span.name] && span.us() >= least_us; });
+  const Outermost calls(profile, [&](const Span& span) { return matches[span.name]; });
   Total total;
-  for (const Span* span : calls.spans()) total.Add(span->us());
+  for (const Span* span : calls.spans()) {
+    if (const double us = CostUs(subject, *span); us > 0) total.Add(us);
+  }
   return total;
 }
 
@@ -29,22 +42,43 @@ std::optional<Advice> AdviseIf(bool fires, const Total& calls, const char* what)
                 absl::StrFormat("%s: %.1f ms in %d calls", what, calls.us / 1000, calls.count)};
 }
 
+double FreeUs(const RankSteps& rank) {
+  return rank.Sum(&StepTimes::free) + rank.Sum(&StepTimes::preparing);
+}
+
 std::optional<Advice> CheckFreeTime(const Subject& subject) {
-  double free = 0;
-  for (const StepTimes& times : subject.rank.steps) free += times.free + times.preparing;
-  if (subject.rank.platform == Platform::kCpu || free <= 0.1 * subject.rank.total_us())
+  const double free = FreeUs(subject.rank);
+  if (subject.rank.platform == Platform::kCpu || free <= kLeastShare * subject.rank.total_us())
     return std::nullopt;
-  return Advice{free, absl::StrFormat("the device is idle for %.1f ms, %.0f%% of the time",
+  Advice advice{free, absl::StrFormat("the device is idle for %.1f ms, %.0f%% of the time",
                                       free / 1000, 100 * free / subject.rank.total_us())};
+  if (const FreeCauses causes = subject.rank.free_causes(); !causes.empty())
+    absl::StrAppendFormat(&advice.evidence, "; the host spends %.1f ms of that %s",
+                          causes[0].us / 1000, causes[0].phrase);
+  return advice;
+}
+
+std::optional<Advice> CheckPythonCode(const Subject& subject) {
+  const FreeCauses causes = subject.rank.free_causes();
+  const auto largest = std::ranges::find_if(causes, [](const FreeCause& each) {
+    return each.cause == why::Cause::kHostCode && each.phrase.find("): ") != std::string::npos;
+  });
+  if (largest == causes.end() || largest->us < kLeastShare * subject.rank.total_us())
+    return std::nullopt;
+  return Advice{largest->us,
+                absl::StrFormat("%.1f ms of free time is %s", largest->us / 1000, largest->phrase),
+                kLeastShare * subject.rank.total_us()};
 }
 
 std::optional<Advice> CheckDataLoader(const Subject& subject) {
-  const Total calls = CallsOf(subject.profile, {"dataloader"}, 10'000);
-  return AdviseIf(calls.count > 0, calls, "waits of 10 ms or more for a batch");
+  const Total calls = CallsOf(subject, {"dataloader"});
+  auto advice = AdviseIf(calls.count > 0, calls, "waits for a batch");
+  if (advice) advice->least_us = kLeastShare * subject.rank.total_us();
+  return advice;
 }
 
 std::optional<Advice> CheckCompilation(const Subject& subject) {
-  const Total calls = CallsOf(subject.profile, {"aclopcompileandexecute"});
+  const Total calls = CallsOf(subject, {"aclopcompileandexecute"});
   return AdviseIf(calls.count >= 20, calls, "aclopCompileAndExecute");
 }
 
@@ -63,9 +97,11 @@ std::optional<Advice> CheckSynchronization(const Subject& subject) {
       waits.Add(span.us());
     }
   }
-  if (waits.count * 2 <= launches) return std::nullopt;
-  return Advice{waits.us, absl::StrFormat("%d of %d launches are followed by a wait for the stream",
-                                          waits.count, launches)};
+  // The waits are time in which the device works. What they cost is its idle time after them.
+  if (waits.count * 2 <= launches || FreeUs(subject.rank) <= 0) return std::nullopt;
+  return Advice{FreeUs(subject.rank),
+                absl::StrFormat("%d of %d launches are followed by a wait for the stream",
+                                waits.count, launches)};
 }
 
 std::optional<Advice> CheckAffinity(const Subject& subject) {
@@ -77,7 +113,7 @@ std::optional<Advice> CheckAffinity(const Subject& subject) {
            {"optimizer.step#adam.step", "torch_npu.optim.NpuFusedAdam"},
            {"optimizer.step#sgd.step", "torch_npu.optim.NpuFusedSGD"},
            {"clip_grad_norm_", "the fused optimizer's clip_grad_norm_fused_"}}) {
-    if (const Total calls = CallsOf(subject.profile, {call}); calls.count > 0) found[fused] = calls;
+    if (const Total calls = CallsOf(subject, {call}); calls.count > 0) found[fused] = calls;
   }
   // Runs of the operators that compute, without those that only make views.
   const std::pair<std::vector<std::string>, const char*> sequences[] = {
@@ -100,14 +136,27 @@ std::optional<Advice> CheckAffinity(const Subject& subject) {
       calls.emplace_back(name.substr(6), span);
     }
   }
+  std::vector<std::pair<Ns, double>> launches;  // With the kernel's length.
+  for (const Span& span : subject.profile.on_device) {
+    if (span.kind == Kind::kKernel && span.launched != 0)
+      launches.emplace_back(span.launched, span.us());
+  }
+  std::ranges::sort(launches);
+  const auto launched_us = [&](const Span& run) {
+    double us = 0;
+    for (auto each = std::ranges::lower_bound(launches, std::pair(run.start, 0.0));
+         each != launches.end() && each->first <= run.end; ++each)
+      us += each->second;
+    return us;
+  };
   for (const auto& [names, fused] : sequences) {
     for (size_t at = 0; at + names.size() <= calls.size(); ++at) {
       const auto first = calls.begin() + static_cast<ptrdiff_t>(at);
       if (!std::equal(names.begin(), names.end(), first,
                       [](const auto& name, const auto& call) { return call.first == name; }))
         continue;
-      found[fused].Add(
-          ToMicroseconds(calls[at + names.size() - 1].second->end - first->second->start));
+      const Span run{first->second->start, calls[at + names.size() - 1].second->end};
+      if (const double us = CostUs(subject, run) + launched_us(run); us > 0) found[fused].Add(us);
     }
   }
   for (const auto& [fused, total] : found) {
@@ -143,13 +192,14 @@ std::optional<Advice> CheckVariables(const Subject& subject) {
 }
 
 std::optional<Advice> CheckMemoryCalls(const Subject& subject) {
-  const Total calls = CallsOf(subject.profile, {"aclmallocmeminner", "aclrtfree", "cudamalloc",
-                                                "cudafree", "hipmalloc", "hipfree"});
+  const Total calls = CallsOf(subject, {"aclmallocmeminner", "aclrtfree", "cudamalloc", "cudafree",
+                                        "hipmalloc", "hipfree"});
   return AdviseIf(calls.us >= 10'000, calls, "the driver's allocations and frees");
 }
 
 // Where collections were not recorded: long gaps on the device in which the host calls nothing.
-Total SilentGaps(const Profile& profile) {
+Total SilentGaps(const Subject& subject) {
+  const Profile& profile = subject.profile;
   constexpr Ns kMinGap = 200'000'000;
   Total gaps;
   IntervalUnion busy;
@@ -167,8 +217,8 @@ Total SilentGaps(const Profile& profile) {
         active.Add(std::max(call->start, busy.last()), std::min(call->end, span.start));
         explained_until = std::max(explained_until, call->end);
       }
-      const double us = ToMicroseconds(span.start - busy.last());
-      if (active.us() < us / 100) gaps.Add(us);
+      const double us = subject.free.UsWithin(busy.last(), span.start);
+      if (us > ToMicroseconds(kMinGap) && active.us() < us / 100) gaps.Add(us);
     }
     busy.Add(span);
   }
@@ -178,12 +228,13 @@ Total SilentGaps(const Profile& profile) {
 std::optional<Advice> CheckGarbageCollection(const Subject& subject) {
   Total recorded;
   for (const Span& span : subject.profile.on_host) {
-    if (span.kind == Kind::kGarbageCollection && span.us() >= 1000) recorded.Add(span.us());
+    if (span.kind == Kind::kGarbageCollection && CostUs(subject, span) >= 1000)
+      recorded.Add(CostUs(subject, span));
   }
   if (recorded.count > 0) return AdviseIf(true, recorded, "collections of 1 ms or more");
   const Total gaps = subject.profile.on_host.empty() || subject.rank.platform == Platform::kCpu
                          ? Total()
-                         : SilentGaps(subject.profile);
+                         : SilentGaps(subject);
   if (gaps.count == 0) return std::nullopt;
   return Advice{gaps.us, absl::StrFormat("not recorded, but %d gaps of over 200 ms have no call on "
                                          "the host; --gc-detect-threshold 1 would tell",
@@ -191,7 +242,7 @@ std::optional<Advice> CheckGarbageCollection(const Subject& subject) {
 }
 
 std::optional<Advice> CheckSyncBatchNorm(const Subject& subject) {
-  const Total calls = CallsOf(subject.profile, {"syncbatchnorm"});
+  const Total calls = CallsOf(subject, {"syncbatchnorm"});
   return AdviseIf(calls.count >= 20, calls, "SyncBatchNorm");
 }
 
@@ -203,6 +254,8 @@ std::vector<Check> HostChecks() {
        "Launch fewer and larger operators: a larger batch, fused operators or graph mode. Stacks "
        "and shapes in a capture add to this, so confirm it without them.",
        CheckFreeTime},
+      {"python_code", "schedule", "A slow Python function", why::RemedyFor(why::Cause::kHostCode),
+       CheckPythonCode},
       {"data_loader", "schedule", "Slow data loader",
        "Raise num_workers, set pin_memory=True and persistent_workers=True, and keep the data on a "
        "local disk.",

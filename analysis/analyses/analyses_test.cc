@@ -35,7 +35,7 @@ TEST(TakeSteps, AgreesWithACountOfEachMicrosecond) {
       const Ns start = random() % (kStepUs - 30);
       const Ns end = start + 1 + random() % 30;
       const bool is_collective = random() % 3 == 0;
-      AddSpan(profile, is_collective ? Kind::kCollective : computes, "work", start, end);
+      AddSpan(profile, is_collective ? Kind::kCollective : computes, "aten::mm", start, end);
       for (Ns us = start; us < end; ++us) (is_collective ? communicating : computing).set(us);
     }
     profile.Finish();

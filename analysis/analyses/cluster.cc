@@ -1,72 +1,38 @@
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 
 #include "analysis/analyses/cluster_files.h"
-#include "analysis/analyses/verdict.h"
+#include "analysis/analyses/verdict_report.h"
 #include "analysis/readers/sources.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
 
-constexpr size_t kMaxHeadlines = 3;
 constexpr size_t kClusterRows = 16;
 
-void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks, Report& report) {
-  const size_t rank_count = ranks.size();
-  const char* clock = std::ranges::any_of(ranks, &RankSteps::has_clock_jump)
-                          ? ", with no jump of either clock"
-                          : "";
-  for (const std::string& node : verdict.nodes)
-    report.headlines.push_back("Node " + Printable(node) + " is slow: all of its ranks are.");
-  RankSet slow;
-  Json& evidence = report.json["evidence"] = Json::array();
-  for (const SlowRank& rank : verdict.ranks) {
-    slow.insert(rank.rank);
-    evidence.push_back({{"rank", rank.rank},
-                        {"slower_by_us", rank.us},
-                        {"share_of_step", rank.share},
-                        {"text", rank.evidence}});
-    if (slow.size() > kMaxHeadlines) continue;
-    report.headlines.push_back(absl::StrFormat("Rank %d is slow, by %.1f ms a step (%.0f%%): %s.",
-                                               rank.rank, rank.us / 1000, rank.share * 100,
-                                               rank.evidence));
+void KeepRanks(const std::vector<int64_t>& wanted, std::vector<RankSteps>& ranks) {
+  if (wanted.empty()) return;
+  RankSet known;
+  for (const RankSteps& rank : ranks) known.insert(rank.rank);
+  const RankSet kept(wanted.begin(), wanted.end());
+  if (!std::ranges::includes(known, kept))
+    throw Error("--rank-list names a rank that has no trace; there is one of " +
+                RanksText({known.begin(), known.end()}));
+  std::erase_if(ranks, [&](const RankSteps& rank) { return !kept.contains(rank.rank); });
+}
+
+void KeepStep(int32_t step, std::vector<RankSteps>& ranks) {
+  std::set<int64_t> known;
+  for (RankSteps& rank : ranks) {
+    for (const StepTimes& times : rank.steps) known.insert(times.step);
+    std::erase_if(rank.steps, [&](const StepTimes& times) { return times.step != step; });
+    KeepReportedStep(step, rank);
   }
-  if (slow.size() > kMaxHeadlines)
-    report.headlines.push_back("In all, " + RanksText({slow.begin(), slow.end()}) + " are slow.");
-  if (slow.empty()) {
-    report.headlines.push_back(
-        verdict.compared == 0
-            ? absl::StrCat("No rank has a peer with the same steps in its pipeline stage", clock,
-                           ", so none can be judged.")
-            : absl::StrCat("No rank is slow, of the ", verdict.compared, " that were compared."));
-  }
-  if (verdict.compared > 0 && verdict.compared < rank_count) {
-    report.notes.push_back(
-        absl::StrCat(rank_count - verdict.compared,
-                     " of the ranks have no peer with the same steps in their stage", clock,
-                     ", and were not judged"));
-  }
-  Json& links = report.json["slow_links"] = Json::array();
-  for (const Link& link : verdict.links) {
-    links.push_back({{"from", link.from},
-                     {"to", link.to},
-                     {"transport", link.transport},
-                     {"bandwidth_gb_s", link.bandwidth()},
-                     {"usual_gb_s", link.usual_bandwidth},
-                     {"lost_us", LostMs(link) * 1000}});
-    if (links.size() <= kMaxHeadlines)
-      report.headlines.push_back("A link is slow: " + DescribeLink(link) + ".");
-  }
-  if (links.size() > kMaxHeadlines)
-    report.headlines.push_back(absl::StrCat("In all, ", links.size(), " links are slow."));
-  if (links.empty() && !report.links.empty())
-    report.headlines.push_back(absl::StrCat("No link is slow, of ", report.links.size(), "."));
-  for (RankBar& bar : report.bars) bar.is_slow = slow.contains(bar.rank);
-  report.json.update({{"slow_ranks", slow},
-                      {"slow_nodes", verdict.nodes},
-                      {"rank_count", rank_count},
-                      {"compared_ranks", verdict.compared}});
+  known.erase(kNoStep);
+  if (known.contains(step)) return;
+  throw Error(
+      absl::StrCat("--step-id: no rank has step ", step, "; the traces have ",
+                   known.empty() ? "no step marks" : FormatRanges({known.begin(), known.end()})));
 }
 
 Table LinkTable(std::vector<Link> links) {
@@ -81,26 +47,30 @@ Table LinkTable(std::vector<Link> links) {
 
 }  // namespace
 
-Report AnalyzeCluster(const std::string& path, const std::string& output, ClusterFiles wanted,
-                      const std::string& role) {
-  const std::vector<Source> sources = FindSourcesOfRole(path, role);
+Report AnalyzeCluster(const Query& query, const ClusterOptions& options,
+                      const std::string& output) {
+  Report report{.title = "Cluster analysis"};
+  const std::vector<Source> sources = FindPeers(query, report.notes);
   std::vector<RankSteps> ranks(sources.size());
   ForEachProfile(sources, Depth::kSteps,
                  [&](size_t index, Profile& profile) { ranks[index] = TakeSteps(profile); });
-  Report report{.title = "Cluster analysis"};
   KeepOnePerRank(ranks, report);
+  KeepRanks(options.ranks, ranks);
+  if (options.step) KeepStep(*options.step, ranks);
   const Communication joined = JoinCommunication(ranks);
   report.links = joined.links;
   DescribeSteps(ranks, kClusterRows, report);
-  DescribeVerdict(Judge(ranks, joined), ranks, report);
+  const Verdict verdict = Judge(ranks, joined);
+  DescribeVerdict(verdict, ranks, report);
+  DrawSteps(verdict, ranks, report);
   report.tables.push_back(LinkTable(joined.links));
-  if (joined.links.empty()) {
+  if (joined.links.empty() && ranks[0].platform == Platform::kNpu) {
     report.notes.emplace_back(
         "links were not judged: that needs communication_matrix.json, which Ascend writes from "
         "--profiler-level Level1");
   }
   const std::string folder = output + "/cluster_analysis_output";
-  WriteClusterFiles(ranks, joined, folder, wanted, report);
+  WriteClusterFiles(ranks, joined, folder, options.files, report);
   WriteHtml(folder + "/report.html", report);
   return report;
 }

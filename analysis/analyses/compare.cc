@@ -13,11 +13,23 @@ constexpr size_t kMaxCallRows = 2000;
 constexpr size_t kChartedDifferences = 15;
 constexpr size_t kJsonDifferences = 100;
 
-Source OneSource(const std::string& path) {
-  std::vector<Source> sources = FindSources(path);
+Source OneSource(Query query, const std::string& path, std::vector<std::string>& notes) {
+  query.paths = {path};
+  std::vector<Source> sources = FindSources(query, notes);
   if (sources.size() == 1) return sources[0];
   throw Error(absl::StrCat(path, ": it holds ", sources.size(),
                            " traces, and compare takes one; name one, such as ", sources[0].path));
+}
+
+void RenameOperators(const std::map<std::string, std::string>& names, Breakdown& side) {
+  if (names.empty()) return;
+  const auto renamed = [&](const std::string& name) {
+    return names.contains(name) ? names.at(name) : name;
+  };
+  for (Call& call : side.calls) call.name = renamed(call.name);
+  for (Totals* totals : {&side.operators, &side.host_calls, &side.memory}) {
+    for (const auto& [name, total] : std::exchange(*totals, {})) (*totals)[renamed(name)] += total;
+  }
 }
 
 Json DiffRatio(double base, double other) {
@@ -189,17 +201,19 @@ void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& repo
 
 }  // namespace
 
-Report Compare(const std::string& path, const std::string& base_path, const std::string& output) {
-  const std::vector<Source> sources = {OneSource(base_path), OneSource(path)};
+Report Compare(const Query& query, const CompareOptions& options, const std::string& output) {
+  Report report{.title = "Comparison"};
+  const std::vector<Source> sources = {OneSource(query, query.paths.at(0), report.notes),
+                                       OneSource(query, query.paths.at(1), report.notes)};
   std::optional<Breakdown> sides[2];
   ForEachProfile(sources, Depth::kEverything, [&](size_t index, Profile& profile) {
+    if (const auto step = index == 0 ? options.base_step : options.step) profile.KeepStep(*step);
     if (profile.on_device.empty() && profile.on_host.empty())
       throw Error(profile.path + ": it holds no kernels or operators to compare");
-    sides[index].emplace(profile);
+    RenameOperators(options.operator_names, sides[index].emplace(profile));
   });
   const Breakdown& base = *sides[0];
   const Breakdown& other = *sides[1];
-  Report report{.title = "Comparison"};
   report.json["base"] = {{"path", sources[0].path}, {"platform", PlatformName(base.platform)}};
   report.json["comparison"] = {{"path", sources[1].path},
                                {"platform", PlatformName(other.platform)}};

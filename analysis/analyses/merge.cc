@@ -11,6 +11,7 @@
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/sources.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -65,18 +66,22 @@ class RankWriter {
   void CopyEvent(JsonObject& event) {
     std::string text = "{";
     std::string pid, tid, name, phase, label;
+    bool is_before_all = false;
     for (auto member : event) {
       const std::string key(std::string_view(member.unescaped_key()));
       if (key == "pid" || key == "tid") {
         (key == "pid" ? pid : tid) = Trim(TextOf(member.value()));
       } else if (key == "ts") {
         const auto time = ParseMicroseconds(TextOf(member.value()));
+        is_before_all = time && *time + shift_ < 0;
         if (time)
           absl::StrAppend(&text, "\"ts\":", MicrosecondsText(std::max<Ns>(*time + shift_, 0)), ",");
       } else if (key == "id" || key == "bind_id") {
         absl::StrAppend(&text, Quoted(key), ":", IdOf(flows_, Trim(TextOf(member.value()))), ",");
       } else {
         const std::string value = Trim(std::string_view(simdjson::to_json_string(member.value())));
+        if (value.find('\\') != std::string::npos && ParseShallowJson(value).is_null())
+          throw simdjson::simdjson_error(simdjson::STRING_ERROR);
         if (key == "name") name = value;
         if (key == "ph") phase = value;
         if (key == "args") label = value;
@@ -89,6 +94,8 @@ class RankWriter {
       if (name == R"("process_labels")") process_names_[pid].second = TextIn(arguments, "labels");
       return;
     }
+    // Such as a kernel with the time 0, which would stretch the timeline.
+    if (is_before_all && phase != R"("M")") return;
     file_.Add(absl::StrCat(text, Place(pid, tid), "}"));
   }
 
@@ -146,7 +153,7 @@ class RankWriter {
     std::string place = absl::StrCat(process, ",\"tid\":", IdOf(threads_, pid + '\n' + tid));
     if (is_new)
       file_.Add(absl::StrCat(R"({"ph":"M","name":"thread_name",)", place, R"(,"args":{"name":)",
-                             Quoted(tid), "}}"));
+                             Quoted(tid.empty() ? "events" : tid), "}}"));
     return place;
   }
 
@@ -168,8 +175,9 @@ struct MergedRank {
 
 }  // namespace
 
-Report Merge(const std::string& path, const std::string& output) {
-  const std::vector<Source> sources = FindSources(path);
+Report Merge(const Query& query, const std::string& output) {
+  std::vector<std::string> notes;
+  const std::vector<Source> sources = FindSources(query, notes);
   std::vector<MergedRank> ranks(sources.size());
   ForEachProfile(sources, Depth::kSummary, [&](size_t index, Profile& profile) {
     MergedRank& rank = ranks[index] = {profile.rank, &sources[index],    profile.epoch,
@@ -183,7 +191,7 @@ Report Merge(const std::string& path, const std::string& output) {
   std::ranges::stable_sort(ranks, {}, &MergedRank::rank);
   std::vector<RankClock*> clocks;
   for (MergedRank& rank : ranks) clocks.push_back(&*rank.clock);
-  AlignClocks(clocks, path);
+  AlignClocks(clocks, query.paths.at(0));
   std::optional<Ns> origin;
   for (const MergedRank& rank : ranks) {
     if (rank.first != INT64_MAX)
@@ -192,6 +200,7 @@ Report Merge(const std::string& path, const std::string& output) {
 
   Report report{
       .title = "Merged timeline",
+      .notes = notes,
       .json = {{"path", output}, {"origin_unix_ns", origin.value_or(0)}, {"ranks", Json::array()}}};
   Table table{"Clocks", {"Rank", "Ahead of the first by (ms)", "Known from"}, {}, 16};
   std::vector<int64_t> numbers, unaligned;
@@ -199,8 +208,13 @@ Report Merge(const std::string& path, const std::string& output) {
   for (const MergedRank& rank : ranks) {
     const RankClock& clock = *rank.clock;
     RankWriter writer(file, rank.rank, rank.epoch - clock.offset - origin.value_or(0));
+    int64_t damaged = 0;
     for (const std::string& timeline : rank.source->timelines)
-      ReadEvents(timeline, [&](JsonObject& event) { writer.CopyEvent(event); });
+      ReadEvents(
+          timeline, [&](JsonObject& event) { writer.CopyEvent(event); }, &damaged);
+    if (damaged > 0)
+      report.notes.push_back(absl::StrCat("rank ", rank.rank, ": it has ",
+                                          Counted(damaged, "damaged event"), ", left out"));
     if (rank.source->timelines.empty()) writer.WriteSpans(Load(*rank.source, Depth::kEverything));
     writer.NameProcesses();
     table.rows.push_back({rank.rank, static_cast<double>(clock.offset) / 1e6, clock.basis});

@@ -2,11 +2,15 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/time/time.h>
 
 #include <filesystem>
+#include <set>
 
-#include "analysis/model/interval_union.h"
+#include "analysis/model/communication_names.h"
 #include "analysis/readers/folders.h"
+#include "analysis/readers/sources.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -14,48 +18,111 @@ namespace {
 
 constexpr double kAgreementUs = 1;
 constexpr double kMinNotedPreparingUs = 100;
+// Shares of the time.
+constexpr double kLeastExplainedFreeShare = 0.1;
+constexpr double kLeastNamedShare = 0.02;
+constexpr size_t kMaxNamedCauses = 3;
 
-std::vector<StepTimes> ComputeSteps(const Profile& profile) {
-  std::map<int32_t, WorkIntervals> steps;
-  std::map<int32_t, IntervalUnion> receiving;
-  profile.ForEachWorkSpan([&](const Span& span) {
-    const int32_t step = span.kind == Kind::kOperator ? profile.StepAt(span.start) : span.step;
-    steps[step].Add(span);
-    if (profile.NameOf(span).starts_with("hcom_receive")) receiving[step].Add(span);
-  });
-  if (profile.platform == Platform::kCpu) {
-    for (const StepRange& range : profile.steps) steps.try_emplace(range.step);
-  }
-  if (steps.size() > 1) steps.erase(kNoStep);
-  std::map<int32_t, StepRange> ranges;
-  for (const StepRange& range : profile.steps) ranges.emplace(range.step, range);
-  std::vector<StepTimes> result;
-  Ns idle_from = INT64_MIN;
-  for (const auto& [step, covered] : steps) {
-    double span_us = covered.all.extent_us();
-    double preparing = 0;
-    if (const auto range = ranges.find(step);
-        range != ranges.end() && profile.platform == Platform::kCpu) {
-      span_us =
-          std::max(covered.busy.us(), ToMicroseconds(range->second.end - range->second.start));
-    } else if (range != ranges.end()) {
-      preparing = std::max(
-          0.0, ToMicroseconds(covered.all.first() - std::max(range->second.start, idle_from)));
-      // The vendor's table keeps that wait apart, and lacks the one after the last task. On a GPU
-      // both are free time like any other.
-      if (profile.platform == Platform::kGpu) {
-        const Ns after = std::max<Ns>(0, range->second.end - covered.all.last());
-        span_us += std::exchange(preparing, 0) + ToMicroseconds(after);
-      }
+void AddTimes(const StepTimes& times, double factor, StepTimes& sum) {
+  for (const StepColumn& column : kStepColumns) sum.*column.field += factor * times.*column.field;
+}
+
+// Fills in the steps and their details. Returns what fused kernels add to each step's exposed time.
+std::map<int32_t, double> ComputeSteps(const Profile& profile, RankSteps& rank, Intervals* free) {
+  const std::vector<StepWindow> windows = StepWindows(profile);
+  std::vector<DeviceTime> devices = MeasureDevices(profile, windows);
+  const double share = 1 / static_cast<double>(devices.size());
+  std::map<int32_t, StepTimes> steps;
+  std::map<int32_t, double> fused_us;
+  for (const DeviceTime& device : devices) {
+    for (size_t i = 0; i < windows.size(); ++i) {
+      const int32_t step = windows[i].step;
+      AddTimes(device.steps[i], share, steps.try_emplace(step, StepTimes{step}).first->second);
+      fused_us[step] += share * device.fused_us[i];
+      if (devices.size() > 1) AddTimes(device.steps[i], 1, rank.devices[device.device]);
     }
-    idle_from = covered.all.last();
-    const double exposed = covered.busy.us() - covered.computing.us();
-    const double bubble = receiving[step].us();
-    result.push_back({step, covered.computing.us(), exposed, covered.communication.us() - exposed,
-                      covered.communication.us(), span_us - covered.busy.us(), span_us - bubble,
-                      bubble, std::max(0.0, exposed - bubble), preparing});
   }
-  return result;
+  for (const auto& [step, times] : steps) rank.steps.push_back(times);
+  if (free != nullptr) *free = devices[0].free;
+  std::vector<FreeCauses> causes = ExplainFreeTime(profile, windows, std::move(devices[0].free));
+  for (size_t i = 0; i < windows.size(); ++i)
+    rank.details[windows[i].step] = {devices[0].strips[i], std::move(causes[i])};
+  return fused_us;
+}
+
+// The vendor counts a fused kernel as computing, though it holds the wait for other ranks.
+std::vector<StepTimes> WithFusedAsExposed(std::vector<StepTimes> reported,
+                                          std::map<int32_t, double> fused_us) {
+  for (StepTimes& times : reported) {
+    const double us = std::min(fused_us[times.step], times.computing);
+    times.computing -= us;
+    for (double* each : {&times.exposed, &times.communication, &times.exposed_less_receive})
+      *each += us;
+  }
+  return reported;
+}
+
+void DescribeDevices(const std::vector<RankSteps>& ranks, Report& report) {
+  const auto has_several = [](const RankSteps& rank) { return !rank.devices.empty(); };
+  const auto rank = std::ranges::find_if(ranks, has_several);
+  if (rank == ranks.end()) return;
+  std::vector<std::string> parts;
+  for (const auto& [device, times] : rank->devices) {
+    parts.push_back(absl::StrFormat("%s %d is %.0f%% free", PlatformName(rank->platform), device,
+                                    100 * times.free / std::max(times.total(), 1.0)));
+  }
+  report.headlines.push_back(
+      absl::StrCat("Rank ", rank->rank, " uses ", parts.size(),
+                   " devices, and its times are their mean: ", Join(parts, ", "), "."));
+}
+
+void DescribeFreeTime(const std::vector<RankSteps>& ranks, Report& report) {
+  FreeCauses all;
+  double total_us = 0;
+  double free_us = 0;
+  for (const RankSteps& rank : ranks) {
+    if (rank.details.empty()) continue;
+    std::ranges::move(rank.free_causes(), std::back_inserter(all));
+    total_us += rank.total_us();
+    free_us += rank.Sum(&StepTimes::free) + rank.Sum(&StepTimes::preparing);
+  }
+  if (free_us <= kLeastExplainedFreeShare * total_us) return;
+  std::vector<std::string> parts;
+  double explained_us = 0;
+  for (const FreeCause& each : JoinCauses(std::move(all))) {
+    explained_us += each.us;
+    if (parts.size() < kMaxNamedCauses && each.us >= kLeastNamedShare * total_us)
+      parts.push_back(
+          absl::StrFormat("%.0f%% %s", 100 * std::min(each.us / free_us, 1.0), each.phrase));
+  }
+  if (!parts.empty())
+    report.headlines.push_back("Of the free time, the host spends " + Join(parts, ", ") + ".");
+  if (explained_us < free_us / 2 && std::ranges::none_of(ranks, &RankSteps::has_functions)) {
+    report.notes.emplace_back(
+        "the trace does not explain most of the free time; a capture with --with-stack would name "
+        "the Python functions");
+  }
+}
+
+// "Capture 6850985bb0, 4 ranks on 2 hosts, 2026-12-25 14:05 UTC".
+std::string DescribeCapture(const std::vector<RankSteps>& ranks) {
+  std::set<std::string> ids, hosts;
+  Ns began = 0;
+  for (const RankSteps& rank : ranks) {
+    ids.insert(CaptureIdOf(rank.path));
+    hosts.insert(rank.host);
+    began = std::max(began, rank.began_unix_ns);
+  }
+  hosts.erase("");
+  return absl::StrCat(
+      ids.size() == 1 && !ids.begin()->empty() ? "Capture " + *ids.begin() + ": " : "",
+      Counted(std::ssize(ranks), "rank"),
+      hosts.empty()       ? ""
+      : hosts.size() == 1 ? " on " + *hosts.begin()
+                          : absl::StrCat(" on ", hosts.size(), " hosts"),
+      began == 0 ? ""
+                 : absl::FormatTime(", %Y-%m-%d %H:%M UTC", absl::FromUnixNanos(began),
+                                    absl::UTCTimeZone()));
 }
 
 bool Agree(const std::vector<StepTimes>& computed, const std::vector<StepTimes>& reported) {
@@ -74,9 +141,22 @@ double RankSteps::total_us() const {
   return total;
 }
 
-RankSteps TakeSteps(Profile& profile) {
+double RankSteps::Sum(double StepTimes::*field) const {
+  double sum = 0;
+  for (const StepTimes& times : steps) sum += times.*field;
+  return sum;
+}
+
+FreeCauses RankSteps::free_causes() const {
+  FreeCauses all;
+  for (const auto& [step, each] : details) std::ranges::copy(each.causes, std::back_inserter(all));
+  return JoinCauses(std::move(all));
+}
+
+RankSteps TakeSteps(Profile& profile, Intervals* free) {
   RankSteps rank;
-  rank.steps = ComputeSteps(profile);
+  const std::map<int32_t, double> fused_us = ComputeSteps(profile, rank, free);
+  rank.has_functions = !profile.functions.empty();
   for (const Span& span : profile.on_device) {
     rank.kernel_count += static_cast<size_t>(span.kind == Kind::kKernel);
   }
@@ -85,20 +165,30 @@ RankSteps TakeSteps(Profile& profile) {
     rank.uses_p2p |= StartsWithAny(
         profile.names[name], {"hcom_send", "hcom_receive", "hcom_batchsendrecv", "c10d::send",
                               "c10d::recv", "nccl:send", "nccl:recv", "gloo:send", "gloo:recv"});
+    rank.has_experts |= name < profile.communicates.size() && profile.communicates[name] &&
+                        IsExpertExchange(profile.names[name]);
   }
-  if (profile.platform == Platform::kCpu) rank.kernel_count = profile.on_host.size();
+  if (profile.platform == Platform::kCpu)
+    rank.kernel_count = std::ranges::count(profile.on_host, Kind::kOperator, &Span::kind);
   static_cast<RankFacts&>(rank) = std::move(static_cast<RankFacts&>(profile));
-  rank.is_computed = rank.reported_steps.empty() || Agree(rank.steps, rank.reported_steps);
+  const std::vector<StepTimes> reported = WithFusedAsExposed(rank.reported_steps, fused_us);
+  rank.is_computed = reported.empty() || !rank.devices.empty() || Agree(rank.steps, reported);
   if (!rank.is_computed) {
     if (!rank.steps.empty())
       rank.notes.emplace_back(
           "its kernels do not add up to the vendor's step times, so those are shown");
-    rank.steps = rank.reported_steps;
+    rank.steps = reported;
+    rank.details.clear();
+  }
+  if (std::ranges::any_of(fused_us, [](const auto& each) { return each.second > 0; })) {
+    rank.notes.emplace_back(
+        "fused kernels that communicate count as communication here, and as computing in the "
+        "vendor's table");
   }
   if (rank.is_rank_guessed)
     rank.notes.emplace_back(
         "it does not record its rank, so it is numbered by the order of the files");
-  if (rank.steps.empty())
+  if (rank.steps.empty() && !rank.lacks_kernels)
     rank.notes.emplace_back("it holds no kernels or operators, so there are no step times");
   if (rank.steps.size() == 1 && rank.steps[0].step == kNoStep)
     rank.notes.emplace_back("it has no step marks, so it counts as one step");
@@ -113,6 +203,30 @@ void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
     return std::pair(FirstGroup(rank.path, R"((\d*)_ascend_(?!.*_ascend_))"),
                      std::filesystem::last_write_time(rank.path, ignored));
   };
+  const auto leave_out = [&](auto is_unwanted, const std::string& reason) {
+    std::vector<std::string> names;
+    for (const RankSteps& rank : ranks) {
+      if (is_unwanted(rank)) names.push_back(BaseName(rank.path));
+    }
+    if (names.empty()) return;
+    std::erase_if(ranks, is_unwanted);
+    report.notes.push_back(absl::StrCat(
+        Printable(names[0]),
+        names.size() == 1 ? " is" : absl::StrCat(" and ", names.size() - 1, " more are"),
+        " left out, ", reason));
+  };
+  const auto is_helper = [](const RankSteps& rank) {
+    return rank.is_rank_guessed && rank.platform == Platform::kCpu;
+  };
+  if (std::ranges::any_of(ranks,
+                          [](const RankSteps& rank) { return rank.platform != Platform::kCpu; }))
+    leave_out(is_helper, "having no rank and no device");
+  // Ranks of different captures have not waited for each other.
+  if (const std::string newest = CaptureIdOf(std::ranges::max_element(ranks, {}, age)->path);
+      !newest.empty()) {
+    leave_out([&](const RankSteps& rank) { return CaptureIdOf(rank.path) != newest; },
+              "since the newest of several captures is used: " + newest);
+  }
   std::ranges::stable_sort(ranks, [&](const RankSteps& a, const RankSteps& b) {
     return a.rank != b.rank ? a.rank < b.rank : age(a) > age(b);
   });
@@ -150,6 +264,18 @@ void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Re
     for (const std::string& note : rank.notes) ranks_of_note[note].push_back(rank.rank);
   }
   WarnOfClockJumps(ranks, report);
+  std::vector<int64_t> without_kernels;
+  for (const RankSteps& rank : ranks) {
+    if (rank.lacks_kernels) without_kernels.push_back(rank.rank);
+  }
+  if (!without_kernels.empty()) {
+    report.headlines.push_back(
+        "The trace of " + RanksText(without_kernels) +
+        " has launches but no kernels, so it has no step times. The profiler "
+        "could not watch the device: check that CUPTI is installed and "
+        "allowed, and that no other tool holds it.");
+  }
+  report.subtitle = DescribeCapture(ranks);
   report.tables.push_back(std::move(table));
   for (const auto& [note, numbers] : ranks_of_note)
     report.notes.push_back(RanksText(numbers) + ": " + note);
@@ -174,6 +300,8 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
     report.headlines.push_back(
         absl::StrFormat("Before that, the device waits %.1f ms for its first task.", us / 1000));
   }
+  DescribeDevices(ranks, report);
+  DescribeFreeTime(ranks, report);
 }
 
 void WarnOfClockJump(const std::string& who, Report& report) {

@@ -1,23 +1,37 @@
 // Where each step's time went, on one rank and across many.
 #pragma once
 
+#include "analysis/analyses/device_time.h"
+#include "analysis/analyses/free_time.h"
 #include "analysis/reports/report.h"
 
 namespace npud::analysis {
 
+struct StepDetails {
+  Strip strip{};
+  FreeCauses causes;
+};
+
 struct RankSteps : RankFacts {
-  std::vector<StepTimes> steps;
+  std::vector<StepTimes> steps;            // With several devices, their mean.
+  std::map<int, StepTimes> devices;        // The sum over the steps, if there are several devices.
+  std::map<int32_t, StepDetails> details;  // Of the busiest device, if there were spans.
   bool is_computed = false;  // From kernels or operators, and not taken from the vendor's table.
   bool uses_p2p = false;
+  bool has_experts = false;
+  bool has_functions = false;
   size_t kernel_count = 0;
 
   double total_us() const;  // With the waits before steps.
+  double Sum(double StepTimes::*field) const;
+  FreeCauses free_causes() const;
 };
 
-// Takes the profile's facts, and leaves its spans.
-RankSteps TakeSteps(Profile& profile);
+// Takes the profile's facts, and leaves its spans. `free` gets the moments of the steps at which
+// the busiest device was free.
+RankSteps TakeSteps(Profile& profile, Intervals* free = nullptr);
 
-// Sorts by rank. Of several captures of one rank, it keeps the newest, and says so.
+// Sorts by rank. It keeps the newest of several captures, leaves out what is no rank, and says so.
 void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report);
 // For an analysis that keeps them all. `ranks` is sorted by rank.
 template <typename Ranks>

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "analysis/analyses/operators.h"
-#include "analysis/analyses/steps.h"
+#include "analysis/analyses/verdict_report.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
 
@@ -36,7 +36,22 @@ Json RankJson(const RankSteps& rank) {
                      {"free_us", times.free},
                      {"preparing_us", times.preparing}});
   }
+  Json causes = Json::array();
+  for (const FreeCause& each : rank.free_causes()) {
+    if (causes.size() < kTopCount)
+      causes.push_back(
+          {{"cause", why::NameOf(each.cause)}, {"text", each.phrase}, {"us", each.us}});
+  }
+  Json devices = Json::array();
+  for (const auto& [device, times] : rank.devices) {
+    devices.push_back({{"device", device},
+                       {"computing_us", times.computing},
+                       {"communication_not_overlapped_us", times.exposed},
+                       {"free_us", times.free}});
+  }
   return {{"rank", rank.rank},
+          {"free_time", causes},
+          {"devices", devices},
           {"path", rank.path},
           {"platform", PlatformName(rank.platform)},
           {"steps", steps},
@@ -82,7 +97,6 @@ Report SummarizePeers(const std::vector<Source>& sources) {
     const Totals operators = OperatorTotals(profile);
     const Totals kernels = KernelTotals(profile);
     ranks[index] = TakeSteps(profile);
-    ranks[index].communication = ranks[index].matrix = Json();
     list[index] = RankJson(ranks[index]);
     list[index].update({{"role", sources[index].role.empty() ? Json() : Json(sources[index].role)},
                         {"top_operators", TopJson(operators)},
@@ -102,12 +116,20 @@ Report SummarizePeers(const std::vector<Source>& sources) {
   report.tables.push_back(
       TopTable("Top operators, over all ranks", "Self time (ms)", all_operators));
   report.tables.push_back(TopTable("Top kernels, over all ranks", "Time (ms)", all_kernels));
+  if (ranks.size() > 1 && std::ranges::adjacent_find(ranks, {}, &RankSteps::rank) == ranks.end()) {
+    Report judged{.bars = std::move(report.bars)};
+    DescribeVerdict(Judge(ranks, JoinCommunication(ranks)), ranks, judged);
+    report.bars = std::move(judged.bars);
+    report.conclusions = std::move(judged.headlines);
+    report.json["verdict"] = std::move(judged.json);
+  }
   return report;
 }
 
 void AddRole(const std::string& role, Report part, Report& whole) {
   const std::string name = (role.empty() ? "(no role)" : role) + ": ";
   for (const std::string& headline : part.headlines) whole.headlines.push_back(name + headline);
+  for (const std::string& text : part.conclusions) whole.conclusions.push_back(name + text);
   for (const std::string& note : part.notes) whole.notes.push_back(name + note);
   for (Table& table : part.tables)
     whole.tables.emplace_back(std::move(table)).title.insert(0, name);
@@ -118,18 +140,17 @@ void AddRole(const std::string& role, Report part, Report& whole) {
 
 }  // namespace
 
-Report Summarize(const std::vector<std::string>& paths, const std::string& output,
-                 const std::string& role) {
+Report Summarize(const Query& query, const std::string& output) {
+  std::vector<std::string> notes;
   std::map<std::string, std::vector<Source>> by_role;
-  for (const std::string& path : paths) {
-    for (Source& source : role.empty() ? FindSourcesWithRoles(path) : FindSourcesOfRole(path, role))
-      by_role[source.role].push_back(std::move(source));
-  }
+  for (Source& source : FindSources(query, notes))
+    by_role[source.role].push_back(std::move(source));
   Report report{.title = "Summary"};
   for (const auto& [name, sources] : by_role) {
     by_role.size() == 1 ? void(report = SummarizePeers(sources))
                         : AddRole(name, SummarizePeers(sources), report);
   }
+  report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
   if (!output.empty()) WriteHtml(output + "/summary.html", report);
   return report;
 }

@@ -1,6 +1,9 @@
 #include "analysis/analyses/verdict.h"
 
 #include <absl/strings/str_format.h>
+
+#include "analysis/analyses/stragglers.h"
+#include "analysis/why/causes.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -14,6 +17,7 @@ constexpr double kCpuShare = 0.15;
 constexpr double kCpuFloorUs = 5000;
 // In median deviations of the stage's ranks.
 constexpr double kOutlierDeviations = 4;
+constexpr double kHeavyStageRatio = 1.15;
 constexpr double kSlowLinkShare = 0.75;
 constexpr double kMinLinkMegabytes = 1;
 
@@ -71,16 +75,44 @@ class Distribution {
 struct Lag {
   std::vector<double> us, share, computing, idle, waited;
   size_t slow_steps = 0;
+  double slack_us = 0;
 };
 
-void JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
-               std::map<const RankSteps*, Lag>& lags) {
+const FreeCauses& CausesOf(const RankSteps& rank, int32_t step) {
+  static const FreeCauses kNone;
+  const auto details = rank.details.find(step);
+  return details != rank.details.end() ? details->second.causes : kNone;
+}
+
+// Names a cause only if it has most of the late rank's extra time.
+void NameCause(const RankSteps& late, const RankSteps& usual, double computing_us, double extra_us,
+               SlowStep& slow) {
+  if (computing_us > extra_us / 2) {
+    slow.cause = why::Cause::kCompute;
+    slow.phrase = why::PhraseFor(slow.cause);
+    return;
+  }
+  const FreeCauses& usual_causes = CausesOf(usual, slow.step);
+  for (const FreeCause& each : CausesOf(late, slow.step)) {
+    const auto same = std::ranges::find(usual_causes, each.phrase, &FreeCause::phrase);
+    if (each.us - (same != usual_causes.end() ? same->us : 0) > extra_us / 2) {
+      std::tie(slow.cause, slow.phrase) = std::tie(each.cause, each.phrase);
+      return;
+    }
+  }
+}
+
+std::optional<SlowStep> JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
+                                  std::map<const RankSteps*, Lag>& lags) {
   const Distribution own(steps, [](const StepTimes& t) { return t.computing + t.free; });
   const Distribution own_and_preparing(
       steps, [](const StepTimes& t) { return t.computing + t.free + t.preparing; });
   const Distribution computing(steps, [](const StepTimes& t) { return t.computing; });
   const Distribution less_exposed(steps, [](const StepTimes& t) { return -t.exposed; });
   const double noise = kOutlierDeviations * own.Deviation();
+  const double least_exposed = std::ranges::min(steps, {}, &StepTimes::exposed)->exposed;
+  std::vector<std::pair<double, size_t>> late;  // The delay, and the index.
+  std::vector<std::pair<double, size_t>> in_time;
   for (size_t i = 0; i < peers.size(); ++i) {
     const double extra = std::max(own.Excess(i), own_and_preparing.Excess(i));
     const double us = std::min(extra, less_exposed.Excess(i));
@@ -88,14 +120,24 @@ void JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
     const bool stands_out = peers[i]->platform == Platform::kCpu
                                 ? share >= kCpuShare && us >= kCpuFloorUs
                                 : share >= kDeviceShare;
+    (stands_out ? late : in_time).emplace_back(us, i);
     Lag& lag = lags[peers[i]];
     lag.slow_steps += static_cast<size_t>(stands_out && us > noise);
+    lag.slack_us += steps[i]->exposed - least_exposed;
     lag.us.push_back(us);
     lag.share.push_back(share);
     lag.computing.push_back(computing.Excess(i));
     lag.idle.push_back(extra - computing.Excess(i));
     lag.waited.push_back(less_exposed.Excess(i));
   }
+  if (late.empty() || in_time.empty()) return std::nullopt;
+  const auto [delay_us, latest] = std::ranges::max(late);
+  const auto [next_us, next] = std::ranges::max(in_time);
+  SlowStep slow{steps[latest]->step, peers[latest]->rank, delay_us - std::max(next_us, 0.0)};
+  if (slow.lost_us < delay_us / 2)
+    return std::nullopt;  // It is one of many that are nearly as late.
+  NameCause(*peers[latest], *peers[next], computing.Excess(latest), delay_us, slow);
+  return slow;
 }
 
 void JudgeStage(const Peers& stage, Verdict& verdict) {
@@ -107,20 +149,72 @@ void JudgeStage(const Peers& stage, Verdict& verdict) {
     }
   }
   std::map<const RankSteps*, Lag> lags;
+  std::vector<SlowStep> slow_steps;
   for (const auto& [step, pair] : by_step) {
-    if (pair.first.size() > 1) JudgeStep(pair.first, pair.second, lags);
+    if (pair.first.size() < 2) continue;
+    if (auto slow = JudgeStep(pair.first, pair.second, lags))
+      slow_steps.push_back(*std::move(slow));
   }
+  std::ranges::copy(slow_steps, std::back_inserter(verdict.slow_steps));
   verdict.compared += lags.size();
   for (const auto& [rank, lag] : lags) {
+    verdict.slack_us[rank->rank] = lag.slack_us;
+    verdict.communicating += static_cast<size_t>(
+        rank->Sum(&StepTimes::communication) + rank->Sum(&StepTimes::exposed) > 0);
     if (lag.slow_steps * 2 <= lag.us.size()) continue;
+    const auto is_its = [number = rank->rank](const SlowStep& each) { return each.rank == number; };
+    std::vector<SlowStep> its;
+    std::ranges::copy_if(slow_steps, std::back_inserter(its), is_its);
+    std::erase_if(slow_steps, is_its);
+    const std::string phrase = MainCause(its).phrase;
     verdict.ranks.push_back(
         {rank->rank, Median(lag.us), Median(lag.share),
          absl::StrFormat("in %d of %d steps, its peers wait %.1f ms longer in communication; "
                          "against them it has %+.1f ms of "
-                         "computing and %+.1f ms of free time",
+                         "computing and %+.1f ms of free time%s",
                          lag.slow_steps, lag.us.size(), Median(lag.waited) / 1000,
-                         Median(lag.computing) / 1000, Median(lag.idle) / 1000)});
+                         Median(lag.computing) / 1000, Median(lag.idle) / 1000,
+                         phrase.empty() ? "" : ", mostly " + phrase)});
   }
+  if (auto found = FindStragglers(slow_steps, stage))
+    verdict.stragglers.push_back(*std::move(found));
+}
+
+// The other stages wait for it, so it works longer than they do and waits less.
+std::optional<HeavyStage> FindHeavyStage(const std::vector<Peers>& stages) {
+  const auto usual = [](const Peers& stage, auto measure) {
+    std::vector<double> values;
+    for (const RankSteps* rank : stage) {
+      for (const StepTimes& times : rank->steps) values.push_back(measure(times));
+    }
+    return Median(values);
+  };
+  const auto work = [](const StepTimes& t) { return t.computing + t.free; };
+  const auto wait = [](const StepTimes& t) { return t.exposed; };
+  if (stages.size() < 2) return std::nullopt;
+  const Peers& heaviest =
+      *std::ranges::max_element(stages, {}, [&](const Peers& each) { return usual(each, work); });
+  const double work_us = usual(heaviest, work);
+  const double wait_us = usual(heaviest, wait);
+  const auto others = static_cast<double>(stages.size() - 1);
+  double others_work_us = 0;
+  double others_wait_us = 0;
+  for (const Peers& stage : stages) {
+    if (&stage == &heaviest) continue;
+    others_work_us += usual(stage, work) / others;
+    others_wait_us += usual(stage, wait) / others;
+  }
+  const double extra_us = std::min(work_us - others_work_us, others_wait_us - wait_us);
+  HeavyStage heavy{.lost_us = extra_us * others / (others + 1)};
+  heavy.share = heavy.lost_us / std::max(work_us + wait_us, 1.0);
+  if (work_us < kHeavyStageRatio * others_work_us || heavy.share < kDeviceShare)
+    return std::nullopt;
+  for (const RankSteps* rank : heaviest) heavy.ranks.push_back(rank->rank);
+  heavy.evidence = absl::StrFormat(
+      "it works for %.1f ms of a step and the other stages for %.1f ms, and they wait %.1f ms "
+      "longer",
+      work_us / 1000, others_work_us / 1000, (others_wait_us - wait_us) / 1000);
+  return heavy;
 }
 
 std::vector<std::string> SlowNodes(const std::vector<RankSteps>& ranks,
@@ -144,12 +238,18 @@ std::vector<std::string> SlowNodes(const std::vector<RankSteps>& ranks,
 Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) {
   const bool has_pipeline = std::ranges::any_of(ranks, &RankSteps::uses_p2p) ||
                             std::ranges::count(joined.groups, "p2p", &Group::type) > 0;
-  std::map<std::string, Peers> stages;
+  std::map<std::string, std::map<std::string, Peers>> engines;  // And their stages.
   for (const RankSteps& rank : ranks) {
-    if (!rank.has_clock_jump) stages[StageKey(rank, joined, has_pipeline)].push_back(&rank);
+    if (!rank.has_clock_jump && !rank.steps.empty())
+      engines[rank.engine][StageKey(rank, joined, has_pipeline)].push_back(&rank);
   }
   Verdict verdict;
-  for (const auto& [key, stage] : stages) JudgeStage(stage, verdict);
+  for (const auto& [engine, by_key] : engines) {
+    std::vector<Peers> stages;
+    for (const auto& [key, stage] : by_key) JudgeStage(stages.emplace_back(stage), verdict);
+    if (!verdict.heavy_stage) verdict.heavy_stage = FindHeavyStage(stages);
+  }
+  std::ranges::stable_sort(verdict.slow_steps, {}, &SlowStep::step);
   std::ranges::sort(verdict.ranks, {}, [](auto& each) { return std::pair(-each.us, each.rank); });
   verdict.nodes = SlowNodes(ranks, verdict.ranks);
   std::ranges::copy_if(joined.links, std::back_inserter(verdict.links), [](const Link& link) {

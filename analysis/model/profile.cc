@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/model/communication_names.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -37,19 +38,58 @@ uint32_t Profile::Intern(const Detail& detail) {
   return entry->second;
 }
 
-void Profile::Finish() {
+void Profile::Finish(const std::vector<std::string>& more_communication) {
   const auto outer_first = [](const auto& a, const auto& b) {
     return a.start != b.start ? a.start < b.start : a.end > b.end;
   };
   SortIfNeeded(on_host, outer_first);
   SortIfNeeded(on_device, outer_first);
+  SortIfNeeded(functions, outer_first);
   std::ranges::sort(steps, outer_first);
   std::ranges::sort(core_mhz);
+  std::vector<bool> is_classified(names.size());
+  communicates.assign(names.size(), false);
+  for (const Span& span : platform == Platform::kCpu ? on_host : on_device) {
+    if (is_classified[span.name]) continue;
+    is_classified[span.name] = true;
+    communicates[span.name] = platform == Platform::kCpu
+                                  ? IsWaitForCommunication(NameOf(span), more_communication)
+                                  : IsCommunication(NameOf(span), more_communication);
+  }
   for (Span& span : on_device) {
+    // Ascend's fused kernels stay kernels, since the vendor's own step times count them so.
+    if (platform == Platform::kGpu && span.kind == Kind::kKernel && Communicates(span))
+      span.kind = Kind::kCollective;
     if (span.step != kNoStep) continue;
     // The device may still be at a step's work after the host has left the step.
     span.step = span.launched != 0 ? StepAt(span.launched) : StepAt(span.start, true);
   }
+}
+
+void Profile::KeepStep(int32_t step) {
+  std::vector<int64_t> known;
+  for (const StepRange& range : steps) known.push_back(range.step);
+  for (const Span& span : on_device) {
+    if (known.empty() || known.back() != span.step) known.push_back(span.step);
+  }
+  std::erase(known, kNoStep);
+  if (std::ranges::count(known, step) == 0) {
+    throw Error(path + ": it has no step " + std::to_string(step) +
+                (known.empty() ? ", and no step marks" : "; it has " + FormatRanges(known)));
+  }
+  for (auto* spans : {&on_host, &functions})
+    std::erase_if(*spans, [&](const Span& span) { return StepAt(span.start) != step; });
+  std::erase_if(on_device, [&](const Span& span) { return span.step != step; });
+  std::erase_if(allocations, [&](const Allocation& each) { return StepAt(each.time) != step; });
+  std::erase_if(steps, [&](const StepRange& range) { return range.step != step; });
+  KeepReportedStep(step, *this);
+}
+
+void KeepReportedStep(int32_t step, RankFacts& facts) {
+  std::erase_if(facts.reported_steps, [&](const StepTimes& times) { return times.step != step; });
+  const std::string key = "step" + std::to_string(step);
+  for (Json* file : {&facts.communication, &facts.matrix})
+    *file = file->contains(key) ? Json{{key, (*file)[key]}} : Json::object();
 }
 
 int32_t Profile::StepAt(Ns time, bool until_next) const {

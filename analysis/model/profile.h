@@ -87,6 +87,7 @@ struct Span {
   int32_t step = kNoStep;
   uint16_t track = 0;  // Its thread or stream.
   Kind kind = Kind::kOperator;
+  uint8_t device = 0;
 
   double us() const { return ToMicroseconds(end - start); }
 };
@@ -131,6 +132,26 @@ inline constexpr StepColumn kStepColumns[] = {
      "communication_not_overlapped_and_exclude_receive", &StepTimes::exposed_less_receive},
     {"Preparing", "preparing", &StepTimes::preparing}};
 
+// What an Ascend kernel's counters say. Each ratio is the share of its time that a unit was busy.
+struct KernelCounters {
+  double cube_mac = 0;
+  double cube_load = 0;
+  double cube_store = 0;
+  double vector = 0;
+  double vector_load = 0;
+  double vector_store = 0;
+  int64_t blocks = 0;
+  bool is_dynamic = false;
+};
+// By the vendor's name, in a table and in a database.
+inline constexpr std::pair<const char*, double KernelCounters::*> kCounterColumns[] = {
+    {"aic_mac_ratio", &KernelCounters::cube_mac},
+    {"aic_mte2_ratio", &KernelCounters::cube_load},
+    {"aic_fixpipe_ratio", &KernelCounters::cube_store},
+    {"aiv_vec_ratio", &KernelCounters::vector},
+    {"aiv_mte2_ratio", &KernelCounters::vector_load},
+    {"aiv_mte3_ratio", &KernelCounters::vector_store}};
+
 struct Allocation {
   Ns time = 0;
   int64_t bytes = 0;
@@ -141,7 +162,10 @@ struct RankFacts {
   std::string path;
   int64_t rank = -1;
   bool is_rank_guessed = false;  // From the order of the files' names.
+  std::string engine;  // Where several engines have ranks of the same numbers: this one's, and
+  int64_t rank_in_engine = 0;  // its number there.
   std::string host;
+  Ns began_unix_ns = 0;  // 0 if the trace does not tell.
   Platform platform = Platform::kCpu;
   Json metadata = Json::object();         // profiler_metadata.json; Kineto's distributedInfo.
   Json communication = Json::object();    // In the form of communication.json.
@@ -151,6 +175,7 @@ struct RankFacts {
   std::optional<int64_t> peak_reserved_bytes;
   std::optional<int64_t> peak_process_bytes;  // With what CANN holds beside the framework.
   bool has_database = false;
+  bool lacks_kernels = false;  // It has their launches.
   // A jump of the wall clock stretches or shrinks every time in a capture. The shim marks it.
   bool has_clock_jump = false;
   std::vector<std::string> notes;  // What is missing, and what it would have added.
@@ -162,18 +187,32 @@ struct Profile : RankFacts {
   // Visits the spans in which the platform is at work, in the order of their starts. On the CPU,
   // the operators are the computing.
   void ForEachWorkSpan(const std::function<void(const Span&)>& visit) const;
+  // Whether that operator or kernel communicates, or waits for other ranks.
+  bool Communicates(const Span& span) const {
+    return span.name < communicates.size() && communicates[span.name];
+  }
   // The step that the host was in, or kNoStep. `until_next` gives it the gap after it too.
   int32_t StepAt(Ns time, bool until_next = false) const;
   uint32_t Intern(const Detail& detail);
-  // Sorts the spans, outer ones first, and gives each device span its step.
-  void Finish();
+  // Sorts the spans, outer ones first, and gives each device span its step. `more_communication`
+  // is as for IsCommunication.
+  void Finish(const std::vector<std::string>& more_communication = {});
+  // Leaves out all but that step. An Error if it has none such.
+  void KeepStep(int32_t step);
 
   StringPool names;
   std::vector<Detail> details{1};
   absl::flat_hash_map<Detail, uint32_t> detail_ids{{Detail{}, 0}};
   std::deque<Span> on_host;
   std::deque<Span> on_device;
+  std::deque<Span> functions;      // Python's, but for the shortest.
+  std::vector<bool> communicates;  // By name.
   std::vector<StepRange> steps;
+  std::optional<uint16_t> stepping_track;
+  // Of the first kernel that has each Detail.
+  absl::flat_hash_map<uint32_t, KernelCounters> counters;
+  int64_t cube_cores = 0;  // These two are 0 if the capture does not tell.
+  int64_t vector_cores = 0;
   std::deque<Allocation> allocations;
   std::vector<std::pair<Ns, double>> core_mhz;
   std::optional<uint16_t> backward_track;
@@ -187,6 +226,9 @@ void SortIfNeeded(Items& items, Less less = {}) {
   if (!std::is_sorted(items.begin(), items.end(), less))
     std::sort(items.begin(), items.end(), less);
 }
+
+// Leaves out all but that step's times and communication.
+void KeepReportedStep(int32_t step, RankFacts& facts);
 
 const char* PlatformName(Platform platform);
 

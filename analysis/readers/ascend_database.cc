@@ -62,15 +62,31 @@ class ProfilerDatabaseReader {
          "SELECT globalTaskId, value FROM TASK_PMU_INFO WHERE name IN (SELECT id FROM STRING_IDS "
          "WHERE value = 'aic_total_time')",
          [&](const DbRow& row) { uses_cube[row.Integer(0)] = row.Number(1) > 0; });
+    std::unordered_map<int64_t, KernelCounters> counters;
+    for (const auto& [name, member] : kCounterColumns) {
+      if (!wants_all) break;
+      Each(
+          {"TASK_PMU_INFO"},
+          std::string("SELECT globalTaskId, value FROM TASK_PMU_INFO WHERE name IN (SELECT id FROM "
+                      "STRING_IDS WHERE value = '") +
+              name + "')",
+          [&, field = member](const DbRow& row) {
+            counters[row.Integer(0)].*field = row.Number(1);
+          });
+    }
     Each({"TASK", "COMPUTE_TASK_INFO"},
          "SELECT startNs, endNs, c.name, streamId, connectionId, inputShapes, opType, c.taskType, "
-         "globalTaskId "
+         "globalTaskId, blockDim "
          "FROM TASK JOIN COMPUTE_TASK_INFO c USING (globalTaskId)",
          [&](const DbRow& row) {
            const auto cube = uses_cube.find(row.Integer(8));
            AddAscendKernel(Launched(row), {NameAt(row, 5), NameAt(row, 6), NameAt(row, 7)},
                            cube != uses_cube.end() ? std::optional(cube->second) : std::nullopt,
-                           profile_);
+                           profile_, [&] {
+                             KernelCounters read = counters[row.Integer(8)];
+                             read.blocks = row.Integer(9);
+                             return read;
+                           });
          });
     Each({"COMMUNICATION_OP"},
          "SELECT startNs, endNs, opName, 0, connectionId FROM COMMUNICATION_OP",

@@ -1,8 +1,12 @@
 #include "analysis/readers/ascend_folder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "analysis/model/communication_names.h"
+#include "analysis/model/database.h"
+#include "analysis/readers/csv.h"
 #include "analysis/readers/folders.h"
 #include "analysis/readers/input.h"
 #include "common/base/text.h"
@@ -86,6 +90,50 @@ void ReadShimSteps(const Source& source, Profile& profile) {
   }
 }
 
+// The vendor's step times count such a kernel as computing, so they are then not enough.
+bool HasFusedKernels(const Source& source, const Paths& kernel_tables) {
+  constexpr int kRowsToLookAt = 5000;  // Several layers.
+  std::set<std::string> names;
+  if (!kernel_tables.empty()) {
+    CsvReader table(kernel_tables[0]);
+    const size_t name = table.Find({"Name", "Op Name"});
+    for (int row = 0; row < kRowsToLookAt && table.NextRow(); ++row)
+      names.emplace(table.Cell(name));
+  } else if (!source.database.empty()) {
+    Database(source.database, Database::Mode::kRead)
+        .QueryIfPresent(
+            {"COMPUTE_TASK_INFO"},
+            "SELECT value FROM STRING_IDS WHERE id IN (SELECT name FROM COMPUTE_TASK_INFO)",
+            [&](const Database::Row& row) { names.emplace(row.Text(0)); });
+  }
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return !name.starts_with("hcom") && IsCommunication(name, source.communication_names);
+  });
+}
+
+// Only the raw data has them.
+void ReadCoreCounts(const Source& source, Profile& profile) {
+  Paths raw = ListFolder(source.path, "PROF_");
+  raw.push_back(source.path);
+  for (const std::string& folder : raw) {
+    for (const std::string& device : IsFolder(folder) ? ListFolder(folder, "device_") : Paths()) {
+      for (const std::string& path : IsFolder(device) ? ListFolder(device, "info.json") : Paths()) {
+        if (path.ends_with(".done")) continue;
+        std::string text;
+        Input(path).ReadMore(text);
+        const Json info = ParseShallowJson(text);
+        for (const Json& each : Member(info, "DeviceInfo")) {
+          const auto count = [&](const char* key) {
+            return std::llround(std::clamp(NumberIn(each, key), 0.0, 1024.0));
+          };
+          profile.cube_cores = count("ai_core_num");
+          profile.vector_cores = count("aiv_num");
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Source> AscendSource(const std::filesystem::path& folder) {
@@ -125,6 +173,9 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
   if (!profile.reported_steps.empty()) profile.platform = Platform::kNpu;
   if (depth == Depth::kSteps && profile.reported_steps.empty()) depth = Depth::kSummary;
   const Paths kernels = KernelTablesIn(source.output_folder);
+  const bool needs_only_kernels = depth == Depth::kSteps && HasFusedKernels(source, kernels);
+  if (needs_only_kernels) depth = Depth::kSummary;
+  if (depth == Depth::kEverything) ReadCoreCounts(source, profile);
   const bool has_text = !kernels.empty() || !source.timelines.empty();
   if (!source.database.empty()) {
     ReadProfilerDatabase(source.database, has_text ? Depth::kSteps : depth, profile);
@@ -132,6 +183,7 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
   }
   if (depth == Depth::kSteps || (!has_text && !source.database.empty())) return;
   for (const std::string& table : kernels) ReadKernelTable(table, profile);
+  if (needs_only_kernels) return;
   ReadTimelines(source.timelines, depth, profile);
   ReadShimSteps(source, profile);
   if (!file("memory_record").empty()) ReadMemoryRecords(file("memory_record"), profile);

@@ -1,8 +1,14 @@
+#include <cmath>
+
 #include "analysis/readers/csv.h"
 #include "analysis/readers/readers.h"
+#include "common/api/wording.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
+
+constexpr int64_t kRowsToTellRounding = 10;
 
 int32_t StepIn(const CsvReader& table, size_t column) {
   const double step = table.Number(column).value_or(kNoStep);
@@ -11,6 +17,16 @@ int32_t StepIn(const CsvReader& table, size_t column) {
 
 void RaisePeak(std::optional<int64_t>& peak, std::optional<double> megabytes) {
   if (megabytes) peak = std::max(peak.value_or(0), static_cast<int64_t>(*megabytes * 0x1p20));
+}
+
+// A spreadsheet keeps 15 digits of a number, and often saves only 6. A start time has 19.
+void RefuseRoundedTime(std::string_view cell, const std::string& path) {
+  constexpr size_t kExactLength = 17;
+  const size_t exponent = cell.find_first_of("eE");
+  if (exponent < kExactLength && cell.substr(exponent + 1).starts_with('+')) {
+    throw Error(path + ": a spreadsheet has rounded its start times, as to " + Printable(cell) +
+                "; use the file as the profiler wrote it");
+  }
 }
 
 void NoteShortRows(const CsvReader& table, const std::string& path, Profile& profile) {
@@ -31,19 +47,49 @@ void ReadKernelTable(const std::string& path, Profile& profile) {
   const size_t core = table.Find({"Accelerator Core", "Task Type"});
   const size_t shape = table.Find({"Input Shapes"});
   const size_t cube_time = table.Find({"mac_time(us)", "aicore_time(us)"});
+  const size_t device = table.Find({"Device_id"});
+  const auto counters = [&] {
+    KernelCounters read;
+    for (const auto& [heading, field] : kCounterColumns)
+      read.*field = table.Number(table.Find({heading})).value_or(0);
+    read.blocks = std::llround(table.Number(table.Find({"Block Dim", "Block Num"})).value_or(0));
+    read.is_dynamic = table.Cell(table.Find({"OP State"})) == "dynamic";
+    return read;
+  };
   profile.platform = Platform::kNpu;
   StringPool& names = profile.names;
+  int64_t rows = 0, bad_rows = 0, rounded_rows = 0;
+  std::string first_error;
   while (table.NextRow()) {
-    const auto began = table.Microseconds(start);
-    if (!began) continue;
-    const auto cube_us = table.Number(cube_time);
-    AddAscendKernel({.start = *began,
-                     .end = EndOf(*began, table.Microseconds(duration).value_or(0)),
-                     .name = names.Intern(table.Cell(name)),
-                     .step = StepIn(table, step)},
-                    {names.Intern(table.Cell(shape)), names.Intern(table.Cell(type)),
-                     names.Intern(table.Cell(core))},
-                    cube_us ? std::optional(*cube_us > 0) : std::nullopt, profile);
+    ++rows;
+    const std::string_view start_text = table.Cell(start);
+    RefuseRoundedTime(start_text, path);
+    rounded_rows += static_cast<int64_t>(start_text.size() == 16 && start_text.ends_with('0') &&
+                                         start_text.find_first_of(".,") == std::string_view::npos);
+    try {
+      const auto began = table.Microseconds(start);
+      if (!began) continue;
+      const auto cube_us = table.Number(cube_time);
+      AddAscendKernel(
+          {.start = *began,
+           .end = EndOf(*began, table.Microseconds(duration).value_or(0)),
+           .name = names.Intern(table.Cell(name)),
+           .step = StepIn(table, step),
+           .device = static_cast<uint8_t>(std::llround(table.Number(device).value_or(0)))},
+          {names.Intern(table.Cell(shape)), names.Intern(table.Cell(type)),
+           names.Intern(table.Cell(core))},
+          cube_us ? std::optional(*cube_us > 0) : std::nullopt, profile, counters);
+    } catch (const Error& error) {
+      if (bad_rows++ == 0) first_error = error.what();
+    }
+  }
+  if (2 * bad_rows > rows) throw Error(first_error);
+  if (bad_rows > 0)
+    profile.notes.push_back("it has " + Counted(bad_rows, "damaged row") +
+                            ", left out: " + first_error);
+  if (rounded_rows == rows && rows >= kRowsToTellRounding) {
+    profile.notes.emplace_back(
+        "a spreadsheet has rounded its start times to 10 us, so short gaps and overlaps are wrong");
   }
   NoteShortRows(table, path, profile);
 }

@@ -12,6 +12,12 @@ constexpr size_t kMaxRowBytes = 16 << 20;
 }  // namespace
 
 CsvReader::CsvReader(const std::string& path) : input_(path) {
+  input_.ReadMore(buffer_);
+  if (buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF"))
+    input_.Fail("it is in UTF-16; save it as CSV in UTF-8, or use the profiler's own file");
+  const std::string_view first_line = std::string_view(buffer_).substr(0, buffer_.find('\n'));
+  separator_ = std::ranges::max({',', ';', '\t'}, {},
+                                [&](char each) { return std::ranges::count(first_line, each); });
   if (!ReadRow()) input_.Fail("it is empty");
   for (const std::string& cell : cells_) headings_.push_back(Lower(Trim(cell)));
 }
@@ -53,16 +59,23 @@ std::string_view CsvReader::Cell(size_t column) const {
   return cell == "N/A" ? "" : cell;
 }
 
+// A spreadsheet that separates cells with something else may use a decimal comma.
+std::string CsvReader::NumberText(size_t column) const {
+  std::string text(Cell(column));
+  if (separator_ != ',') std::ranges::replace(text, ',', '.');
+  return text;
+}
+
 std::optional<double> CsvReader::Number(size_t column) const {
   if (Cell(column).empty()) return std::nullopt;
   double number = 0;
-  const bool is_number = absl::SimpleAtod({Cell(column).data(), Cell(column).size()}, &number);
+  const bool is_number = absl::SimpleAtod(NumberText(column), &number);
   if (!is_number || !(std::abs(number) <= 1e12)) FailAt(column);
   return number;
 }
 
 std::optional<Ns> CsvReader::Microseconds(size_t column) const {
-  const auto time = ParseMicroseconds(Cell(column));
+  const auto time = ParseMicroseconds(NumberText(column));
   if (!time && !Cell(column).empty()) FailAt(column);
   return time;
 }
@@ -86,9 +99,9 @@ bool CsvReader::ReadRow() {
     if (byte == '"') {
       if (!quoted && previous == '"') cells_.back() += '"';
       quoted = !quoted;
-    } else if (quoted || (byte != ',' && byte != '\n')) {
+    } else if (quoted || (byte != separator_ && byte != '\n')) {
       cells_.back() += byte;
-    } else if (byte == ',') {
+    } else if (byte == separator_) {
       cells_.emplace_back();
     } else {
       return row_has_ended_ = true;

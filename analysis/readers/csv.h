@@ -4,7 +4,8 @@
 
 namespace npud::analysis {
 
-// A table whose columns are found by their headings. Quoted cells may span lines.
+// A table whose columns are found by their headings. Quoted cells may span lines. Commas,
+// semicolons or tabs separate the cells.
 class CsvReader {
  public:
   static constexpr size_t kAbsent = -1;
@@ -26,10 +27,12 @@ class CsvReader {
 
  private:
   bool ReadRow();
+  std::string NumberText(size_t column) const;
   [[noreturn]] void FailAt(size_t column) const;
 
   Input input_;
   std::string buffer_;
+  char separator_ = ',';
   size_t at_ = 0;
   size_t row_ = 0;
   size_t short_rows_ = 0;

@@ -1,5 +1,7 @@
 #include "analysis/readers/event_stream.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -10,6 +12,9 @@ namespace npud::analysis {
 namespace {
 
 constexpr size_t kMaxEventBytes = 64 << 20;
+constexpr int64_t kMaxDamagedEvents = 1000;
+// Each may take a search through kMaxEventBytes.
+constexpr int64_t kMaxEndlessEvents = 20;
 constexpr char kNotATrace[] =
     "it is not a trace: it is neither an array of events nor an object with traceEvents";
 
@@ -31,8 +36,9 @@ size_t CountQuotes(std::string_view text) {
 // Finds where each event ends, which simdjson cannot do without the whole file in memory.
 class EventSplitter {
  public:
-  EventSplitter(const std::string& path, const std::function<void(JsonObject&)>& on_event)
-      : input_(path), on_event_(on_event) {}
+  EventSplitter(const std::string& path, const std::function<void(JsonObject&)>& on_event,
+                int64_t* damaged)
+      : input_(path), on_event_(on_event), damaged_(damaged) {}
 
   Json Run() {
     Json members = Json::object();
@@ -71,15 +77,46 @@ class EventSplitter {
   void ReadArray() {
     for (++at_; NextToken() != ']';) {
       if (NextToken() != '{') FailHere();
-      const size_t size = TakeValue().size();
+      const size_t size = AwaitValue();
       buffer_.reserve(buffer_.size() + simdjson::SIMDJSON_PADDING);
-      Deliver({buffer_.data() + at_ - size, size});
+      if (size != std::string::npos && Deliver({buffer_.data() + at_, size})) {
+        at_ += size;
+      } else {
+        SkipDamagedEvent(size);
+        if (buffer_[at_] == '{') continue;
+      }
+      if (std::strchr(",]{", NextToken()) == nullptr) {
+        Refill();
+        SkipDamagedEvent(std::string::npos, true);
+      }
       if (NextToken() == ',') ++at_;
     }
     ++at_;
   }
 
-  void Deliver(std::string_view text) {
+  // PyTorch writes names as they are. A quote in one hides the event's end, so what seemed to be
+  // one event may be several.
+  // It may also seem to end early, and `is_rest` is for what then follows it.
+  void SkipDamagedEvent(size_t size, bool is_rest = false) {
+    static const re2::RE2 kNextEvent(R"(\}\s*,\s*(\{)\s*"ph")", re2::RE2::Latin1);
+    const bool is_endless = size == std::string::npos;
+    const bool may_skip = damaged_ != nullptr && ++*damaged_ <= kMaxDamagedEvents &&
+                          (!is_endless || ++endless_count_ <= kMaxEndlessEvents);
+    const std::string_view text = std::string_view(buffer_).substr(at_, size);
+    re2::StringPiece next;
+    if (may_skip && re2::RE2::PartialMatch({text.data(), text.size()}, kNextEvent, &next)) {
+      at_ = next.data() - buffer_.data();
+    } else if (is_endless) {
+      is_rest ? FailHere() : FailAtEndlessValue();
+    } else if (may_skip) {
+      at_ += size;
+    } else {
+      input_.Fail("the event that ends at byte " + std::to_string(dropped_ + at_ + size) +
+                  " is damaged");
+    }
+  }
+
+  bool Deliver(std::string_view text) {
     try {
       simdjson::padded_string valid;
       simdjson::ondemand::document document;
@@ -91,8 +128,9 @@ class EventSplitter {
       if (error != simdjson::SUCCESS) throw simdjson::simdjson_error(error);
       JsonObject event = document.get_object();
       on_event_(event);
+      return true;
     } catch (const simdjson::simdjson_error&) {
-      input_.Fail("the event that ends at byte " + std::to_string(dropped_ + at_) + " is damaged");
+      return false;
     }
   }
 
@@ -107,16 +145,25 @@ class EventSplitter {
     return '\0';
   }
 
-  std::string_view TakeValue() {
+  // Reads until the buffer holds the next value, and returns its size. npos if it has no end.
+  size_t AwaitValue() {
     size_t size = 0;
-    while ((size = SizeOfValue()) == std::string::npos) {
-      if (buffer_.size() - at_ > kMaxEventBytes)
-        input_.Fail("it has a value over the limit of 64 MB; is it a trace?");
-      if (!Refill()) {
-        at_ = buffer_.size();
-        FailHere();
-      }
+    while ((size = SizeOfValue()) == std::string::npos && buffer_.size() - at_ <= kMaxEventBytes &&
+           Refill()) {
     }
+    return size;
+  }
+
+  [[noreturn]] void FailAtEndlessValue() {
+    if (buffer_.size() - at_ > kMaxEventBytes)
+      input_.Fail("it has a value over the limit of 64 MB; is it a trace?");
+    at_ = buffer_.size();
+    FailHere();
+  }
+
+  std::string_view TakeValue() {
+    const size_t size = AwaitValue();
+    if (size == std::string::npos) FailAtEndlessValue();
     if (size == 0) FailHere();
     at_ += size;
     return {buffer_.data() + at_ - size, size};
@@ -163,6 +210,8 @@ class EventSplitter {
 
   Input input_;
   const std::function<void(JsonObject&)>& on_event_;
+  int64_t* const damaged_;
+  int64_t endless_count_ = 0;
   simdjson::ondemand::parser parser_;
   std::string buffer_;
   size_t at_ = 0;
@@ -171,8 +220,9 @@ class EventSplitter {
 
 }  // namespace
 
-Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event) {
-  return EventSplitter(path, on_event).Run();
+Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event,
+                int64_t* damaged) {
+  return EventSplitter(path, on_event, damaged).Run();
 }
 
 }  // namespace npud::analysis

@@ -13,8 +13,10 @@ using JsonObject = simdjson::ondemand::object;
 using JsonValue = simdjson::ondemand::value;
 
 // The trace is an array of events, or an object with traceEvents. Returns that object's other
-// members. `on_event` may throw simdjson_error, which becomes an Error with the file and the place.
-Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event);
+// members. `on_event` may throw simdjson_error, for a damaged event. Up to 1,000 of those are
+// passed over and added to `damaged`. Without it, and past that, they are an Error with the place.
+Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event,
+                int64_t* damaged = nullptr);
 
 // A string's content, a number's digits, or any other value's JSON. It lasts as long as the event.
 inline std::string_view TextOf(JsonValue value) {

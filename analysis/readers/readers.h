@@ -7,7 +7,7 @@ namespace npud::analysis {
 
 enum class Depth {
   kSteps,    // Where the vendor reports step times, no spans at all.
-  kSummary,  // No runtime calls, modules, shapes, link tasks or single allocations.
+  kSummary,  // No short runtime calls, modules, shapes, link tasks or single allocations.
   kEverything,
 };
 
@@ -27,7 +27,11 @@ void ReadAnalysisDatabase(const std::string& path, Profile& profile);
 
 // Files a host span by its name. A step's range goes to the steps, and to no span.
 void AddHostSpan(Span span, Profile& profile);
-// Fills in what follows from an Ascend kernel's name and core.
-void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Profile& profile);
+// Fills in what follows from an Ascend kernel's name and core. It calls `counters` for a new
+// Detail.
+void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Profile& profile,
+                     const std::function<KernelCounters()>& counters = nullptr);
+// For a finished profile. It notes what it changes.
+void RepairImpossibleTimes(Profile& profile);
 
 }  // namespace npud::analysis

@@ -61,6 +61,11 @@ TEST(ParseShallowJson, RefusesDeepNestingButNotBracketsInAString) {
   EXPECT_TRUE(ParseShallowJson("[\"\\\"" + deep + "\"]").is_array());
 }
 
+std::vector<Source> FindSources(const std::string& path) {
+  std::vector<std::string> notes;
+  return analysis::FindSources(path, notes);
+}
+
 TEST(CsvReader, ReadsBackAnyQuotedCell) {
   const TempFolder folder;
   std::mt19937 random(2);
@@ -185,7 +190,7 @@ TEST(FindSources, OrdersByNumberAndPassesOverItsOwnOutput) {
   EXPECT_THAT(ErrorOf([&] { FindSources(folder.path()); }), HasSubstr("it holds no *.json"));
   for (const char* name : {"rank10.json", "rank2.JSON", "deep/rank1.json.gz", ".hidden.json",
                            "npud_merged.json", "cluster_analysis_output/times.json", "notes.txt"})
-    folder.Write(name, "[]");
+    folder.Write(name, R"({"traceEvents": []})");
   folder.Write("renamed.json", R"({"npud_merged": 1})");
   std::vector<std::string> names;
   for (const Source& source : FindSources(folder.path())) names.push_back(BaseName(source.path));

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "analysis/model/query.h"
 #include "analysis/readers/readers.h"
 
 namespace npud::analysis {
@@ -17,14 +18,23 @@ struct Source {
   std::vector<std::string> timelines;
   std::string database;
   std::string role;  // As the shim has noted it.
+  // Where several engines have ranks of the same numbers: this one's, and what to add to its ranks.
+  std::string engine;
+  int64_t first_rank = 0;
+  std::vector<std::string> communication_names;  // As in Query.
 };
 
-// A file, a capture's folder, or a folder with some up to five levels down. An Error if none.
-std::vector<Source> FindSources(const std::string& path);
-// Each with its `role`, which takes another read.
-std::vector<Source> FindSourcesWithRoles(const std::string& path);
-// Those of one role. An Error if there is none, or if there are several and `role` is empty.
-std::vector<Source> FindSourcesOfRole(const std::string& path, const std::string& role);
+// `notes` gets what was passed over. Each is an Error if there is no trace.
+
+// A file, a capture's folder, or a folder with some up to five levels down.
+std::vector<Source> FindSources(const std::string& path, std::vector<std::string>& notes);
+// Those of the query's role, or all if it has none. Each has its `role`, which takes another read.
+std::vector<Source> FindSources(const Query& query, std::vector<std::string>& notes);
+// Likewise, but several roles are an Error.
+std::vector<Source> FindPeers(const Query& query, std::vector<std::string>& notes);
+// From the name that the shim gives a trace. Empty for any other.
+std::string CaptureIdOf(const std::string& path);
+
 Profile Load(const Source& source, Depth depth);
 
 // Loads several at a time. `use` gets each with its index, on any thread.

@@ -1,4 +1,5 @@
 #include "analysis/readers/readers.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -9,6 +10,7 @@ void AddHostSpan(Span span, Profile& profile) {
   if (name.starts_with(kStepPrefix)) {
     const auto step = ParseInteger(name.substr(kStepPrefix.size()));
     if (step.ok() && *step >= 0 && *step <= INT32_MAX) {
+      profile.stepping_track = span.track;
       return profile.steps.push_back({static_cast<int32_t>(*step), span.start, span.end});
     }
   }
@@ -24,7 +26,8 @@ void AddHostSpan(Span span, Profile& profile) {
   profile.on_host.push_back(span);
 }
 
-void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Profile& profile) {
+void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Profile& profile,
+                     const std::function<KernelCounters()>& counters) {
   const std::string& core = profile.names[detail.unit];
   const bool communicates =
       core == "HCCL" || core == "COMMUNICATION" || profile.NameOf(span).starts_with("hcom");
@@ -32,6 +35,38 @@ void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Pr
   span.kind = communicates ? Kind::kCollective : Kind::kKernel;
   span.detail = profile.Intern(detail);
   profile.on_device.push_back(span);
+  if (counters && !profile.counters.contains(span.detail))
+    profile.counters[span.detail] = counters();
+}
+
+void RepairImpossibleTimes(Profile& profile) {
+  constexpr Ns kFar = 1'000'000'000;
+  constexpr Ns kLeastOverrun = 10'000'000;
+  std::deque<Span>& spans = profile.on_device;
+  // CUPTI gives the time 0 to a kernel that it could not time.
+  const auto timed = std::ranges::find_if(spans, [](const Span& span) { return span.start > 0; });
+  if (timed != spans.begin() && timed != spans.end() && timed->start > kFar) {
+    profile.notes.push_back("it has " + Counted(timed - spans.begin(), "kernel") +
+                            " with no start time, left out");
+    spans.erase(spans.begin(), timed);
+  }
+  if (profile.platform != Platform::kGpu || spans.empty()) return;
+  // A stream runs one kernel at a time, though those of a graph may be shown to overlap.
+  const Ns last_end = spans.back().end;
+  std::map<uint16_t, Span*> overrunning;
+  int64_t count = 0;
+  for (Span& span : spans) {
+    if (const auto earlier = overrunning.extract(span.track)) {
+      earlier.mapped()->end = span.start;
+      ++count;
+    }
+    if (span.end > last_end + kLeastOverrun) overrunning[span.track] = &span;
+  }
+  if (count > 0) {
+    profile.notes.push_back(
+        "it has " + Counted(count, "kernel") +
+        " with an impossible length, cut at the next kernel of the same stream");
+  }
 }
 
 }  // namespace npud::analysis

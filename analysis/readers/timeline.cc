@@ -5,16 +5,23 @@
 #include "analysis/readers/event_stream.h"
 #include "analysis/readers/input.h"
 #include "analysis/readers/readers.h"
+#include "common/api/wording.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
 
 using Text = std::string_view;
 
+// Shorter ones explain no free time, and a trace has millions of them.
+constexpr Ns kLeastKeptCall = 20'000;
+constexpr Ns kLeastKeptFunction = 200'000;
+
 struct Event {
   Text phase, category, name, pid, tid, id, time, duration;
   // Its arguments.
-  Text label, shape, task_type, transport, link, bytes, device, allocated, reserved, mhz;
+  Text label, shape, task_type, transport, link, bytes, device, allocated, reserved, mhz,
+      correlation;
 };
 
 using EventField = std::pair<Text, Text Event::*>;
@@ -24,6 +31,7 @@ constexpr EventField kEventFields[] = {{"ph", &Event::phase},     {"cat", &Event
                                        {"dur", &Event::duration}, {"id", &Event::id}};
 constexpr EventField kArgumentFields[] = {{"name", &Event::label},
                                           {"Input Dims", &Event::shape},
+                                          {"correlation", &Event::correlation},
                                           {"Task Type", &Event::task_type},
                                           {"transport type", &Event::transport},
                                           {"link type", &Event::link},
@@ -101,9 +109,13 @@ class TimelineReader {
     ++event_count_;
     if (event.phase == "M") return OnMetadata(event);
     const auto time = ParseMicroseconds(event.time);
+    if (event.phase == "X") {
+      const auto duration = ParseMicroseconds(event.duration);
+      if (time && duration >= 0) return OnSpan(event, *time, EndOf(*time, *duration));
+      ++untimed_count_;
+      return;
+    }
     if (!time) return;
-    if (event.phase == "X")
-      return OnSpan(event, *time, EndOf(*time, ParseMicroseconds(event.duration).value_or(0)));
     if (event.phase == "s" || event.phase == "f") return OnFlow(event, *time);
     if (event.name == "[memory]") return OnMemory(event, *time);
     if (const auto mhz = ParseMicroseconds(event.mhz))
@@ -115,7 +127,17 @@ class TimelineReader {
   void Finish() {
     NameGroups();
     for (; !unplaced_.empty(); unplaced_.pop_front()) Place(unplaced_.front());
+    JoinCalls();
     JoinFlows();
+    if (untimed_count_ > 0) {
+      profile_.notes.push_back("it has " + Counted(untimed_count_, "event") +
+                               " with a missing or negative time, left out");
+    }
+    if (has_launches_ && profile_.platform != Platform::kNpu &&
+        std::ranges::count(profile_.on_device, Kind::kKernel, &Span::kind) == 0) {
+      profile_.platform = Platform::kGpu;
+      profile_.lacks_kernels = true;
+    }
   }
 
  private:
@@ -155,14 +177,12 @@ class TimelineReader {
   std::optional<Kind> KindOf(const Event& event) const {
     const Text category = event.category;
     if (IsOneOf(category, {"cpu_op", "operator"})) return Kind::kOperator;
-    if (IsOneOf(category, {"kernel"}))
-      return StartsWithAny(event.name, {"nccl", "rccl", "msccl"}) ? Kind::kCollective
-                                                                  : Kind::kKernel;
+    if (IsOneOf(category, {"kernel"})) return Kind::kKernel;
     if (category == "gpu_memcpy") return Kind::kCopy;
     if (category == "user_annotation") return Kind::kAnnotation;
-    if (!wants_all_) return std::nullopt;
     if (IsOneOf(category, {"cuda_runtime", "cuda_driver", "runtime"})) return Kind::kRuntime;
-    if (IsOneOf(category, {"gc"})) return Kind::kGarbageCollection;
+    if (IsOneOf(category, {"gc"}) || event.name == "Python GC") return Kind::kGarbageCollection;
+    if (!wants_all_) return std::nullopt;
     if (category == "python_function" && event.name.starts_with("nn.Module")) return Kind::kModule;
     if (category == "python_function" && event.name.ends_with("__next__") &&
         ContainsAny(event.name, {"dataloader"}))
@@ -174,8 +194,17 @@ class TimelineReader {
 
   void OnSpan(const Event& event, Ns start, Ns end) {
     const auto kind = KindOf(event);
-    if (!kind && !event.category.empty()) return;
     StringPool& names = profile_.names;
+    if (!kind && !event.category.empty()) {
+      if (end - start < kLeastKeptFunction || event.category != "python_function") return;
+      return profile_.functions.push_back(
+          {.start = start, .end = end, .name = names.Intern(event.name), .track = TrackOf(event)});
+    }
+    if (kind == Kind::kRuntime) {
+      if (!event.correlation.empty()) calls_.emplace_back(WholeNumber(event.correlation), start);
+      has_launches_ = has_launches_ || ContainsAny(event.name, {"launchkernel", "graphlaunch"});
+      if (!wants_all_ && end - start < kLeastKeptCall) return;
+    }
     Span span{
         .start = start, .end = end, .name = names.Intern(event.name), .track = TrackOf(event)};
     if (!kind) {
@@ -187,8 +216,10 @@ class TimelineReader {
       return unplaced_.push_back(span);
     }
     span.kind = *kind;
-    if (*kind == Kind::kKernel || *kind == Kind::kCopy || *kind == Kind::kCollective) {
+    if (*kind == Kind::kKernel || *kind == Kind::kCopy) {
       profile_.platform = Platform::kGpu;
+      span.device = static_cast<uint8_t>(WholeNumber(event.pid));
+      span.launched = WholeNumber(event.correlation);  // Until JoinCalls.
       return profile_.on_device.push_back(span);
     }
     if (wants_all_ && !event.shape.empty())
@@ -201,6 +232,8 @@ class TimelineReader {
       profile_.backward_track = TrackOf(event);
     if (!IsOneOf(event.category, {"ac2g", "async_npu", "async", "async_cpu_to_gpu", "async_gpu"}))
       return;
+    // These only repeat the numbers that join a kernel to its call.
+    if (!calls_.empty() && event.category == "ac2g") return;
     (event.phase == "s" ? flow_starts_ : flow_ends_)
         .push_back({FlowId(event.id), time, TrackOf(event)});
   }
@@ -254,11 +287,22 @@ class TimelineReader {
         profile_.on_device.push_back(span);
     } else if (process == "CANN") {
       span.kind = Kind::kRuntime;
-      if (wants_all_) profile_.on_host.push_back(span);
+      if (wants_all_ || span.end - span.start >= kLeastKeptCall) profile_.on_host.push_back(span);
     } else if (process != "Overlap Analysis" && !ContainsAny(process, {"step trace"})) {
       span.kind = ContainsAny(process, {"python gc"}) ? Kind::kGarbageCollection : Kind::kOperator;
       AddHostSpan(span, profile_);
     }
+  }
+
+  void JoinCalls() {
+    SortIfNeeded(calls_);
+    for (Span& span : profile_.on_device) {
+      const int64_t correlation = std::exchange(span.launched, 0);
+      const auto call = std::ranges::lower_bound(calls_, std::pair(correlation, INT64_MIN));
+      if (correlation != 0 && call != calls_.end() && call->first == correlation)
+        span.launched = call->second;
+    }
+    calls_ = {};
   }
 
   // A flow ends at the very start of what it launched.
@@ -273,6 +317,7 @@ class TimelineReader {
       if (!flow_starts_.empty() && flow_starts_.front().id == end.id)
         launches.emplace_back(end.time, end.track, flow_starts_.front().time);
     }
+    if (launches.empty()) return;
     SortIfNeeded(launches);
     // A table's kernels have no track, and their times are rounded otherwise.
     const Ns rounding = has_kernels_ ? 2 : 0;
@@ -291,7 +336,10 @@ class TimelineReader {
   Profile& profile_;
   const bool has_kernels_;
   bool has_device_memory_ = false;
+  bool has_launches_ = false;
   size_t event_count_ = 0;
+  int64_t untimed_count_ = 0;
+  std::deque<std::pair<int64_t, Ns>> calls_;  // A runtime call's correlation number and start.
   StringPool ids_;
   std::map<std::pair<Name, Name>, uint16_t> track_ids_;
   std::vector<Track> tracks_;
@@ -309,15 +357,21 @@ class TimelineReader {
 void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile& profile) {
   TimelineReader reader(depth, profile);
   Json members;
+  int64_t damaged = 0;
   for (const std::string& path : slices) {
-    members = ReadEvents(path, [&](JsonObject& object) {
-      Event event;
-      ReadFields<kEventFields>(object, event);
-      reader.OnEvent(event);
-    });
+    members = ReadEvents(
+        path,
+        [&](JsonObject& object) {
+          Event event;
+          ReadFields<kEventFields>(object, event);
+          reader.OnEvent(event);
+        },
+        &damaged);
     if (reader.event_count() == 0) throw Error(path + ": it holds no trace events");
   }
   reader.Finish();
+  if (damaged > 0)
+    profile.notes.push_back("it has " + Counted(damaged, "damaged event") + ", left out");
   if (const Json& base = Member(members, "baseTimeNanoseconds"); base.is_number_integer()) {
     profile.epoch = std::clamp<Ns>(base, 0, Ns{1} << 62);
   }

@@ -60,13 +60,18 @@ std::string PageStart(const std::string& title) {
 
 std::string ReportHtml(const Report& report) {
   std::string html;
-  for (const std::string& headline : report.headlines) {
+  if (!report.subtitle.empty())
+    absl::StrAppend(&html, "<p>", EscapeHtml(report.subtitle), "</p>\n");
+  std::vector<std::string> headlines = report.conclusions;
+  headlines.insert(headlines.end(), report.headlines.begin(), report.headlines.end());
+  for (const std::string& headline : headlines) {
     std::vector<std::string> lines = SplitList(headline, '\n');
     for (std::string& line : lines) line = EscapeHtml(line);
     if (lines.size() > 1) lines[0] = "<b>" + lines[0] + "</b>";
     absl::StrAppend(&html, "<p class=headline>", Join(lines, "<br>"), "</p>\n");
   }
   if (!report.bars.empty()) html += StepChart(report.bars);
+  html += RankByStepChart(report.heat_map) + TimelineChart(report.timeline);
   if (!report.links.empty()) html += LinkChart(report.links);
   if (!report.differences_ms.empty()) html += DifferenceChart(report.differences_ms);
   for (const Table& table : report.tables) {

@@ -1,7 +1,10 @@
 // What an analysis has to say, in a form that each writer can show. All of its text is plain text.
 #pragma once
 
+#include <array>
+
 #include "analysis/model/profile.h"
+#include "analysis/why/why.h"
 
 namespace npud::analysis {
 
@@ -21,6 +24,21 @@ struct RankBar {
   bool is_slow = false;
 };
 
+enum class Use : char { kFree, kComputing, kExposed };
+// A step in equal slices, each with its main use.
+using Strip = std::array<Use, 96>;
+
+struct StepTimeline {
+  struct Row {
+    int64_t rank = 0;
+    double ms = 0;
+    Strip strip{};
+  };
+  int32_t step = kNoStep;
+  size_t rank_count = 0;  // The rows may be only some of them.
+  std::vector<Row> rows;
+};
+
 struct Link {
   int64_t from = 0;
   int64_t to = 0;
@@ -35,10 +53,14 @@ struct Link {
 
 struct Report {
   std::string title;
+  std::string subtitle;                // For a page.
   std::vector<std::string> headlines;  // Each may have further lines, which explain its first.
   std::vector<Table> tables;
   std::vector<std::string> notes;
+  std::vector<std::string> conclusions;  // Like headlines, but a terminal has them last.
   std::vector<RankBar> bars;
+  why::HeatMap heat_map;
+  StepTimeline timeline;
   std::vector<Link> links;
   std::vector<std::pair<std::string, double>> differences_ms;
   Json json = Json::object();

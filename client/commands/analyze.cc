@@ -1,14 +1,17 @@
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
 #include <filesystem>
 
+#include "analysis/readers/input.h"
 #include "analysis/readers/sources.h"
-#include "client/base/program.h"
+#include "client/capture/outcome.h"
 #include "client/commands/commands.h"
+#include "client/commands/msprof_analyze.h"
 #include "client/views/analysis_output.h"
 
 namespace npud {
 namespace {
-
-constexpr std::chrono::hours kEngineLimit{24};
 
 std::string InputOf(const Arguments& arguments) {
   return arguments.Get("--profiling-path", arguments.Get("dir"));
@@ -20,6 +23,46 @@ std::string FolderOf(const std::string& path) {
   return std::filesystem::absolute(path, ignored).parent_path();
 }
 
+// What is no file may be the id of a capture that the local daemon knows.
+Row PathsOf(const std::string& input) {
+  std::error_code ignored;
+  if (std::filesystem::exists(input, ignored) || input.find('/') != std::string::npos)
+    return {input};
+  Fleet fleet;
+  for (const auto& [host, list] : fleet.AskAll(&DaemonConnection::List)) {
+    if (!list.ok()) continue;
+    const auto capture = std::ranges::find(list->captures(), Trim(input), &v1::Capture::id);
+    if (capture == list->captures().end()) continue;
+    if (Row paths = TracePaths(*capture); !paths.empty()) return paths;
+    throw analysis::Error("capture " + capture->id() + " has no trace; see 'npuctl wait " +
+                          capture->id() + "'");
+  }
+  throw analysis::Error(
+      input + ": No such file or directory, and npud on this host has no capture of that id");
+}
+
+analysis::Query QueryOf(const Arguments& arguments, Row paths) {
+  return {std::move(paths), Trim(arguments.Get("--role")),
+          SplitList(arguments.Get("--communication-names"))};
+}
+
+// Where the results of `query` go unless the user says: beside the traces.
+std::string OutputOf(const Arguments& arguments, const analysis::Query& query) {
+  const std::string input = InputOf(arguments);
+  return arguments.Get("--output-path",
+                       query.paths[0] == input
+                           ? FolderOf(input)
+                           : std::filesystem::path(query.paths[0]).parent_path().string());
+}
+
+absl::StatusOr<std::optional<int32_t>> StepOf(const Arguments& arguments, const std::string& flag) {
+  if (!arguments.Has(flag)) return std::nullopt;
+  const auto step = ParseInteger(arguments.Get(flag));
+  if (!step.ok()) return Invalid(step.error(), flag);
+  if (*step < 0 || *step > INT32_MAX) return Invalid("a step's number is 0 or more", flag);
+  return static_cast<int32_t>(*step);
+}
+
 CommandResult ShowAnalysis(const Arguments& arguments,
                            const std::function<analysis::Report()>& analysis) {
   if (InputOf(arguments).empty()) return Invalid("name the traces, with -d DIR");
@@ -29,93 +72,108 @@ CommandResult ShowAnalysis(const Arguments& arguments,
   return kSucceeded;
 }
 
+CommandResult ShowAnalysis(
+    const Arguments& arguments,
+    const std::function<analysis::Report(const analysis::Query&)>& analysis) {
+  return ShowAnalysis(arguments,
+                      [&] { return analysis(QueryOf(arguments, PathsOf(InputOf(arguments)))); });
+}
+
+absl::StatusOr<bool> UsesOtherEngine(const Arguments& arguments) {
+  const auto engine = arguments.Choice("--engine", {"npuctl", "msprof-analyze"});
+  return engine.ok() ? absl::StatusOr<bool>(*engine != "npuctl") : engine.status();
+}
+
 CommandResult RunSummary(const Arguments& arguments) {
+  return ShowAnalysis(arguments, [&](const analysis::Query& query) {
+    return analysis::Summarize(query, arguments.Get("--output-path"));
+  });
+}
+
+CommandResult RunRecipe(const Arguments& arguments, const std::vector<int64_t>& ranks,
+                        std::optional<int32_t> step) {
+  Row words = {"cluster", "-m", Lower(Trim(arguments.Get("--mode", "all")))};
+  if (!ranks.empty()) words.insert(words.end(), {"--rank_list", absl::StrJoin(ranks, ",")});
+  if (step) words.insert(words.end(), {"--step_id", std::to_string(*step)});
+  const std::string input = InputOf(arguments);
   return ShowAnalysis(arguments, [&] {
-    return analysis::Summarize({InputOf(arguments)}, arguments.Get("--output-path"),
-                               Trim(arguments.Get("--role")));
+    return RunMsprofAnalyze(words, input, arguments.Get("--output-path", FolderOf(input)),
+                            "cluster_analysis_output");
   });
 }
 
 CommandResult RunCluster(const Arguments& arguments) {
+  const std::string rank_list = arguments.Get("--rank-list", "all");
+  const auto ranks = Lower(Trim(rank_list)) == "all"
+                         ? Expected<std::vector<int64_t>>(std::vector<int64_t>())
+                         : ParseRanges(rank_list);
+  if (!ranks.ok()) return Invalid(ranks.error(), "--rank-list");
+  const auto step = StepOf(arguments, "--step-id");
+  if (!step.ok()) return step.status();
+  const auto is_other = UsesOtherEngine(arguments);
+  if (!is_other.ok()) return is_other.status();
+  if (*is_other) return RunRecipe(arguments, *ranks, *step);
   const auto mode =
       arguments.Choice("--mode", {"all", "communication_time", "communication_matrix"});
-  if (!mode.ok()) return mode.status();
-  const analysis::ClusterFiles wanted{*mode != "communication_matrix",
-                                      *mode != "communication_time"};
-  const std::string input = InputOf(arguments);
-  return ShowAnalysis(arguments, [&] {
-    return analysis::AnalyzeCluster(input, arguments.Get("--output-path", FolderOf(input)), wanted,
-                                    Trim(arguments.Get("--role")));
+  if (!mode.ok())
+    return Invalid(ErrorText(mode.status()) +
+                   "; --engine msprof-analyze runs that tool's other recipes");
+  const analysis::ClusterOptions options{
+      {*mode != "communication_matrix", *mode != "communication_time"}, *ranks, *step};
+  return ShowAnalysis(arguments, [&](const analysis::Query& query) {
+    return analysis::AnalyzeCluster(query, options, OutputOf(arguments, query));
   });
 }
 
 CommandResult RunCompare(const Arguments& arguments) {
   const std::string base = arguments.Get("--benchmark-profiling-path");
   if (base.empty()) return Invalid("name the capture to compare against, with -bp BASE");
+  const auto base_step = StepOf(arguments, "--base-step");
+  if (!base_step.ok()) return base_step.status();
+  const auto step = StepOf(arguments, "--comparison-step");
+  if (!step.ok()) return step.status();
+  analysis::CompareOptions options{*base_step, *step};
+  // msprof-analyze takes a Python dictionary.
+  const Json names = analysis::ParseShallowJson(
+      absl::StrReplaceAll(arguments.Get("--op-name-map", "{}"), {{"'", "\""}}));
+  if (!names.is_object() || !std::all_of(names.begin(), names.end(), std::mem_fn(&Json::is_string)))
+    return Invalid("write it as {'aten::old': 'aten::new'}", "--op-name-map");
+  names.get_to(options.operator_names);
+  const auto one_path = [](const std::string& input) {
+    const Row paths = PathsOf(input);
+    if (paths.size() == 1) return paths[0];
+    throw analysis::Error("capture " + input +
+                          " has several ranks, and compare takes one; name one, such as " +
+                          paths[0]);
+  };
   return ShowAnalysis(arguments, [&] {
-    return analysis::Compare(InputOf(arguments), base, arguments.Get("--output-path", "."));
+    return analysis::Compare(QueryOf(arguments, {one_path(base), one_path(InputOf(arguments))}),
+                             options, arguments.Get("--output-path", "."));
   });
 }
 
 CommandResult RunMerge(const Arguments& arguments) {
-  const std::string input = InputOf(arguments);
-  std::string output = arguments.Get("--output-path", FolderOf(input));
-  if (!output.ends_with(".json") && !output.ends_with(".gz"))
-    output += std::string("/") + analysis::kMergedStem + ".json";
-  return ShowAnalysis(arguments, [&] { return analysis::Merge(input, output); });
-}
-
-std::map<std::string, std::filesystem::file_time_type> AdvisorPages(const std::string& folder) {
-  std::map<std::string, std::filesystem::file_time_type> pages;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("mstt_advisor_") && name.ends_with(".html") && entry.file_size(error) > 0)
-      pages[entry.path()] = entry.last_write_time(error);
-  }
-  return pages;
-}
-
-// It exits with 0 when it has failed, so only a new page shows that it has worked.
-analysis::Report RunMsprofAnalyze(const Arguments& arguments, const std::string& topic,
-                                  const std::string& output) {
-  const auto earlier = AdvisorPages(output);
-  std::error_code ignored;
-  std::filesystem::create_directories(output, ignored);
-  const auto result = RunProgram(
-      {"msprof-analyze", "advisor", topic, "-d", std::filesystem::absolute(InputOf(arguments)),
-       "-o", std::filesystem::absolute(output)},
-      kEngineLimit);
-  if (!result.ok())
-    throw analysis::Error(ErrorText(result.status()) +
-                          "; 'pip install msprof-analyze' provides it");
-  analysis::Report report;
-  for (const auto& [page, time] : AdvisorPages(output)) {
-    if (!earlier.contains(page) || earlier.at(page) != time) report.files.push_back(page);
-  }
-  for (const std::string& line : SplitList(result->out + "\n" + result->error, '\n')) {
-    if (line.find("[ERROR]") != std::string::npos && report.notes.size() < 10)
-      report.notes.push_back("msprof-analyze says: " + line);
-  }
-  if (result->code != 0 || report.files.empty()) {
-    throw analysis::Error("msprof-analyze exited with " + std::to_string(result->code) +
-                          (report.files.empty() ? " and wrote no report; " : "; ") +
-                          (report.notes.empty() ? result->LastLine() : report.notes.front()));
-  }
-  report.headlines = SplitList(result->out, '\n');
-  return report;
+  return ShowAnalysis(arguments, [&](const analysis::Query& query) {
+    std::string output = OutputOf(arguments, query);
+    if (!output.ends_with(".json") && !output.ends_with(".gz"))
+      output += std::string("/") + analysis::kMergedStem + ".json";
+    return analysis::Merge(query, output);
+  });
 }
 
 CommandResult RunAdvisor(const Arguments& arguments) {
   const auto topic = arguments.Choice("topic", {"all", "computation", "schedule"});
   if (!topic.ok()) return Invalid(ErrorText(topic.status()) + "; the folder goes after -d");
-  const auto engine = arguments.Choice("--engine", {"npuctl", "msprof-analyze"});
-  if (!engine.ok()) return engine.status();
+  const auto is_other = UsesOtherEngine(arguments);
+  if (!is_other.ok()) return is_other.status();
   const std::string output = arguments.Get("--output-path", ".");
-  return ShowAnalysis(arguments, [&] {
-    return *engine == "npuctl"
-               ? analysis::Advise(InputOf(arguments), *topic, output, Trim(arguments.Get("--role")))
-               : RunMsprofAnalyze(arguments, *topic, output);
+  if (*is_other) {
+    return ShowAnalysis(arguments, [&] {
+      return RunMsprofAnalyze({"advisor", *topic}, InputOf(arguments), output, "mstt_advisor_");
+    });
+  }
+  return ShowAnalysis(arguments, [&](const analysis::Query& query) {
+    return analysis::Advise(query, *topic, output);
   });
 }
 
@@ -128,30 +186,43 @@ std::vector<Command> AnalyzeCommands() {
   };
   const auto output = std::bind_front(aliased, "--output-path", "-o", "PATH");
   const Flag input =
-      aliased("--profiling-path", "-d", "PATH", "A trace, a capture's folder, or a folder of many");
+      aliased("--profiling-path", "-d", "PATH", "A trace, a folder of traces, or a capture's id");
   const auto positional = [&](const char* name, const char* value, const char* help) {
     return Flag{.name = name, .value_name = value, .help = help, .optional_with = input.name};
   };
   const Flag role = {"--role", "NAME", "Only the traces of this role"};
+  const Flag names = {"--communication-names", "LIST",
+                      "Parts of the names of further kernels that communicate"};
   const Flag dir = positional("dir", "DIR", "The same as -d");
   std::vector<Command> commands = {
       {"analyze", "Find out from captures why a job is slow"},
       {"analyze summary",
        "Show where each rank's steps go, its top operators and its peak memory",
-       {dir, input, role, output("A folder for summary.html (none)")},
+       {dir, input, role, names, output("A folder for summary.html (none)")},
        "  npuctl analyze summary profiling_result",
        RunSummary},
       {"analyze cluster",
        "Find the slow rank, node or link, and write msprof-analyze's cluster files",
-       {dir, input, role, output("Where cluster_analysis_output goes (the input's folder)"),
+       {dir,
+        input,
+        role,
+        names,
+        output("Where cluster_analysis_output goes (the input's folder)"),
         aliased("--mode", "-m", "NAME",
-                "all (the default), communication_time or communication_matrix")},
+                "all (the default), communication_time or communication_matrix"),
+        {"--rank-list", "LIST", "Only these ranks (all)"},
+        {"--step-id", "N", "Only this step"},
+        {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its other modes"}},
        "  npuctl analyze cluster -d traces -m all",
        RunCluster},
       {"analyze compare",
        "Compare one rank's capture with another's",
        {aliased("--profiling-path", "-d", "PATH", "One rank's trace or folder"),
         aliased("--benchmark-profiling-path", "-bp", "PATH", "The base"),
+        {"--base-step", "N", "Only this step of the base"},
+        {"--comparison-step", "N", "Only this step of the other"},
+        {"--op-name-map", "MAP", "Operators to take as the same, as {'aten::old': 'aten::new'}"},
+        names,
         output("A folder for the workbook and the page (.)")},
        "  npuctl analyze compare -d npu_ascend_pt -bp gpu.pt.trace.json.gz --output_path=out",
        RunCompare},
@@ -160,6 +231,7 @@ std::vector<Command> AnalyzeCommands() {
        {positional("topic", "NAME", "all (the default), computation or schedule"),
         input,
         role,
+        names,
         output("A folder for the page and the workbook (.)"),
         {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its further checks"}},
        "  npuctl analyze advisor all -d traces",

@@ -28,7 +28,7 @@ absl::StatusOr<analysis::Report> SummarizeTraces(const Row& paths) {
     if (std::error_code ignored; !std::filesystem::exists(path, ignored))
       return absl::NotFoundError(path + " is not on this host; add --fetch DIR");
   }
-  return RunAnalysis([&] { return analysis::Summarize(paths, ""); });
+  return RunAnalysis([&] { return analysis::Summarize({paths}, ""); });
 }
 
 // Acts on --fetch and --summary, and adds their results to `json`. Returns whether both worked.

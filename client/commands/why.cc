@@ -70,7 +70,7 @@ absl::StatusOr<analysis::Report> CaptureAndAnalyse(const Arguments& arguments, F
       return absl::FailedPreconditionError("its files could not all be fetched" + details);
     paths = fetched.paths;
   }
-  return RunAnalysis([&] { return analysis::Summarize(paths, ""); });
+  return RunAnalysis([&] { return analysis::Summarize({paths}, ""); });
 }
 
 // Adds to `json`, and returns the report if there is one.

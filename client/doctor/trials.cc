@@ -42,7 +42,7 @@ Journal ReadJournal(const std::string& path) {
 Json AnalyseTrial(const Json& trial, bool on_accelerator) {
   Json result = {{"trial", "analysis of " + trial.value("trial", "")}, {"passed", false}};
   const auto report =
-      RunAnalysis([&] { return analysis::Summarize({trial.value("path", "")}, ""); });
+      RunAnalysis([&] { return analysis::Summarize({.paths = {trial.value("path", "")}}, ""); });
   if (!report.ok()) {
     result["detail"] = ErrorText(report.status());
     return result;

@@ -20,6 +20,14 @@ void EndWithoutDraft(int number) {
   std::raise(number);
 }
 
+void PrintHeadlines(const std::vector<std::string>& headlines) {
+  for (const std::string& headline : headlines) {
+    const char* indent = "";
+    for (const std::string& line : SplitList(headline, '\n'))
+      PrintLine(std::exchange(indent, "   ") + line);
+  }
+}
+
 void PrintReportTable(const analysis::Table& table) {
   const size_t shown = std::min(table.rows.size(), table.terminal_rows);
   if (shown == 0) return;
@@ -68,20 +76,19 @@ absl::StatusOr<analysis::Report> RunAnalysis(const std::function<analysis::Repor
 }
 
 void PrintReport(const analysis::Report& report) {
-  for (const std::string& headline : report.headlines) {
-    const char* indent = "";
-    for (const std::string& line : SplitList(headline, '\n'))
-      PrintLine(std::exchange(indent, "   ") + line);
-  }
+  PrintHeadlines(report.headlines);
   for (const analysis::Table& table : report.tables) PrintReportTable(table);
   if (!report.notes.empty() || !report.files.empty()) PrintLine("");
   for (const std::string& note : report.notes) PrintLine("Note: " + note);
   for (const std::string& file : report.files) PrintLine("Wrote " + file);
+  if (!report.conclusions.empty()) PrintLine("");
+  PrintHeadlines(report.conclusions);
 }
 
 Json ReportAsJson(const analysis::Report& report) {
   Json json = report.json;
   json.update({{"headlines", report.headlines}, {"notes", report.notes}, {"files", report.files}});
+  for (const std::string& text : report.conclusions) json["headlines"].push_back(text);
   return json;
 }
 

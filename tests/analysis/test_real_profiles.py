@@ -171,6 +171,26 @@ def test_every_analysis_takes_every_set(bare_site, name):
     )
 
 
+HTA = """
+import json, sys
+from hta.trace_analysis import TraceAnalysis
+table = TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
+print(json.dumps([float(each) for each in table.sort_values("rank")["compute_time(us)"]]))
+"""
+
+
+@needs_profiles
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["gpu-hta-sampled-2rank", "gpu-hta-diff/control"])
+def test_gpu_computing_time_is_that_of_holistic_trace_analysis(bare_site, name):
+    command = [python_with("hta", "HolisticTraceAnalysis"), "-c", HTA, PROFILES / name]
+    theirs = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    ranks = bare_site.json("analyze", "summary", PROFILES / name)["ranks"]
+    # It leaves out the last of several steps.
+    ours = [sum(s["computing_us"] for s in rank["steps"][:-1] or rank["steps"]) for rank in ranks]
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
 def run_oracle(*words):
     program = python_with("msprof-analyze", "msprof-analyze==26.1.0").parent / "msprof-analyze"
     subprocess.run([program, *words], check=True, capture_output=True)

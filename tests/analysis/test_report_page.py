@@ -56,17 +56,27 @@ def view(site, path):
     assert (
         page["spilled"] == page["loaded"] == 0
         and page["size"][0] <= 1200
-        and page["size"][1] < 2500
+        and page["size"][1] < 3500
     )
     return page
 
 
-@pytest.mark.parametrize(("count", "cells"), [(2, 2), (512, 128)])
+@pytest.mark.parametrize(("count", "cells"), [(4, 4), (1024, 128)])
 def test_the_cluster_page_shows_every_rank_and_link(bare_site, count, cells):
     folder = profiles.write_cluster(bare_site.folder / "in", count, slow=[1], slow_link=(0, 1))
     page = view(bare_site, bare_site.json("analyze", "cluster", folder)["files"][-1])
-    assert page["shapes"] == {"steps": 3 * count + 3, "links": cells + 4}  # With their legends.
+    heat_cells = 3 * (min(count, 128) + 1)
+    # With their legends.
+    assert page["shapes"] == {"steps": 3 * count + 3, "links": cells + 4, "heat-map": heat_cells}
     assert page["slow"] == ["Rank 1 is slow"]
+
+
+def test_the_cluster_page_shows_the_worst_step(bare_site):
+    for rank, late in enumerate((0, 0, 400)):
+        events = profiles.gpu_step(1, 0, 500 + late, 490 - late)
+        profiles.write_kineto(bare_site.folder / f"{rank}.json", events, rank)
+    page = view(bare_site, bare_site.json("analyze", "cluster", ".")["files"][-1])
+    assert page["shapes"]["worst-step"] == 3 * 3
 
 
 def test_the_comparison_page_shows_names_as_text(bare_site):

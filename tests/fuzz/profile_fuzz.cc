@@ -26,11 +26,13 @@ void npud::fuzz::Profile(std::string_view bytes) {
   std::ofstream(output / kFiles[choice]) << bytes.substr(1);
   if (choice > 2 && choice != 7) std::ofstream(output / kFiles[2]) << "Step,Computing\n1,1\n";
   try {
-    analysis::Profile profile = Load(FindSources(folder)[0], Depth::kEverything);
+    std::vector<std::string> notes;
+    analysis::Profile profile = Load(FindSources(folder.string(), notes)[0], Depth::kEverything);
     const Breakdown breakdown(profile);
-    const std::vector<RankSteps> ranks = {TakeSteps(profile)};
-    for (const auto& checks : {HostChecks(), DeviceChecks()}) {
-      for (const Check& check : checks) check.run({profile, ranks[0]});
+    Intervals free;
+    const std::vector<RankSteps> ranks = {TakeSteps(profile, &free)};
+    for (const auto& checks : {HostChecks(), DeviceChecks(), KernelChecks()}) {
+      for (const Check& check : checks) check.run({profile, ranks[0], free});
     }
     Judge(ranks, JoinCommunication(ranks));
     RankClock clock(profile);
