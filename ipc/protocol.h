@@ -141,6 +141,7 @@ struct Arm {
   Number rank_count;
   Number created_unix_ms;
   std::string memo;    // Only the daemon reads it.
+  std::string job;     // Its key, for the trace.
   Number total_ranks;  // On all hosts, which may share the output's file system.
   bool hold = false;   // It waits for a Release.
   Strings output_roots;
@@ -152,6 +153,7 @@ struct Arm {
     visit("rank_count", rank_count);
     visit("created_unix_ms", created_unix_ms);
     visit("memo", memo);
+    visit("job", job);
     visit("total_ranks", total_ranks);
     visit("hold", hold);
     visit("output_root", output_roots);

@@ -104,17 +104,22 @@ void DescribeFreeTime(const std::vector<RankSteps>& ranks, Report& report) {
   }
 }
 
-// "Capture 6850985bb0, 4 ranks on 2 hosts, 2026-12-25 14:05 UTC".
+// "Job slurm-7. Capture 6850985bb0: 4 ranks on 2 hosts, 2026-12-25 14:05 UTC".
 std::string DescribeCapture(const std::vector<RankSteps>& ranks) {
-  std::set<std::string> ids, hosts;
+  std::set<std::string> jobs, ids, hosts;
   Ns began = 0;
   for (const RankSteps& rank : ranks) {
     ids.insert(CaptureIdOf(rank.path));
+    jobs.insert(rank.job);
     hosts.insert(rank.host);
     began = std::max(began, rank.began_unix_ns);
   }
+  jobs.erase("");
   hosts.erase("");
   return absl::StrCat(
+      jobs.empty()       ? ""
+      : jobs.size() == 1 ? "Job " + *jobs.begin() + ". "
+                         : absl::StrCat(jobs.size(), " jobs. "),
       ids.size() == 1 && !ids.begin()->empty() ? "Capture " + *ids.begin() + ": " : "",
       Counted(std::ssize(ranks), "rank"),
       hosts.empty()       ? ""

@@ -165,6 +165,7 @@ struct RankFacts {
   std::string engine;  // Where several engines have ranks of the same numbers: this one's, and
   int64_t rank_in_engine = 0;  // its number there.
   std::string host;
+  std::string job;       // As the shim has noted it.
   Ns began_unix_ns = 0;  // 0 if the trace does not tell.
   Platform platform = Platform::kCpu;
   Json metadata = Json::object();         // profiler_metadata.json; Kineto's distributedInfo.

@@ -56,6 +56,8 @@ void ReadIdentity(const Source& source, Profile& profile) {
   if (rank.ok()) profile.rank = *rank;
   profile.host = FirstGroup(BaseName(source.path), R"(^(.+)_\d+_\d{14,}_ascend_)");
   profile.has_clock_jump = !Newest(source.path, "npushim_clock_jump", ".json").empty();
+  if (const std::string path = Newest(source.path, "npushim_job", ".json"); !path.empty())
+    profile.job = TextIn(ReadJsonFile(path), "npushim_job");
   if (const std::string path = Newest(source.path, "profiler_metadata", ".json"); !path.empty()) {
     if (Json metadata = ReadJsonFile(path); metadata.is_object())
       profile.metadata = std::move(metadata);

@@ -100,6 +100,7 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
       }
     }
     order.pid = process->identity.pid;
+    order.job = rank.result.job();
     if (!process->link->Arm(order)) {
       End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
       continue;

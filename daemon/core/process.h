@@ -62,6 +62,7 @@ struct Origin {
 struct ArmOrder {
   std::string capture_id;
   int64_t pid = 0;
+  std::string job;
   Origin origin;
   int64_t total_ranks = 0;  // On all hosts.
   bool hold = false;        // It waits for Release.

@@ -112,6 +112,7 @@ ipc::Arm ToArm(const ArmOrder& order) {
           .rank_count = order.origin.rank_count,
           .created_unix_ms = order.origin.created_unix_ms,
           .memo = absl::Base64Escape(order.origin.memo),
+          .job = order.job,
           .total_ranks = order.total_ranks,
           .hold = order.hold,
           .output_roots = order.output_roots,

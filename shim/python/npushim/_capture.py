@@ -10,7 +10,7 @@ from typing import Callable, Iterator
 from npushim import _native, _profile_hooks
 from npushim._backends.base import CaptureError, Profiler, explain
 from npushim._clock import ClockWatch
-from npushim._marks import JUMP_KEY, ROLE_KEY, UNFINISHED_KEY
+from npushim._marks import JOB_KEY, JUMP_KEY, ROLE_KEY, UNFINISHED_KEY
 from npushim._native import CANCELLED, DONE, FAILED, REFUSED
 from npushim._other_threads import OtherThreads
 from npushim._request import Request
@@ -141,6 +141,8 @@ class Capture:
                 profiler.warnings += [profiler.missed_work] * is_much
             if self._open_step is not None and self._open_step not in self.steps:
                 profiler.add_metadata(UNFINISHED_KEY, self._open_step)
+            if self.request.job:
+                profiler.add_metadata(JOB_KEY, self.request.job)
             if self.request.role:
                 profiler.add_metadata(ROLE_KEY, self.request.role)
             self.clock.look()

@@ -9,6 +9,8 @@ import os
 JUMP_KEY = "npushim_clock_jump_s"
 JUMP_FILE = "npushim_clock_jump.json"
 UNFINISHED_KEY = "npushim_unfinished_step"
+JOB_KEY = "npushim_job"
+JOB_FILE = "npushim_job.json"
 ROLE_KEY = "npushim_role"
 ROLE_FILE = "npushim_role.json"
 

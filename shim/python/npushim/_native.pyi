@@ -141,6 +141,7 @@ class Request(Protocol):
     capture: str
     options: dict[str, list[str]]
     pid: int
+    job: str
     own: bool
     await_data: bool
     await_parser: bool

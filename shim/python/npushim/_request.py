@@ -40,6 +40,8 @@ class Request:
         self.awaits_data = claimed.await_data
         self.awaits_parser = claimed.await_parser
         self.all_threads = claimed.all_threads  # They are all recorded, and any may drive it.
+        # Kineto turns a backslash into a slash, so this holds nothing that JSON would escape.
+        self.job = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in claimed.job)
         self.role = role
         self.host = socket.gethostname().replace("/", "-")
 

@@ -93,6 +93,7 @@ def _write(capture: Capture) -> ParserProcess | None:
         _native.end(capture.id, FAILED, reason, steps_captured=0)
         return None
     _marks.mark_folder(output.path, _marks.JUMP_FILE, _marks.JUMP_KEY, capture.clock.jump_s)
+    _marks.mark_folder(output.path, _marks.JOB_FILE, _marks.JOB_KEY, capture.request.job)
     _marks.mark_folder(output.path, _marks.ROLE_FILE, _marks.ROLE_KEY, capture.request.role)
     capture.is_written = True
     capture.pause_s += output.gil_held_s
