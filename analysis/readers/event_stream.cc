@@ -3,7 +3,9 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <future>
 
 #include "analysis/readers/input.h"
 #include "common/base/text.h"
@@ -12,6 +14,7 @@ namespace npud::analysis {
 namespace {
 
 constexpr size_t kMaxEventBytes = 64 << 20;
+constexpr size_t kBatchBytes = 1 << 19;
 constexpr int64_t kMaxDamagedEvents = 1000;
 // Each may take a search through kMaxEventBytes.
 constexpr int64_t kMaxEndlessEvents = 20;
@@ -33,12 +36,67 @@ size_t CountQuotes(std::string_view text) {
   return count + std::count(text.begin(), text.end(), '"');
 }
 
+// The size of `text` up to the last place that looks like the end of an event with another after
+// it, or 0. The place may also be inside an event, which parsing then shows.
+size_t SizeOfWholeEvents(std::string_view text) {
+  const auto token_before = [&](size_t at) {
+    return at == 0 ? std::string_view::npos : text.find_last_not_of(" \n\r\t", at - 1);
+  };
+  for (size_t open = text.rfind('{'); open != std::string_view::npos && open > 0;
+       open = text.rfind('{', open - 1)) {
+    const size_t comma = token_before(open);
+    if (comma == std::string_view::npos || text[comma] != ',') continue;
+    const size_t close = token_before(comma);
+    if (close != std::string_view::npos && text[close] == '}') return close + 1;
+  }
+  return 0;
+}
+
+// Parses one batch of events while another thread uses the batch before it.
+class BatchPipeline {
+ public:
+  explicit BatchPipeline(const BatchParser& parse) : parse_(parse) {}
+
+  // Returns false, and uses nothing, unless `events` is a list of whole and valid events.
+  bool Add(std::string_view events) {
+    auto& [text, parser] = batches_[turn_];
+    text.reserve(events.size() + 2 + simdjson::SIMDJSON_PADDING);
+    text.assign("[").append(events).append("]");
+    std::function<void()> use;
+    try {
+      simdjson::ondemand::document document = parser.iterate(text, text.capacity());
+      use = parse_(document.get_array());
+      if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) return false;
+    } catch (const simdjson::simdjson_error&) {
+      return false;
+    }
+    Drain();
+    in_use_ = std::async(std::launch::async | std::launch::deferred, std::move(use));
+    turn_ = 1 - turn_;
+    return true;
+  }
+
+  void Drain() {
+    if (in_use_.valid()) in_use_.get();
+  }
+
+ private:
+  const BatchParser& parse_;
+  std::array<std::pair<std::string, simdjson::ondemand::parser>, 2> batches_;
+  size_t turn_ = 0;
+  std::future<void> in_use_;  // It is last, so that its batch outlives it.
+};
+
 // Finds where each event ends, which simdjson cannot do without the whole file in memory.
 class EventSplitter {
  public:
   EventSplitter(const std::string& path, const std::function<void(JsonObject&)>& on_event,
-                int64_t* damaged)
-      : input_(path), on_event_(on_event), damaged_(damaged) {}
+                int64_t* damaged, const BatchParser& parse_batch)
+      : input_(path),
+        on_event_(on_event),
+        damaged_(damaged),
+        batches_(parse_batch),
+        batches_from_(parse_batch ? 0 : SIZE_MAX) {}
 
   Json Run() {
     Json members = Json::object();
@@ -77,6 +135,8 @@ class EventSplitter {
   void ReadArray() {
     for (++at_; NextToken() != ']';) {
       if (NextToken() != '{') FailHere();
+      if (TakeBatch()) continue;
+      batches_.Drain();
       const size_t size = AwaitValue();
       buffer_.reserve(buffer_.size() + simdjson::SIMDJSON_PADDING);
       if (size != std::string::npos && Deliver({buffer_.data() + at_, size})) {
@@ -92,6 +152,22 @@ class EventSplitter {
       if (NextToken() == ',') ++at_;
     }
     ++at_;
+    batches_.Drain();
+  }
+
+  // If that fails, it is not tried again for the same text.
+  bool TakeBatch() {
+    if (dropped_ + at_ < batches_from_) return false;
+    while (buffer_.size() - at_ < kBatchBytes / 2 && Refill()) {
+    }
+    const std::string_view text = std::string_view(buffer_).substr(at_, kBatchBytes);
+    const size_t size = SizeOfWholeEvents(text);
+    if (size == 0 || !batches_.Add(text.substr(0, size))) {
+      batches_from_ = dropped_ + at_ + text.size();
+      return false;
+    }
+    at_ += text.find(',', size) + 1;
+    return true;
   }
 
   // PyTorch writes names as they are. A quote in one hides the event's end, so what seemed to be
@@ -211,6 +287,8 @@ class EventSplitter {
   Input input_;
   const std::function<void(JsonObject&)>& on_event_;
   int64_t* const damaged_;
+  BatchPipeline batches_;
+  size_t batches_from_;  // A place in the file.
   int64_t endless_count_ = 0;
   simdjson::ondemand::parser parser_;
   std::string buffer_;
@@ -221,8 +299,8 @@ class EventSplitter {
 }  // namespace
 
 Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event,
-                int64_t* damaged) {
-  return EventSplitter(path, on_event, damaged).Run();
+                int64_t* damaged, const BatchParser& parse_batch) {
+  return EventSplitter(path, on_event, damaged, parse_batch).Run();
 }
 
 }  // namespace npud::analysis

@@ -1,4 +1,4 @@
-// Walks a Chrome trace of any size, holding one event at a time.
+// Walks a Chrome trace of any size, holding only a few events at a time.
 #pragma once
 
 #include <simdjson.h>
@@ -9,14 +9,21 @@
 
 namespace npud::analysis {
 
+using JsonArray = simdjson::ondemand::array;
 using JsonObject = simdjson::ondemand::object;
 using JsonValue = simdjson::ondemand::value;
+
+// Parses many events, and returns the function that uses them. That runs on another thread, in the
+// order of the file, while the next events are parsed. Their text lasts until it returns. If the
+// parser throws simdjson_error, the same events are then given one at a time.
+using BatchParser = std::function<std::function<void()>(JsonArray)>;
 
 // The trace is an array of events, or an object with traceEvents. Returns that object's other
 // members. `on_event` may throw simdjson_error, for a damaged event. Up to 1,000 of those are
 // passed over and added to `damaged`. Without it, and past that, they are an Error with the place.
+// `parse_batch` is a faster way, which most events take if it is given.
 Json ReadEvents(const std::string& path, const std::function<void(JsonObject&)>& on_event,
-                int64_t* damaged = nullptr);
+                int64_t* damaged = nullptr, const BatchParser& parse_batch = nullptr);
 
 // A string's content, a number's digits, or any other value's JSON. It lasts as long as the event.
 inline std::string_view TextOf(JsonValue value) {

@@ -115,6 +115,42 @@ TEST(ReadEvents, FindsEachEventWhateverItsStringsHold) {
   EXPECT_EQ(ReadEvents(path, [](JsonObject&) {}).dump(), R"({"after":7,"before":{"a":["]"]}})");
 }
 
+// Some events have what looks like the end of an event inside them, and some are damaged.
+TEST(ReadEvents, GivesTheSameEventsInBatchesAsOneAtATime) {
+  const TempFolder folder;
+  std::mt19937 random(5);
+  for (const int one_in : {3, 3000, 30'000}) {
+    std::string text = R"({"traceEvents": [{"name": "first"})";
+    for (int number = 0; text.size() < 2'000'000; ++number) {
+      const auto sometimes = [&](const char* part) { return random() % one_in == 0 ? part : ""; };
+      text += R"(, {"ph": "X", "name": ")" + std::to_string(number) + sometimes("}, {") +
+              (one_in > 3 ? sometimes("\t") : "") + '"' + sometimes(R"(, "a": [{}, {}])") + "}";
+    }
+    const std::string path = folder.Write("trace.json", text + R"(], "b": [{"name": "no"}, {}]})");
+    const auto read = [&](bool in_batches) {
+      std::vector<std::string> names;
+      size_t batched = 0;
+      int64_t damaged = 0;
+      const BatchParser parse = [&](JsonArray events) {
+        std::vector<std::string_view> batch;
+        for (JsonObject event : events) batch.push_back(TextOf(event["name"]));
+        return [&, batch] {
+          names.insert(names.end(), batch.begin(), batch.end());
+          batched += batch.size();
+        };
+      };
+      ReadEvents(
+          path, [&](JsonObject& event) { names.emplace_back(TextOf(event["name"])); }, &damaged,
+          in_batches ? parse : nullptr);
+      if (one_in == 30'000) {
+        EXPECT_EQ(batched > 0, in_batches);
+      }
+      return std::pair(names, damaged);
+    };
+    EXPECT_TRUE(read(true) == read(false)) << one_in;
+  }
+}
+
 TEST(ReadEvents, RefusesATraceThatIsCutAtAnyByte) {
   const TempFolder folder;
   const std::string text =

@@ -358,6 +358,7 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
   TimelineReader reader(depth, profile);
   Json members;
   int64_t damaged = 0;
+  size_t batch_size = 0;
   for (const std::string& path : slices) {
     members = ReadEvents(
         path,
@@ -366,7 +367,16 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
           ReadFields<kEventFields>(object, event);
           reader.OnEvent(event);
         },
-        &damaged);
+        &damaged,
+        [&](JsonArray array) {
+          std::vector<Event> events;
+          events.reserve(batch_size);
+          for (JsonObject object : array) ReadFields<kEventFields>(object, events.emplace_back());
+          batch_size = events.capacity();
+          return [&reader, events = std::move(events)] {
+            for (const Event& event : events) reader.OnEvent(event);
+          };
+        });
     if (reader.event_count() == 0) throw Error(path + ": it holds no trace events");
   }
   reader.Finish();
@@ -380,6 +390,7 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
       step.is_number_integer() && profile.steps.size() > 1) {
     for (StepRange& each : profile.steps) each.step = each.step == step ? kNoStep : each.step;
   }
+  if (members.contains("npushim_job")) profile.job = TextIn(members, "npushim_job");
   if (members.contains("host_name")) profile.host = TextIn(members, "host_name");
   const Json& group = Member(members, "distributedInfo");
   if (Member(group, "rank").is_number_integer()) profile.rank = group["rank"];
