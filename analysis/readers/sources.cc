@@ -124,8 +124,6 @@ std::vector<Source> FindSources(const std::string& typed, std::vector<std::strin
   if (path.ends_with(".db")) return {{.path = path, .database = path}};
   if (!IsFolder(path)) {
     if (!FirstGroup(Lower(path), R"((\.csv)(?:\.gz)?$)").empty()) return {{.path = path}};
-    if (!FirstGroup(Lower(path), R"(\.(zip|tar|tgz|tar\.\w+)$)").empty())
-      throw Error(typed + ": it is an archive; unpack it, and name the folder");
     return {{.path = path, .timelines = {path}}};
   }
   std::vector<Source> sources;

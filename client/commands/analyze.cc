@@ -5,7 +5,7 @@
 
 #include "analysis/readers/input.h"
 #include "analysis/readers/sources.h"
-#include "client/capture/outcome.h"
+#include "client/commands/analysis_inputs.h"
 #include "client/commands/commands.h"
 #include "client/commands/msprof_analyze.h"
 #include "client/views/analysis_output.h"
@@ -23,24 +23,6 @@ std::string FolderOf(const std::string& path) {
   return std::filesystem::absolute(path, ignored).parent_path();
 }
 
-// What is no file may be the id of a capture that the local daemon knows.
-Row PathsOf(const std::string& input) {
-  std::error_code ignored;
-  if (std::filesystem::exists(input, ignored) || input.find('/') != std::string::npos)
-    return {input};
-  Fleet fleet;
-  for (const auto& [host, list] : fleet.AskAll(&DaemonConnection::List)) {
-    if (!list.ok()) continue;
-    const auto capture = std::ranges::find(list->captures(), Trim(input), &v1::Capture::id);
-    if (capture == list->captures().end()) continue;
-    if (Row paths = TracePaths(*capture); !paths.empty()) return paths;
-    throw analysis::Error("capture " + capture->id() + " has no trace; see 'npuctl wait " +
-                          capture->id() + "'");
-  }
-  throw analysis::Error(
-      input + ": No such file or directory, and npud on this host has no capture of that id");
-}
-
 analysis::Query QueryOf(const Arguments& arguments, Row paths) {
   return {std::move(paths), Trim(arguments.Get("--role")),
           SplitList(arguments.Get("--communication-names"))};
@@ -49,8 +31,9 @@ analysis::Query QueryOf(const Arguments& arguments, Row paths) {
 // Where the results of `query` go unless the user says: beside the traces.
 std::string OutputOf(const Arguments& arguments, const analysis::Query& query) {
   const std::string input = InputOf(arguments);
+  std::error_code ignored;
   return arguments.Get("--output-path",
-                       query.paths[0] == input
+                       std::filesystem::exists(input, ignored)
                            ? FolderOf(input)
                            : std::filesystem::path(query.paths[0]).parent_path().string());
 }
@@ -64,9 +47,9 @@ absl::StatusOr<std::optional<int32_t>> StepOf(const Arguments& arguments, const 
 }
 
 CommandResult ShowAnalysis(const Arguments& arguments,
-                           const std::function<analysis::Report()>& analysis) {
+                           const std::function<analysis::Report(AnalysisInputs&)>& analysis) {
   if (InputOf(arguments).empty()) return Invalid("name the traces, with -d DIR");
-  const auto report = RunAnalysis(analysis);
+  const auto report = RunAnalysis([&] { return AnalysisInputs::With(analysis); });
   if (!report.ok()) return report.status();
   arguments.json() ? PrintJson(ReportAsJson(*report)) : PrintReport(*report);
   return kSucceeded;
@@ -75,8 +58,15 @@ CommandResult ShowAnalysis(const Arguments& arguments,
 CommandResult ShowAnalysis(
     const Arguments& arguments,
     const std::function<analysis::Report(const analysis::Query&)>& analysis) {
-  return ShowAnalysis(arguments,
-                      [&] { return analysis(QueryOf(arguments, PathsOf(InputOf(arguments)))); });
+  return ShowAnalysis(arguments, [&](AnalysisInputs& inputs) {
+    return analysis(QueryOf(arguments, inputs.PathsOf(InputOf(arguments))));
+  });
+}
+
+// msprof-analyze takes one folder.
+std::string FolderForEngine(const Arguments& arguments, AnalysisInputs& inputs) {
+  const std::string input = InputOf(arguments);
+  return analysis::IsArchive(input) ? inputs.PathsOf(input)[0] : input;
 }
 
 absl::StatusOr<bool> UsesOtherEngine(const Arguments& arguments) {
@@ -95,9 +85,9 @@ CommandResult RunRecipe(const Arguments& arguments, const std::vector<int64_t>& 
   Row words = {"cluster", "-m", Lower(Trim(arguments.Get("--mode", "all")))};
   if (!ranks.empty()) words.insert(words.end(), {"--rank_list", absl::StrJoin(ranks, ",")});
   if (step) words.insert(words.end(), {"--step_id", std::to_string(*step)});
-  const std::string input = InputOf(arguments);
-  return ShowAnalysis(arguments, [&] {
-    return RunMsprofAnalyze(words, input, arguments.Get("--output-path", FolderOf(input)),
+  return ShowAnalysis(arguments, [&](AnalysisInputs& inputs) {
+    return RunMsprofAnalyze(words, FolderForEngine(arguments, inputs),
+                            arguments.Get("--output-path", FolderOf(InputOf(arguments))),
                             "cluster_analysis_output");
   });
 }
@@ -139,16 +129,17 @@ CommandResult RunCompare(const Arguments& arguments) {
   if (!names.is_object() || !std::all_of(names.begin(), names.end(), std::mem_fn(&Json::is_string)))
     return Invalid("write it as {'aten::old': 'aten::new'}", "--op-name-map");
   names.get_to(options.operator_names);
-  const auto one_path = [](const std::string& input) {
-    const Row paths = PathsOf(input);
+  const auto one_path = [](AnalysisInputs& inputs, const std::string& input) {
+    const Row paths = inputs.PathsOf(input);
     if (paths.size() == 1) return paths[0];
     throw analysis::Error("capture " + input +
                           " has several ranks, and compare takes one; name one, such as " +
                           paths[0]);
   };
-  return ShowAnalysis(arguments, [&] {
-    return analysis::Compare(QueryOf(arguments, {one_path(base), one_path(InputOf(arguments))}),
-                             options, arguments.Get("--output-path", "."));
+  return ShowAnalysis(arguments, [&](AnalysisInputs& inputs) {
+    return analysis::Compare(
+        QueryOf(arguments, {one_path(inputs, base), one_path(inputs, InputOf(arguments))}), options,
+        arguments.Get("--output-path", "."));
   });
 }
 
@@ -168,8 +159,9 @@ CommandResult RunAdvisor(const Arguments& arguments) {
   if (!is_other.ok()) return is_other.status();
   const std::string output = arguments.Get("--output-path", ".");
   if (*is_other) {
-    return ShowAnalysis(arguments, [&] {
-      return RunMsprofAnalyze({"advisor", *topic}, InputOf(arguments), output, "mstt_advisor_");
+    return ShowAnalysis(arguments, [&](AnalysisInputs& inputs) {
+      return RunMsprofAnalyze({"advisor", *topic}, FolderForEngine(arguments, inputs), output,
+                              "mstt_advisor_");
     });
   }
   return ShowAnalysis(arguments, [&](const analysis::Query& query) {
@@ -185,8 +177,8 @@ std::vector<Command> AnalyzeCommands() {
     return Flag{.name = name, .value_name = value, .help = help, .alias = alias};
   };
   const auto output = std::bind_front(aliased, "--output-path", "-o", "PATH");
-  const Flag input =
-      aliased("--profiling-path", "-d", "PATH", "A trace, a folder of traces, or a capture's id");
+  const Flag input = aliased("--profiling-path", "-d", "PATH",
+                             "A trace, a folder or archive of traces, or a capture's id");
   const auto positional = [&](const char* name, const char* value, const char* help) {
     return Flag{.name = name, .value_name = value, .help = help, .optional_with = input.name};
   };

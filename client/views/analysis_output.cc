@@ -5,6 +5,7 @@
 #include <csignal>
 #include <future>
 
+#include "analysis/readers/archive.h"
 #include "analysis/readers/input.h"
 #include "client/shell/progress.h"
 
@@ -18,6 +19,19 @@ void EndWithoutDraft(int number) {
   analysis::DraftFile::RemoveUnpublished();
   std::signal(number, SIG_DFL);
   std::raise(number);
+}
+
+// A handler may not remove a folder, so it leaves that to the thread that waits for the analysis.
+std::atomic<int> pending_signal = 0;
+
+void OnEndingSignal(int number) {
+  analysis::UnpackedArchive::AnyExists() ? pending_signal.store(number) : EndWithoutDraft(number);
+}
+
+void EndIfSignalled() {
+  if (pending_signal == 0) return;
+  analysis::UnpackedArchive::RemoveAll();
+  EndWithoutDraft(pending_signal);
 }
 
 void PrintHeadlines(const std::vector<std::string>& headlines) {
@@ -51,17 +65,19 @@ void PrintReportTable(const analysis::Table& table) {
 
 absl::StatusOr<analysis::Report> RunAnalysis(const std::function<analysis::Report()>& analysis) {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(number, EndWithoutDraft) == SIG_IGN) std::signal(number, SIG_IGN);
+    if (std::signal(number, OnEndingSignal) == SIG_IGN) std::signal(number, SIG_IGN);
   }
   auto report = std::async(std::launch::async, analysis);
   ProgressDisplay display(stderr);
   while (report.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {
+    EndIfSignalled();
     const int64_t bytes = analysis::BytesRead();
     display.Show(bytes < kProgressStepBytes
                      ? "Reading"
                      : "Reading: over " + FormatBytes(bytes - bytes % kProgressStepBytes),
                  "; " + FormatBytes(bytes) + " so far");
   }
+  EndIfSignalled();
   try {
     return report.get();
   } catch (const std::bad_alloc&) {
