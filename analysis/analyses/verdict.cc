@@ -75,6 +75,7 @@ class Distribution {
 struct Lag {
   std::vector<double> us, share, computing, idle, waited;
   size_t slow_steps = 0;
+  std::vector<double> early_us, early_share;  // Of the steps in which it stood out as early.
   double slack_us = 0;
 };
 
@@ -116,13 +117,22 @@ std::optional<SlowStep> JudgeStep(const Peers& peers, const std::vector<const St
   for (size_t i = 0; i < peers.size(); ++i) {
     const double extra = std::max(own.Excess(i), own_and_preparing.Excess(i));
     const double us = std::min(extra, less_exposed.Excess(i));
-    const double share = us / std::max(steps[i]->total() + steps[i]->preparing, 1.0);
-    const bool stands_out = peers[i]->platform == Platform::kCpu
-                                ? share >= kCpuShare && us >= kCpuFloorUs
-                                : share >= kDeviceShare;
+    const double step_us = std::max(steps[i]->total() + steps[i]->preparing, 1.0);
+    const double share = us / step_us;
+    const auto is_much = [&](double each) {
+      return peers[i]->platform == Platform::kCpu
+                 ? each >= kCpuShare * step_us && each >= kCpuFloorUs
+                 : each >= kDeviceShare * step_us;
+    };
+    const bool stands_out = is_much(us);
     (stands_out ? late : in_time).emplace_back(us, i);
     Lag& lag = lags[peers[i]];
     lag.slow_steps += static_cast<size_t>(stands_out && us > noise);
+    if (const double early = -std::max(extra, less_exposed.Excess(i));
+        is_much(early) && early > noise) {
+      lag.early_us.push_back(early);
+      lag.early_share.push_back(early / step_us);
+    }
     lag.slack_us += steps[i]->exposed - least_exposed;
     lag.us.push_back(us);
     lag.share.push_back(share);
@@ -161,6 +171,8 @@ void JudgeStage(const Peers& stage, Verdict& verdict) {
     verdict.slack_us[rank->rank] = lag.slack_us;
     verdict.communicating += static_cast<size_t>(
         rank->Sum(&StepTimes::communication) + rank->Sum(&StepTimes::exposed) > 0);
+    if (lag.early_us.size() * 2 > lag.us.size())
+      verdict.early_ranks.push_back({rank->rank, Median(lag.early_us), Median(lag.early_share)});
     if (lag.slow_steps * 2 <= lag.us.size()) continue;
     const auto is_its = [number = rank->rank](const SlowStep& each) { return each.rank == number; };
     std::vector<SlowStep> its;

@@ -45,6 +45,8 @@ struct Verdict {
   // that gains nothing.
   std::map<int64_t, double> slack_us;
   std::vector<SlowRank> ranks;  // The worst first, as are the links.
+  // Those that have less to do than their peers, and wait for them. Most ranks may then be slow.
+  std::vector<SlowRank> early_ranks;
   std::vector<std::string> nodes;
   std::vector<Link> links;
   size_t compared = 0;       // Ranks that had a peer to be compared with.

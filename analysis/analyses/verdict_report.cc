@@ -71,6 +71,15 @@ std::string DescribeNoSlowRank(const Verdict& verdict, size_t rank_count,
                         " ranks could be judged, and none of those is slow in most steps.");
   }
   if (!verdict.stragglers.empty() || verdict.heavy_stage) return "";
+  if (!verdict.early_ranks.empty()) {
+    std::vector<int64_t> early;
+    for (const SlowRank& rank : verdict.early_ranks) early.push_back(rank.rank);
+    const SlowRank most = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us);
+    return absl::StrFormat(
+        "Most ranks are slower than %s, by up to %.1f ms a step (%.0f%%).\n"
+        "Either they share a fault, or the work is not shared evenly.",
+        RanksText(early), most.us / 1000, 100 * most.share);
+  }
   return absl::StrCat("No rank is slow, of the ", verdict.compared, " that were compared.");
 }
 

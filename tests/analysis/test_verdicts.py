@@ -63,6 +63,12 @@ def test_collections_on_changing_ranks_are_named(bare_site):
     assert "No rank is slow" not in str(result["headlines"])
 
 
+def test_a_slow_majority_is_no_all_clear(bare_site):
+    write_ranks(bare_site.folder, lambda rank, _: ("cpu_op", "a::b", 30_000 * (rank != 1)))
+    (headline,) = bare_site.json("analyze", "cluster", ".")["headlines"]
+    assert headline.startswith("Most ranks are slower than rank 1, by up to 30.0 ms a step (30%).")
+
+
 def test_the_loader_is_blamed_only_on_the_rank_that_others_wait_for(bare_site):
     loader = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
     write_ranks(
