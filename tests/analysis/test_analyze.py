@@ -37,6 +37,8 @@ def test_on_a_real_gloo_job_only_a_slowed_rank_is_named(bare_site, slowed):
         assert summary["top_operators"] and summary["peak_allocated_bytes"] > 0
     verdict = bare_site.json("analyze", "cluster", "-d", "profiling_result", "-m", "all")
     assert (verdict["slow_ranks"], verdict["compared_ranks"]) == ([slowed] if slowed else [], 3)
+    page = (bare_site.folder / verdict["files"][-1]).read_text()
+    assert f"Job {result['ranks'][0]['job']}. Capture {result['id']}: 3 ranks on " in page
 
 
 def test_a_rank_whose_clock_jumped_is_named_and_not_accused(site):

@@ -11,7 +11,7 @@ import pytest
 
 import profiles
 from harness import SHARED
-from packages import python_with
+from packages import msprof_analyze, python_with
 
 PROFILES = SHARED / "profiles"
 needs_profiles = pytest.mark.skipif(
@@ -183,7 +183,7 @@ print(json.dumps([float(each) for each in table.sort_values("rank")["compute_tim
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["gpu-hta-sampled-2rank", "gpu-hta-diff/control"])
 def test_gpu_computing_time_is_that_of_holistic_trace_analysis(bare_site, name):
-    command = [python_with("hta", "HolisticTraceAnalysis"), "-c", HTA, PROFILES / name]
+    command = [python_with("hta", "HolisticTraceAnalysis==0.5.0"), "-c", HTA, PROFILES / name]
     theirs = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     ranks = bare_site.json("analyze", "summary", PROFILES / name)["ranks"]
     # It leaves out the last of several steps.
@@ -192,7 +192,7 @@ def test_gpu_computing_time_is_that_of_holistic_trace_analysis(bare_site, name):
 
 
 def run_oracle(*words):
-    program = python_with("msprof-analyze", "msprof-analyze==26.1.0").parent / "msprof-analyze"
+    program = msprof_analyze()
     subprocess.run([program, *words], check=True, capture_output=True)
     return program
 

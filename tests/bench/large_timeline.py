@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import statistics
 from pathlib import Path
 from typing import Iterator
 
+import release
 from figures import Figure, new_site, time_and_memory
 from harness import BIN
 from profiles import span
@@ -43,18 +45,23 @@ def write_timeline(path: Path, size: int) -> int:
 
 
 def measure() -> Iterator[Figure]:
-    runs = []
+    released = release.optimized_npuctl()
     with new_site() as site:
-        for size in (2**31 // 10, 2**31):
-            events = write_timeline(site.folder / "t.json", size)
-            runs.append(
-                time_and_memory([BIN / "npuctl", "analyze", "summary", "t.json"], site.folder)
-            )
-    (small_s, _), (seconds, megabytes) = runs
+
+        def summarize(npuctl: Path) -> tuple[float, ...]:
+            command = [npuctl, "analyze", "summary", "t.json"]
+            runs = [time_and_memory(command, site.folder) for _ in range(3)]
+            return tuple(map(statistics.median, zip(*runs)))
+
+        write_timeline(site.folder / "t.json", 2**31 // 10)
+        small_s, _ = summarize(BIN / "npuctl")
+        events = write_timeline(site.folder / "t.json", 2**31)
+        seconds, megabytes = summarize(BIN / "npuctl")
+        old_s, old_mb = summarize(released) if released else (0, 0)
     yield Figure(
         f"`analyze summary`, 2 GB with {events / 1e6:.0f} million events",
         f"{seconds:.1f} s, {megabytes:.0f} MB; {seconds / small_s:.1f} times as long as a tenth of it",
-        "",
-        "500 MB; at most 12 times as long",
-        megabytes < 500 and seconds / small_s <= 12,
+        f"{release.COMMIT}: " + (f"{old_s:.1f} s, {old_mb:.0f} MB" if released else "not here"),
+        "half of that time; 500 MB; at most 12 times as long",
+        seconds <= old_s / 2 and megabytes < 500 and seconds / small_s <= 12,
     )

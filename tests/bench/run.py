@@ -20,6 +20,7 @@ BENCHMARKS = (
     "recorder",
     "why",
     "compare",
+    "cluster",
     "pause",
     "costs",
     "budget",

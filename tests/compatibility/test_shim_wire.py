@@ -12,7 +12,7 @@ IGNORED_KEYS = {
     "hello": {"capability"},
     "facts": {"capability"},
     "welcome": {"capability"},
-    "arm": {"memo", "total_ranks"},
+    "arm": {"memo", "job", "total_ranks"},
     # The last two are the released shim's own notes, which no daemon reads.
     "report": {"memo", "phase", "growing_path"},
 }

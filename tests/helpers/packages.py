@@ -64,6 +64,10 @@ def python_with(name, *requirements):
     return python
 
 
+def msprof_analyze():
+    return python_with("msprof-analyze-26.2", "msprof-analyze==26.2.0").parent / "msprof-analyze"
+
+
 def python_with_torch_npu(version):
     """An interpreter with PyPI's whole wheel, the PyTorch that it was built for, and npushim.
 

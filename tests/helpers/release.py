@@ -37,8 +37,7 @@ VERSIONS = {"old": Version(_FOLDER / "bin", _FOLDER / "python"), "new": Version(
 
 def build():
     """Whether the old version is there now. A source archive or a shallow clone lacks its commit."""
-    probe = ["git", "-C", ROOT, "cat-file", "-e", f"{COMMIT}^{{commit}}"]
-    if subprocess.run(probe, capture_output=True, check=False).returncode:
+    if not _has_commit():
         return False
     with packages.once(_FOLDER.name) as folder:
         if folder:
@@ -46,20 +45,41 @@ def build():
     return True
 
 
-def _build_in(folder):
+def optimized_npuctl():
+    """The old npuctl as users build it, for benchmarks. None without its commit."""
+    if not _has_commit():
+        return None
+    with packages.once(f"{_FOLDER.name}-optimized") as folder:
+        if folder:
+            _compile(folder, [], ["npuctl"])
+    return packages.CACHE / f"{_FOLDER.name}-optimized/build/bin/npuctl"
+
+
+def _has_commit():
+    probe = ["git", "-C", ROOT, "cat-file", "-e", f"{COMMIT}^{{commit}}"]
+    return subprocess.run(probe, capture_output=True, check=False).returncode == 0
+
+
+def _compile(folder, options, targets):
     source, output = folder / "source", folder / "build"
     source.mkdir()
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", COMMIT])
     subprocess.run(["tar", "-xC", source], input=archive, check=True)
+    options = [*options, f"-DPython_EXECUTABLE={sys.executable}"]
+    configure = ["cmake", "-S", source, "-B", output, "-GNinja", *options]
+    subprocess.run(configure, stdout=sys.stderr, check=True)
+    ninja = ["nice", "-n19", "ninja", "-C", output, f"-j{len(os.sched_getaffinity(0))}"]
+    subprocess.run([*ninja, *targets], stdout=sys.stderr, check=True)
+    return source, output
+
+
+def _build_in(folder):
     options = [
         "-DCMAKE_BUILD_TYPE=Quick",
         "-DCMAKE_CXX_FLAGS_QUICK=-O0 -DNDEBUG",
         "-DNPUD_BUILD_TESTS=ON",  # For the shim's native module.
-        f"-DPython_EXECUTABLE={sys.executable}",
     ]
-    subprocess.run(["cmake", "-S", source, "-B", output, "-GNinja", *options], check=True)
-    ninja = ["nice", "-n19", "ninja", "-C", output, f"-j{len(os.sched_getaffinity(0))}"]
-    subprocess.run([*ninja, "npud", "npuctl", "npushim_native"], check=True)
+    source, output = _compile(folder, options, ["npud", "npuctl", "npushim_native"])
     (output / "bin").rename(folder / "bin")
     (source / "shim/python").rename(folder / "python")
     shutil.copy(output / "shim/_native.abi3.so", folder / "python/npushim")
