@@ -121,7 +121,9 @@ def test_hooked_classes_pickle_copy_and_inspect_as_they_do_without_the_shim(site
     assert job.evaluate("depth_after_round_trips(1) == depth_after_round_trips(5)")
     job.run(2)
     traces.assert_iterations(site.capture(job, "--iterations", 1, run=2)[0]["path"], [6])
-    job.finish()
+    job.send("quit")
+    assert job.wait() == 0 and job.output.count("npushim:") == 1, job.output
+    assert "Engine.step is a generator" in job.output
 
 
 @pytest.mark.full

@@ -28,7 +28,7 @@ if torch.distributed.is_initialized():
 RUN_ELSEWHERE = "scripts/"
 OTHER_PROGRAMS_FLAGS = "--fix --from-file --full --dev --dynolog --nproc-per-node --purge --now"
 OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help --slow-rank --steps"
-OTHER_PROGRAMS_FLAGS += " --logdir --faulty --healthy --seed"
+OTHER_PROGRAMS_FLAGS += " --logdir --faulty --healthy --seed --server-only"
 
 
 def test_the_reference_is_what_the_programs_say():

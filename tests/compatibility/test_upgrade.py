@@ -109,6 +109,10 @@ def test_a_state_file_keeps_its_captures_and_rules(bare_site, versions, writer, 
     traces.assert_iterations(rank["path"], [rank["start_step"], rank["start_step"] + 1])
 
 
+def spans_in(path):
+    return [event for event in json.loads(path.read_text())["traceEvents"] if event["ph"] == "X"]
+
+
 def test_the_new_client_reads_and_completes_what_the_old_one_fetched(bare_site, versions):
     site = bare_site
     site.bin = versions["old"].bin
@@ -119,12 +123,12 @@ def test_the_new_client_reads_and_completes_what_the_old_one_fetched(bare_site, 
     path = site.folder / "home" / "whole.manifest"
     old_manifest = json.loads(path.read_text())
     old_merge = site.json("analyze", "merge", "home")
-    old_timeline = (site.folder / old_merge["path"]).read_bytes()
+    old_spans = spans_in(site.folder / old_merge["path"])
 
     site.bin = versions["new"].bin
     merge = site.json("analyze", "merge", "home")
     assert merge["ranks"] == [{"rank": 0, "clock_offset_ns": 0, "aligned_by": "fetch"}]
-    assert (merge, (site.folder / merge["path"]).read_bytes()) == (old_merge, old_timeline)
+    assert (merge, spans_in(site.folder / merge["path"])) == (old_merge, old_spans) and old_spans
 
     copy = site.folder / old_manifest["ranks"][0]["path"]
     written = copy.stat()

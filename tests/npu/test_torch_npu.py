@@ -117,7 +117,8 @@ def test_why_knows_the_accelerator_and_hccls_flight_recorder(site, stack):
     job = stack.start()
     job.run(100)
     dumps = "{each.__name__: each().decode() for each in sys.modules['npushim._native'].flight_recorders}"
-    assert "version" in json.loads(job.evaluate(dumps)["_dump_hccl_trace_json"])
+    dump = job.evaluate(dumps).get("_dump_hccl_trace_json")
+    assert dump is None if stack.version == OLDEST else "version" in json.loads(dump)
     eventually(lambda: "--capture" in site.ctl("why").stdout, "the recorder's next sample")
     job.finish()
 

@@ -81,7 +81,7 @@ def test_a_threaded_generate_server(closed_site, serving_python):
     idle = site.json("nputrace", "--duration-ms", 100, "--wait")["ranks"][0]
     assert "the job was idle" in str(idle["warnings"])
     site.ctl("nputrace", "--iterations", 4)
-    job.run(2)
+    job.run(5)  # Two calls that end at once may be one step of the capture.
     (rank,) = site.json("wait")["ranks"]
     assert rank["steps_captured"] == 4 and len(operators_by_thread(rank["path"])) == 2
     assert not any("thread" in warning for warning in rank["warnings"])
