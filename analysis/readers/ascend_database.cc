@@ -74,10 +74,13 @@ class ProfilerDatabaseReader {
             counters[row.Integer(0)].*field = row.Number(1);
           });
     }
+    std::string blocks = "0";
+    for (const char* name : {"blockDim", "blockNum"})  // By CANN's version.
+      blocks = database_.Has("COMPUTE_TASK_INFO", name) ? name : blocks;
     Each({"TASK", "COMPUTE_TASK_INFO"},
          "SELECT startNs, endNs, c.name, streamId, connectionId, inputShapes, opType, c.taskType, "
-         "globalTaskId, blockDim "
-         "FROM TASK JOIN COMPUTE_TASK_INFO c USING (globalTaskId)",
+         "globalTaskId, " +
+             blocks + " FROM TASK JOIN COMPUTE_TASK_INFO c USING (globalTaskId)",
          [&](const DbRow& row) {
            const auto cube = uses_cube.find(row.Integer(8));
            AddAscendKernel(Launched(row), {NameAt(row, 5), NameAt(row, 6), NameAt(row, 7)},
