@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "analysis/analyses/clocks.h"
+#include "analysis/analyses/lanes.h"
 #include "analysis/analyses/steps.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/event_stream.h"
@@ -62,41 +63,18 @@ class RankWriter {
  public:
   RankWriter(MergedFile& file, int64_t rank, Ns shift) : file_(file), rank_(rank), shift_(shift) {}
 
-  // Copies every member but those that have to differ between ranks.
-  void CopyEvent(JsonObject& event) {
-    std::string text = "{";
-    std::string pid, tid, name, phase, label;
-    bool is_before_all = false;
-    for (auto member : event) {
-      const std::string key(std::string_view(member.unescaped_key()));
-      if (key == "pid" || key == "tid") {
-        (key == "pid" ? pid : tid) = Trim(TextOf(member.value()));
-      } else if (key == "ts") {
-        const auto time = ParseMicroseconds(TextOf(member.value()));
-        is_before_all = time && *time + shift_ < 0;
-        if (time)
-          absl::StrAppend(&text, "\"ts\":", MicrosecondsText(std::max<Ns>(*time + shift_, 0)), ",");
-      } else if (key == "id" || key == "bind_id") {
-        absl::StrAppend(&text, Quoted(key), ":", IdOf(flows_, Trim(TextOf(member.value()))), ",");
-      } else {
-        const std::string value = Trim(std::string_view(simdjson::to_json_string(member.value())));
-        if (value.find('\\') != std::string::npos && ParseShallowJson(value).is_null())
-          throw simdjson::simdjson_error(simdjson::STRING_ERROR);
-        if (key == "name") name = value;
-        if (key == "ph") phase = value;
-        if (key == "args") label = value;
-        absl::StrAppend(&text, Quoted(key), ":", value, ",");
-      }
-    }
-    if (phase == R"("M")" && name.starts_with("\"process_")) {
-      const Json arguments = ParseShallowJson(label);
-      if (name == R"("process_name")") process_names_[pid].first = TextIn(arguments, "name");
-      if (name == R"("process_labels")") process_names_[pid].second = TextIn(arguments, "labels");
-      return;
-    }
-    // Such as a kernel with the time 0, which would stretch the timeline.
-    if (is_before_all && phase != R"("M")") return;
-    file_.Add(absl::StrCat(text, Place(pid, tid), "}"));
+  // Returns the count of damaged events.
+  int64_t CopyTimelines(const std::vector<std::string>& timelines) {
+    int64_t damaged = 0;
+    for (const std::string& timeline : timelines)
+      ReadEvents(
+          timeline, [&](JsonObject& event) { NoteSpan(event); }, &damaged);
+    lanes_.Assign();
+    damaged = 0;
+    for (const std::string& timeline : timelines)
+      ReadEvents(
+          timeline, [&](JsonObject& event) { CopyEvent(event); }, &damaged);
+    return damaged;
   }
 
   // For a database or a table, which have no events to copy.
@@ -142,6 +120,61 @@ class RankWriter {
  private:
   using Ids = std::unordered_map<std::string, int64_t>;
 
+  void NoteSpan(JsonObject& event) {
+    std::string pid, tid;
+    std::optional<Ns> time, duration;
+    for (auto member : event) {
+      const std::string_view key = member.unescaped_key();
+      if (key == "pid" || key == "tid") (key == "pid" ? pid : tid) = Trim(TextOf(member.value()));
+      if (key == "ts" || key == "dur")
+        (key == "ts" ? time : duration) = ParseMicroseconds(TextOf(member.value()));
+    }
+    if (time && duration) lanes_.Add(pid + '\n' + tid, *time, EndOf(*time, *duration));
+  }
+
+  // Copies every member but those that have to differ between ranks.
+  void CopyEvent(JsonObject& event) {
+    std::string text = "{";
+    std::string pid, tid, name, phase, label;
+    std::optional<Ns> time, duration;
+    for (auto member : event) {
+      const std::string key(std::string_view(member.unescaped_key()));
+      if (key == "pid" || key == "tid") {
+        (key == "pid" ? pid : tid) = Trim(TextOf(member.value()));
+      } else if (key == "ts") {
+        time = ParseMicroseconds(TextOf(member.value()));
+        if (time)
+          absl::StrAppend(&text, "\"ts\":", MicrosecondsText(std::max<Ns>(*time + shift_, 0)), ",");
+      } else if (key == "dur") {
+        duration = ParseMicroseconds(TextOf(member.value()));
+        if (duration >= 0) absl::StrAppend(&text, "\"dur\":", MicrosecondsText(*duration), ",");
+      } else if (key == "id" || key == "bind_id") {
+        absl::StrAppend(&text, Quoted(key), ":", IdOf(flows_, Trim(TextOf(member.value()))), ",");
+      } else {
+        const std::string value = Trim(std::string_view(simdjson::to_json_string(member.value())));
+        if (value.find('\\') != std::string::npos && ParseShallowJson(value).is_null())
+          throw simdjson::simdjson_error(simdjson::STRING_ERROR);
+        if (key == "name") name = value;
+        if (key == "ph") phase = value;
+        if (key == "args") label = value;
+        absl::StrAppend(&text, Quoted(key), ":", value, ",");
+      }
+    }
+    if (phase == R"("M")" && name.starts_with("\"process_")) {
+      const Json arguments = ParseShallowJson(label);
+      if (name == R"("process_name")") process_names_[pid].first = TextIn(arguments, "name");
+      if (name == R"("process_labels")") process_names_[pid].second = TextIn(arguments, "labels");
+      return;
+    }
+    // Such as a kernel with the time 0, which would stretch the timeline.
+    if (time && *time + shift_ < 0 && phase != R"("M")") return;
+    if (time && duration) {
+      if (const size_t lane = lanes_.Of(pid + '\n' + tid, *time, EndOf(*time, *duration)))
+        absl::StrAppend(&tid, ", overlap ", lane);
+    }
+    file_.Add(absl::StrCat(text, Place(pid, tid), "}"));
+  }
+
   int64_t IdOf(Ids& ids, const std::string& key) {
     int64_t& id = ids[key];
     return id != 0 ? id : id = file_.NewId();
@@ -161,6 +194,7 @@ class RankWriter {
   const int64_t rank_;
   const Ns shift_;
   Ids processes_, threads_, flows_;
+  Lanes lanes_;
   std::map<std::string, std::pair<std::string, std::string>> process_names_;
 };
 
@@ -208,11 +242,7 @@ Report Merge(const Query& query, const std::string& output) {
   for (const MergedRank& rank : ranks) {
     const RankClock& clock = *rank.clock;
     RankWriter writer(file, rank.rank, rank.epoch - clock.offset - origin.value_or(0));
-    int64_t damaged = 0;
-    for (const std::string& timeline : rank.source->timelines)
-      ReadEvents(
-          timeline, [&](JsonObject& event) { writer.CopyEvent(event); }, &damaged);
-    if (damaged > 0)
+    if (const int64_t damaged = writer.CopyTimelines(rank.source->timelines); damaged > 0)
       report.notes.push_back(absl::StrCat("rank ", rank.rank, ": it has ",
                                           Counted(damaged, "damaged event"), ", left out"));
     if (rank.source->timelines.empty()) writer.WriteSpans(Load(*rank.source, Depth::kEverything));
