@@ -1,6 +1,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include <future>
 #include <map>
 #include <mutex>
 
@@ -94,9 +95,10 @@ Report SummarizePeers(const std::vector<Source>& sources) {
   Totals all_operators;
   Totals all_kernels;
   ForEachProfile(sources, Depth::kSummary, [&](size_t index, Profile& profile) {
-    const Totals operators = OperatorTotals(profile);
-    const Totals kernels = KernelTotals(profile);
+    auto totals =
+        std::async([&] { return std::pair(OperatorTotals(profile), KernelTotals(profile)); });
     ranks[index] = TakeSteps(profile);
+    const auto [operators, kernels] = totals.get();
     list[index] = RankJson(ranks[index]);
     list[index].update({{"role", sources[index].role.empty() ? Json() : Json(sources[index].role)},
                         {"top_operators", TopJson(operators)},

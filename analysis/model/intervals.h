@@ -46,12 +46,15 @@ class Intervals {
     Intervals taken;
     if (other.parts_.empty()) return taken;
     Intervals rest;
+    auto first = other.parts_.begin();
     for (const Interval& part : parts_) {
+      while (first != other.parts_.end() && first->end <= part.start) ++first;
       Ns at = part.start;
-      other.ForEachWithin(part.start, part.end, [&](Ns from, Ns to) {
-        rest.Add(at, from);
-        taken.Add(from, at = to);
-      });
+      for (auto each = first; each != other.parts_.end() && each->start < part.end; ++each) {
+        rest.Add(at, each->start);
+        at = std::min(each->end, part.end);
+        taken.Add(std::max(each->start, part.start), at);
+      }
       rest.Add(at, part.end);
     }
     *this = std::move(rest);

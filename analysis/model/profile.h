@@ -224,8 +224,11 @@ struct Profile : RankFacts {
 // Profilers write most events in order, and then this takes one pass.
 template <typename Items, typename Less = std::less<>>
 void SortIfNeeded(Items& items, Less less = {}) {
-  if (!std::is_sorted(items.begin(), items.end(), less))
-    std::sort(items.begin(), items.end(), less);
+  constexpr size_t kMostToMerge = 1'000'000;
+  if (std::is_sorted(items.begin(), items.end(), less)) return;
+  // Merging is quicker for sorted runs, but takes half as much memory again.
+  items.size() <= kMostToMerge ? std::stable_sort(items.begin(), items.end(), less)
+                               : std::sort(items.begin(), items.end(), less);
 }
 
 // Leaves out all but that step's times and communication.

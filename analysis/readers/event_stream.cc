@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 #include <future>
+#include <thread>
 
 #include "analysis/readers/input.h"
 #include "common/base/text.h"
@@ -14,7 +15,6 @@ namespace npud::analysis {
 namespace {
 
 constexpr size_t kMaxEventBytes = 64 << 20;
-constexpr size_t kBatchBytes = 1 << 19;
 constexpr int64_t kMaxDamagedEvents = 1000;
 // Each may take a search through kMaxEventBytes.
 constexpr int64_t kMaxEndlessEvents = 20;
@@ -52,39 +52,56 @@ size_t SizeOfWholeEvents(std::string_view text) {
   return 0;
 }
 
-// Parses one batch of events while another thread uses the batch before it.
+// Parses one batch of events on another thread, while this one uses the batch before it.
 class BatchPipeline {
  public:
-  explicit BatchPipeline(const BatchParser& parse) : parse_(parse) {}
+  explicit BatchPipeline(const BatchParser& parse) : parse_(parse) { ++count_; }
+  BatchPipeline(const BatchPipeline&) = delete;
+  ~BatchPipeline() { --count_; }
+
+  // Without one, a second thread only costs time, and so does a batch that outgrows the cache.
+  static bool HasSpareCore() {
+    static const unsigned kCores = std::thread::hardware_concurrency();
+    return 2 * count_ <= kCores;
+  }
+  static size_t BatchBytes() { return HasSpareCore() ? 1 << 19 : 1 << 16; }
 
   // Returns false, and uses nothing, unless `events` is a list of whole and valid events.
-  bool Add(std::string_view events) {
-    auto& [text, parser] = batches_[turn_];
+  // `meanwhile` may change the text that `events` is part of.
+  bool Add(std::string_view events, const std::function<void()>& meanwhile) {
+    std::string& text = batches_[turn_].first;
     text.reserve(events.size() + 2 + simdjson::SIMDJSON_PADDING);
     text.assign("[").append(events).append("]");
-    std::function<void()> use;
-    try {
-      simdjson::ondemand::document document = parser.iterate(text, text.capacity());
-      use = parse_(document.get_array());
-      if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) return false;
-    } catch (const simdjson::simdjson_error&) {
-      return false;
-    }
+    const auto policy =
+        std::launch::deferred | (HasSpareCore() ? std::launch::async : std::launch());
+    auto parsed = std::async(policy, [this] { return Parse(); });
     Drain();
-    in_use_ = std::async(std::launch::async | std::launch::deferred, std::move(use));
+    meanwhile();
+    use_ = parsed.get();
     turn_ = 1 - turn_;
-    return true;
+    return use_ != nullptr;
   }
 
   void Drain() {
-    if (in_use_.valid()) in_use_.get();
+    if (use_) std::exchange(use_, nullptr)();
   }
 
  private:
+  std::function<void()> Parse() try {
+    auto& [text, parser] = batches_[turn_];
+    simdjson::ondemand::document document = parser.iterate(text, text.capacity());
+    std::function<void()> use = parse_(document.get_array());
+    if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) return nullptr;
+    return use;
+  } catch (const simdjson::simdjson_error&) {
+    return nullptr;
+  }
+
+  static inline std::atomic<unsigned> count_ = 0;
   const BatchParser& parse_;
   std::array<std::pair<std::string, simdjson::ondemand::parser>, 2> batches_;
   size_t turn_ = 0;
-  std::future<void> in_use_;  // It is last, so that its batch outlives it.
+  std::function<void()> use_;
 };
 
 // Finds where each event ends, which simdjson cannot do without the whole file in memory.
@@ -158,15 +175,16 @@ class EventSplitter {
   // If that fails, it is not tried again for the same text.
   bool TakeBatch() {
     if (dropped_ + at_ < batches_from_) return false;
-    while (buffer_.size() - at_ < kBatchBytes / 2 && Refill()) {
-    }
-    const std::string_view text = std::string_view(buffer_).substr(at_, kBatchBytes);
+    const size_t most = BatchPipeline::BatchBytes();
+    ReadAhead(most / 2);
+    const std::string_view text = std::string_view(buffer_).substr(at_, most);
     const size_t size = SizeOfWholeEvents(text);
-    if (size == 0 || !batches_.Add(text.substr(0, size))) {
+    const size_t next = text.find(',', size) + 1;
+    if (size == 0 || !batches_.Add(text.substr(0, size), [&] { ReadAhead(next + most); })) {
       batches_from_ = dropped_ + at_ + text.size();
       return false;
     }
-    at_ += text.find(',', size) + 1;
+    at_ += next;
     return true;
   }
 
@@ -270,6 +288,11 @@ class EventSplitter {
       }
     }
     return std::string::npos;
+  }
+
+  void ReadAhead(size_t size) {
+    while (buffer_.size() - at_ < size && Refill()) {
+    }
   }
 
   bool Refill() {
