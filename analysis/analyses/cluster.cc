@@ -15,9 +15,11 @@ void KeepRanks(const std::vector<int64_t>& wanted, std::vector<RankSteps>& ranks
   RankSet known;
   for (const RankSteps& rank : ranks) known.insert(rank.rank);
   const RankSet kept(wanted.begin(), wanted.end());
-  if (!std::ranges::includes(known, kept))
-    throw Error("--rank-list names a rank that has no trace; there is one of " +
-                RanksText({known.begin(), known.end()}));
+  for (const int64_t rank : kept) {
+    if (known.contains(rank)) continue;
+    throw Error(absl::StrCat("--rank-list: rank ", rank, " has no trace; the traces are of ",
+                             RanksText({known.begin(), known.end()})));
+  }
   std::erase_if(ranks, [&](const RankSteps& rank) { return !kept.contains(rank.rank); });
 }
 

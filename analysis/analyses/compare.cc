@@ -5,6 +5,8 @@
 #include "analysis/analyses/steps.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
+#include "common/api/wording.h"
+#include "common/base/text.h"
 
 namespace npud::analysis {
 namespace {
@@ -178,8 +180,8 @@ void AddCompareHeadlines(const Breakdown& base, const Breakdown& other, Report& 
       PlatformName(base.platform), ms(base), ms(base) > 0 ? (ms(other) / ms(base) - 1) * 100 : 0));
   if (!differs) return;
   report.headlines.push_back(
-      absl::StrFormat("The base has %d steps and the comparison %d; the tables have totals.",
-                      base.step_count, other.step_count));
+      absl::StrFormat("The base has %s and the comparison %d; the tables have totals.",
+                      Counted(static_cast<int64_t>(base.step_count), "step"), other.step_count));
 }
 
 void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& report) {
@@ -208,10 +210,19 @@ Report Compare(const Query& query, const CompareOptions& options, const std::str
   std::optional<Breakdown> sides[2];
   ForEachProfile(sources, Depth::kEverything, [&](size_t index, Profile& profile) {
     if (const auto step = index == 0 ? options.base_step : options.step) profile.KeepStep(*step);
+    if (profile.lacks_kernels)
+      throw Error(
+          profile.path +
+          ": it has launches but no kernels, so its device time is unknown; capture it again");
     if (profile.on_device.empty() && profile.on_host.empty())
       throw Error(profile.path + ": it holds no kernels or operators to compare");
-    RenameOperators(options.operator_names, sides[index].emplace(profile));
+    sides[index].emplace(profile);
   });
+  for (const auto& [name, new_name] : options.operator_names) {
+    if (!sides[0]->host_calls.contains(name) && !sides[1]->host_calls.contains(name))
+      report.notes.push_back("--op-name-map: neither side has the operator " + Printable(name));
+  }
+  for (auto& side : sides) RenameOperators(options.operator_names, *side);
   const Breakdown& base = *sides[0];
   const Breakdown& other = *sides[1];
   report.json["base"] = {{"path", sources[0].path}, {"platform", PlatformName(base.platform)}};

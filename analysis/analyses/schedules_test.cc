@@ -131,6 +131,7 @@ TEST(IsCommunication, GoesByTheKernelsOwnName) {
   for (const char* name :
        {"void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(char*)",
         "void vllm::cross_device_reduce_2stage<half, 4>(vllm::RankData*)",
+        "void dpsk::ep::internode::combine<false, 8>(int4*)",
         "aclnnMatmulAllReduce_MatmulAllReduce",
         "aclnnMoeDistributeCombineV2_MoeDistributeCombineV2"})
     EXPECT_TRUE(IsCommunication(name)) << name;

@@ -16,8 +16,8 @@ constexpr std::string_view kCollectiveParts[] = {
     "waitsignalkernel", "putsignalkernel", "symmetricmemory::barrier", "nvshmem",
     "distributebarrier"};
 constexpr std::string_view kExpertParts[] = {
-    // DeepEP. Its namespace "layout" only computes.
-    "deepep::intranode", "deepep::internode",
+    // DeepEP, as deep_ep:: or DeepSeek's own dpsk::ep::. Its namespace "layout" only computes.
+    "ep::intranode", "ep::internode",
     // Ascend.
     "moedistributedispatch", "moedistributecombine", "dispatchffncombine", "dispatchgmmcombine",
     "moedispatchnormal", "moecombinenormal", "notifydispatch", "fuseddeepmoe"};

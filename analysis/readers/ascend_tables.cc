@@ -66,13 +66,16 @@ void ReadKernelTable(const std::string& path, Profile& profile) {
     RefuseRoundedTime(start_text, path);
     rounded_rows += static_cast<int64_t>(start_text.size() == 16 && start_text.ends_with('0') &&
                                          start_text.find_first_of(".,") == std::string_view::npos);
+    table.RefuseAmbiguousNumber(duration);
     try {
       const auto began = table.Microseconds(start);
       if (!began) continue;
+      const Ns length = table.Microseconds(duration).value_or(-1);
+      if (length < 0) table.FailAt(duration);
       const auto cube_us = table.Number(cube_time);
       AddAscendKernel(
           {.start = *began,
-           .end = EndOf(*began, table.Microseconds(duration).value_or(0)),
+           .end = EndOf(*began, length),
            .name = names.Intern(table.Cell(name)),
            .step = StepIn(table, step),
            .device = static_cast<uint8_t>(std::llround(table.Number(device).value_or(0)))},

@@ -15,7 +15,8 @@ CsvReader::CsvReader(const std::string& path) : input_(path) {
   input_.ReadMore(buffer_);
   if (buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF"))
     input_.Fail("it is in UTF-16; save it as CSV in UTF-8, or use the profiler's own file");
-  const std::string_view first_line = std::string_view(buffer_).substr(0, buffer_.find('\n'));
+  const std::string_view first_line =
+      std::string_view(buffer_).substr(0, buffer_.find_first_of("\r\n"));
   separator_ = std::ranges::max({',', ';', '\t'}, {},
                                 [&](char each) { return std::ranges::count(first_line, each); });
   if (!ReadRow()) input_.Fail("it is empty");
@@ -33,7 +34,7 @@ size_t CsvReader::Find(std::initializer_list<std::string_view> headings) const {
 size_t CsvReader::Require(std::initializer_list<std::string_view> headings) const {
   const size_t column = Find(headings);
   if (column == kAbsent) {
-    input_.Fail("it has no column '" + std::string(*headings.begin()) +
+    input_.Fail("its first line has no column '" + std::string(*headings.begin()) +
                 "'; use the file as the profiler wrote it");
   }
   return column;
@@ -59,11 +60,27 @@ std::string_view CsvReader::Cell(size_t column) const {
   return cell == "N/A" ? "" : cell;
 }
 
-// A spreadsheet that separates cells with something else may use a decimal comma.
+// A spreadsheet may group digits. If it separates cells with something else than a comma, it may
+// also use a decimal comma.
 std::string CsvReader::NumberText(size_t column) const {
   std::string text(Cell(column));
-  if (separator_ != ',') std::ranges::replace(text, ',', '.');
+  const size_t comma = text.rfind(',');
+  if (comma == std::string::npos) return text;
+  const size_t point = text.rfind('.');
+  if ((point != std::string::npos && point > comma) || text.find(',') != comma) {
+    std::erase(text, ',');
+  } else if (point != std::string::npos || separator_ != ',' || text.size() - comma != 4) {
+    std::erase(text, '.');
+    std::ranges::replace(text, ',', '.');
+  }
   return text;
+}
+
+void CsvReader::RefuseAmbiguousNumber(size_t column) const {
+  const std::string text = NumberText(column);
+  if (text.find(',') == std::string::npos) return;
+  input_.Fail("row " + std::to_string(row_) + ", " + headings_[column] + ": the comma in " +
+              Printable(text) + " may mark thousands or decimals; save the numbers without it");
 }
 
 std::optional<double> CsvReader::Number(size_t column) const {
@@ -99,11 +116,11 @@ bool CsvReader::ReadRow() {
     if (byte == '"') {
       if (!quoted && previous == '"') cells_.back() += '"';
       quoted = !quoted;
-    } else if (quoted || (byte != separator_ && byte != '\n')) {
+    } else if (quoted || (byte != separator_ && byte != '\n' && byte != '\r')) {
       cells_.back() += byte;
     } else if (byte == separator_) {
       cells_.emplace_back();
-    } else {
+    } else if (std::exchange(line_end_, byte) != '\r' || byte != '\n' || size > 0) {
       return row_has_ended_ = true;
     }
     previous = byte;

@@ -24,15 +24,18 @@ class CsvReader {
   // Nothing if the cell is empty; an Error if it holds something else.
   std::optional<double> Number(size_t column) const;
   std::optional<Ns> Microseconds(size_t column) const;
+  // Such as 1,234 in a table of commas. Leaving those rows out would lose the largest numbers.
+  void RefuseAmbiguousNumber(size_t column) const;
+  [[noreturn]] void FailAt(size_t column) const;
 
  private:
   bool ReadRow();
   std::string NumberText(size_t column) const;
-  [[noreturn]] void FailAt(size_t column) const;
 
   Input input_;
   std::string buffer_;
   char separator_ = ',';
+  char line_end_ = '\0';  // The last one, to take CRLF as one.
   size_t at_ = 0;
   size_t row_ = 0;
   size_t short_rows_ = 0;

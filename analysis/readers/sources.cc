@@ -22,15 +22,19 @@ constexpr size_t kMaxHeadBytes = 4 << 20;
 constexpr size_t kMaxNotedFiles = 3;
 constexpr Ns kYear2010 = Ns{1'262'304'000} * 1'000'000'000;
 
-// Why a JSON file in a folder of traces is none of them. A damaged one counts, and fails later.
+// Why a JSON file in a folder of traces is none of them. A damaged one that is named like a
+// trace counts, and fails later.
 std::optional<std::string> WhyNoTrace(const std::string& path) {
   if (ContainsAny(BaseName(path), {".async_llm."}))
     return "it is of vLLM's front end, which is no rank";
   Input input(path);
   std::string head;
   do {
-    if (!input.ReadMore(head))
-      return ParseShallowJson(head).is_null() ? std::nullopt : std::optional("it is not a trace");
+    if (!input.ReadMore(head)) {
+      const bool is_damaged =
+          ContainsAny(BaseName(path), {"trace", "rank"}) && ParseShallowJson(head).is_null();
+      return is_damaged ? std::nullopt : std::optional("it is not a trace");
+    }
     if (head.starts_with(std::string("{\"") + kMergedStem)) return "";
     if (ContainsAny(head, {"\"traceevents\"", "\"ph\""})) return std::nullopt;
   } while (head.size() < kMaxHeadBytes);

@@ -3,6 +3,63 @@
 #include "common/base/text.h"
 
 namespace npud::analysis {
+namespace {
+
+constexpr Ns kMinute = 60'000'000'000;
+
+// A collective that hangs may outlast the rest of a trace, but not by hours.
+void DropEndlessSpans(Profile& profile) {
+  Ns last_start = 0;
+  for (const auto* spans : {&profile.on_host, &profile.on_device})
+    last_start = spans->empty() ? last_start : std::max(last_start, spans->back().start);
+  const auto is_endless = [&](const Span& span) { return span.end - 180 * kMinute > last_start; };
+  const size_t count =
+      std::erase_if(profile.on_host, is_endless) + std::erase_if(profile.on_device, is_endless);
+  if (count > 0) {
+    profile.notes.push_back("it has " + Counted(static_cast<int64_t>(count), "event") +
+                            " with an impossible length, left out");
+  }
+}
+
+// An idle device does not keep a launched kernel waiting for a minute.
+void DropStrayKernels(Profile& profile) {
+  std::optional<Ns> busy_until;
+  int64_t count = 0;
+  for (Span& span : profile.on_device) {
+    if (busy_until && span.launched != 0 &&
+        span.start - kMinute > std::max(*busy_until, span.launched)) {
+      span.end = INT64_MIN;
+      ++count;
+    }
+    busy_until = std::max(busy_until.value_or(span.end), span.end);
+  }
+  if (count == 0) return;
+  std::erase_if(profile.on_device, [](const Span& span) { return span.end == INT64_MIN; });
+  profile.notes.push_back("it has " + Counted(count, "kernel") +
+                          " with an impossible start time, left out");
+}
+
+// A stream runs one kernel at a time, though those of a graph may be shown to overlap.
+void CutOverrunningKernels(Profile& profile) {
+  constexpr Ns kLeastOverrun = 10'000'000;
+  const Ns last_end = profile.on_device.back().end;
+  std::map<uint16_t, Span*> overrunning;
+  int64_t count = 0;
+  for (Span& span : profile.on_device) {
+    if (const auto earlier = overrunning.extract(span.track)) {
+      earlier.mapped()->end = span.start;
+      ++count;
+    }
+    if (span.end > last_end + kLeastOverrun) overrunning[span.track] = &span;
+  }
+  if (count > 0) {
+    profile.notes.push_back(
+        "it has " + Counted(count, "kernel") +
+        " with an impossible length, cut at the next kernel of the same stream");
+  }
+}
+
+}  // namespace
 
 void AddHostSpan(Span span, Profile& profile) {
   constexpr std::string_view kStepPrefix = "ProfilerStep#";
@@ -41,7 +98,6 @@ void AddAscendKernel(Span span, Detail detail, std::optional<bool> uses_cube, Pr
 
 void RepairImpossibleTimes(Profile& profile) {
   constexpr Ns kFar = 1'000'000'000;
-  constexpr Ns kLeastOverrun = 10'000'000;
   std::deque<Span>& spans = profile.on_device;
   // CUPTI gives the time 0 to a kernel that it could not time.
   const auto timed = std::ranges::find_if(spans, [](const Span& span) { return span.start > 0; });
@@ -50,23 +106,9 @@ void RepairImpossibleTimes(Profile& profile) {
                             " with no start time, left out");
     spans.erase(spans.begin(), timed);
   }
-  if (profile.platform != Platform::kGpu || spans.empty()) return;
-  // A stream runs one kernel at a time, though those of a graph may be shown to overlap.
-  const Ns last_end = spans.back().end;
-  std::map<uint16_t, Span*> overrunning;
-  int64_t count = 0;
-  for (Span& span : spans) {
-    if (const auto earlier = overrunning.extract(span.track)) {
-      earlier.mapped()->end = span.start;
-      ++count;
-    }
-    if (span.end > last_end + kLeastOverrun) overrunning[span.track] = &span;
-  }
-  if (count > 0) {
-    profile.notes.push_back(
-        "it has " + Counted(count, "kernel") +
-        " with an impossible length, cut at the next kernel of the same stream");
-  }
+  DropStrayKernels(profile);
+  if (profile.platform == Platform::kGpu && !spans.empty()) CutOverrunningKernels(profile);
+  DropEndlessSpans(profile);
 }
 
 }  // namespace npud::analysis

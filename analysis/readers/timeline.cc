@@ -16,6 +16,7 @@ using Text = std::string_view;
 // Shorter ones explain no free time, and a trace has millions of them.
 constexpr Ns kLeastKeptCall = 20'000;
 constexpr Ns kLeastKeptFunction = 200'000;
+constexpr int64_t kLeastNotedUnread = 10;
 
 struct Event {
   Text phase, category, name, pid, tid, id, time, duration;
@@ -97,6 +98,14 @@ bool IsOneOf(Text text, std::initializer_list<Text> lower) {
   });
 }
 
+// It is quick if the answer is soon after `hint`, as for events that come in order.
+auto LowerBoundNear(auto& sorted, auto hint, const auto& value) {
+  const auto near = hint + std::min<ptrdiff_t>(sorted.end() - hint, 8);
+  return near != sorted.end() && *hint < value && value <= *near
+             ? std::lower_bound(hint, near, value)
+             : std::ranges::lower_bound(sorted, value);
+}
+
 class TimelineReader {
  public:
   TimelineReader(Depth depth, Profile& profile)
@@ -137,6 +146,12 @@ class TimelineReader {
         std::ranges::count(profile_.on_device, Kind::kKernel, &Span::kind) == 0) {
       profile_.platform = Platform::kGpu;
       profile_.lacks_kernels = true;
+    }
+    if (profile_.platform == Platform::kCpu && unread_count_ >= kLeastNotedUnread) {
+      profile_.notes.push_back("it has " + Counted(unread_count_, "event") +
+                               " of kinds that npuctl does not read, such as " +
+                               Printable(unread_category_) +
+                               "; if those are a device's, these times are only its host's");
     }
   }
 
@@ -181,7 +196,9 @@ class TimelineReader {
     if (category == "gpu_memcpy") return Kind::kCopy;
     if (category == "user_annotation") return Kind::kAnnotation;
     if (IsOneOf(category, {"cuda_runtime", "cuda_driver", "runtime"})) return Kind::kRuntime;
-    if (IsOneOf(category, {"gc"}) || event.name == "Python GC") return Kind::kGarbageCollection;
+    if (IsOneOf(category, {"gc"}) || event.name == "Python GC" ||
+        event.name == "<built-in function collect>")
+      return Kind::kGarbageCollection;
     if (!wants_all_) return std::nullopt;
     if (category == "python_function" && event.name.starts_with("nn.Module")) return Kind::kModule;
     if (category == "python_function" && event.name.ends_with("__next__") &&
@@ -196,7 +213,8 @@ class TimelineReader {
     const auto kind = KindOf(event);
     StringPool& names = profile_.names;
     if (!kind && !event.category.empty()) {
-      if (end - start < kLeastKeptFunction || event.category != "python_function") return;
+      if (event.category != "python_function") return CountUnread(event.category);
+      if (end - start < kLeastKeptFunction) return;
       return profile_.functions.push_back(
           {.start = start, .end = end, .name = names.Intern(event.name), .track = TrackOf(event)});
     }
@@ -225,6 +243,10 @@ class TimelineReader {
     if (wants_all_ && !event.shape.empty())
       span.detail = profile_.Intern({.shape = names.Intern(event.shape)});
     AddHostSpan(span, profile_);
+  }
+
+  void CountUnread(Text category) {
+    if (unread_count_++ == 0 || unread_category_ == "Trace") unread_category_ = category;
   }
 
   void OnFlow(const Event& event, Ns time) {
@@ -296,9 +318,10 @@ class TimelineReader {
 
   void JoinCalls() {
     SortIfNeeded(calls_);
+    auto call = calls_.begin();
     for (Span& span : profile_.on_device) {
       const int64_t correlation = std::exchange(span.launched, 0);
-      const auto call = std::ranges::lower_bound(calls_, std::pair(correlation, INT64_MIN));
+      call = LowerBoundNear(calls_, call, std::pair(correlation, INT64_MIN));
       if (correlation != 0 && call != calls_.end() && call->first == correlation)
         span.launched = call->second;
     }
@@ -321,10 +344,11 @@ class TimelineReader {
     SortIfNeeded(launches);
     // A table's kernels have no track, and their times are rounded otherwise.
     const Ns rounding = has_kernels_ ? 2 : 0;
+    auto launch = launches.begin();
     for (Span& span : profile_.on_device) {
       const std::tuple<Ns, uint16_t, Ns> least(span.start - rounding, has_kernels_ ? 0 : span.track,
                                                INT64_MIN);
-      const auto launch = std::ranges::lower_bound(launches, least);
+      launch = LowerBoundNear(launches, launch, least);
       if (launch == launches.end() || span.kind == Kind::kLinkTask) continue;
       const auto [time, track, asked] = *launch;
       if (time <= span.start + rounding && (has_kernels_ || track == span.track))
@@ -339,6 +363,8 @@ class TimelineReader {
   bool has_launches_ = false;
   size_t event_count_ = 0;
   int64_t untimed_count_ = 0;
+  int64_t unread_count_ = 0;
+  std::string unread_category_;
   std::deque<std::pair<int64_t, Ns>> calls_;  // A runtime call's correlation number and start.
   StringPool ids_;
   std::map<std::pair<Name, Name>, uint16_t> track_ids_;
