@@ -27,13 +27,22 @@ std::string EscapeHtml(const std::string& text) {
                              {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
 }
 
-std::string StepChart(const std::vector<RankBar>& bars) {
+std::string StepChart(const std::vector<RankBar>& all_bars) {
+  constexpr ptrdiff_t kMaxBars = 128;
   constexpr double kTop = 44;
   constexpr double kHeight = 240;
   constexpr std::tuple<const char*, const char*, double RankBar::*> kParts[] = {
       {"Computing", "#3b75af", &RankBar::computing},
       {"Free", "#b8bec6", &RankBar::free},
       {"Exposed communication", "#ef9b3b", &RankBar::exposed}};
+  const ptrdiff_t per_bar = (std::ssize(all_bars) - 1) / kMaxBars + 1;
+  std::vector<RankBar> bars;
+  for (auto first = all_bars.begin(); first != all_bars.end();) {
+    const auto end = std::ranges::next(first, per_bar, all_bars.end());
+    bars.push_back(*std::ranges::max_element(
+        std::exchange(first, end), end, {},
+        [](const RankBar& bar) { return std::pair(bar.is_slow, bar.computing + bar.free); }));
+  }
   double longest = 1e-9;
   for (const RankBar& bar : bars)
     longest = std::max(longest, bar.computing + bar.exposed + bar.free);
@@ -65,10 +74,13 @@ std::string StepChart(const std::vector<RankBar>& bars) {
           R"(<path class="slow" d="M%.1f %.1f l-5 -10 h10 z"><title>Rank %d is slow</title></path>)",
           x + width / 2, y - 3, bar.rank);
     if (i % ((bars.size() - 1) / kMaxAxisLabels + 1) == 0)
-      shapes += Label(x + width / 2, kTop + kHeight + 16, "middle", absl::StrCat(bar.rank));
+      shapes += Label(x + width / 2, kTop + kHeight + 16, "middle",
+                      absl::StrCat(all_bars[i * per_bar].rank));
   }
   shapes += Label(kChartMargin - 16, kTop + kHeight + 20, "end", "Rank");
-  return Figure("steps", "The mean step of each rank", kTop + kHeight + 28, shapes);
+  return Figure("steps", "The mean step of each rank", kTop + kHeight + 28, shapes) +
+         (per_bar > 1 ? absl::StrCat("<p>Each bar shows the busiest of ", per_bar, " ranks.</p>\n")
+                      : "");
 }
 
 std::string LinkChart(const std::vector<Link>& links) {

@@ -18,6 +18,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em aut
 h2, summary { font-size: 1.15em; font-weight: 600; margin: 1.4em 0 .5em }
 p, li { overflow-wrap: anywhere }
 .headline { border-left: 4px solid #3b75af; background: #f1f5fa; padding: .5em .9em; margin: .4em 0 }
+rect { shape-rendering: crispEdges }
 svg { width: 100%; font-size: 12px } #differences { font-family: monospace } .slow { fill: #cc2828 }
 #flames text { font: 11px monospace; pointer-events: none }
 details { overflow-x: auto } summary { cursor: pointer }

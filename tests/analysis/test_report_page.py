@@ -67,7 +67,7 @@ def test_the_cluster_page_shows_every_rank_and_link(bare_site, count, cells):
     page = view(bare_site, bare_site.json("analyze", "cluster", folder)["files"][-1])
     heat_cells = 3 * (min(count, 128) + 1)
     # With their legends.
-    assert page["shapes"] == {"steps": 3 * count + 3, "links": cells + 4, "heat-map": heat_cells}
+    assert page["shapes"] == {"steps": 3 * cells + 3, "links": cells + 4, "heat-map": heat_cells}
     assert page["slow"] == ["Rank 1 is slow"]
 
 
