@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "analysis/advisor/checks.h"
-#include "analysis/analyses/verdict.h"
+#include "analysis/analyses/verdict_report.h"
 #include "analysis/analyze.h"
 #include "analysis/readers/sources.h"
 #include "analysis/why/causes.h"
@@ -27,6 +27,7 @@ void Record(AdviceById& all, const Check& check, const Advice& advice, const Ran
     entry = {check, advice, std::min(1.0, advice.stake_us / std::max(rank.total_us(), 1.0)),
              entry.ranks};
   }
+  if (entry.advice.remedy != nullptr) entry.check.remedy = entry.advice.remedy;
   entry.ranks.push_back(rank.rank);
 }
 
@@ -38,16 +39,17 @@ struct RankAdvice {
 // A rank that waits for a slower peer gains nothing by being quicker, and communication costs only
 // where it is exposed. Ranks with little at stake beside the others are not named.
 void RecordWhatCounts(const Check& check, std::vector<RankAdvice> found, const Verdict& verdict,
-                      AdviceById& all) {
+                      double least_exposed_us, AdviceById& all) {
   constexpr double kLeastShareLeft = 0.25;
   double most_us = 0;
   for (auto& [rank, advice] : found) {
     const auto slack = verdict.slack_us.find(rank->rank);
     const double slack_us = slack != verdict.slack_us.end() ? slack->second : 0;
     const double whole_us = advice.stake_us;
-    const double us = check.topic == std::string_view("communication")
-                          ? std::min(whole_us, rank->Sum(&StepTimes::exposed) - slack_us)
-                          : whole_us - slack_us;
+    const double us =
+        check.topic == std::string_view("communication")
+            ? std::min({whole_us, rank->Sum(&StepTimes::exposed) - slack_us, least_exposed_us})
+            : whole_us - slack_us;
     // Advice whose stake cannot be told stays.
     advice.stake_us =
         whole_us == 0 ? 0
@@ -59,6 +61,27 @@ void RecordWhatCounts(const Check& check, std::vector<RankAdvice> found, const V
   for (const auto& [rank, advice] : found) {
     if (advice.stake_us == 0 || advice.stake_us >= kLeastShareLeft * most_us)
       Record(all, check, advice, *rank);
+  }
+}
+
+// In a pipeline, all waiting beyond that of the busiest rank is a wait for that rank.
+double LeastExposedInPipeline(const std::vector<RankSteps>& ranks) {
+  double us = HUGE_VAL;
+  for (const RankSteps& rank : ranks) {
+    if (rank.uses_p2p && !rank.steps.empty()) us = std::min(us, rank.Sum(&StepTimes::exposed));
+  }
+  return us;
+}
+
+void CheckSlowMajority(const std::vector<RankSteps>& ranks, const Verdict& verdict,
+                       AdviceById& all) {
+  constexpr Check kCheck{"slow_majority", "", "Most ranks are slow", kSlowMajorityRemedy};
+  if (verdict.early_ranks.empty()) return;
+  const std::string evidence = "they are " + DescribeSlowMajority(verdict);
+  const double us = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us).us;
+  for (const RankSteps& rank : ranks) {
+    if (!std::ranges::binary_search(verdict.early_ranks, rank.rank, {}, &SlowRank::rank))
+      Record(all, kCheck, {us * static_cast<double>(rank.steps.size()), evidence}, rank);
   }
 }
 
@@ -77,9 +100,8 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, const Verdict& verdic
   std::map<int64_t, const RankSteps*> by_number;
   for (const RankSteps& rank : ranks) by_number[rank.rank] = &rank;
   for (const Stragglers& each : verdict.stragglers) {
-    const Check check{
-        "late_ranks", "", "Ranks that are late in some steps",
-        each.cause == why::Cause::kUnknown ? kSlowRank.remedy : why::RemedyFor(each.cause)};
+    const Check check{"late_ranks", "", "Ranks that are late in some steps",
+                      RemedyForLateRank(each.cause)};
     for (const RankSteps& rank : ranks) {
       const bool is_late = each.ranks.empty() ? std::ranges::count(verdict.slow_steps, rank.rank,
                                                                    &SlowStep::rank) > 0
@@ -158,7 +180,6 @@ void DescribeAdvice(const AdviceById& all, Report& report) {
         "%d. %s [%s]: %s at stake, on %s.\nEvidence: %s.\nRemedy: %s", list.size(), check.title,
         priority, stake, RanksText(ranks), Printable(advice.evidence), check.remedy));
   }
-  if (ranked.empty()) report.headlines.emplace_back("No check found anything to fix.");
   report.tables.insert(report.tables.begin(), std::move(table));
 }
 
@@ -199,12 +220,21 @@ Report Advise(const Query& query, const std::string& topic, const std::string& o
       by_check[entry->second.first].push_back({&rank, entry->second.second});
   }
   AdviceById all;
-  for (auto& [check, found] : by_check) RecordWhatCounts(*check, std::move(found), verdict, all);
+  for (auto& [check, found] : by_check)
+    RecordWhatCounts(*check, std::move(found), verdict, LeastExposedInPipeline(ranks), all);
   if (topic == "all") {
     report.links = joined.links;
     CheckAcrossRanks(ranks, verdict, all, report);
+    CheckSlowMajority(ranks, verdict, all);
+    DescribeBlindSpots(verdict, report);
   }
   DescribeAdvice(all, report);
+  if (all.empty() && !verdict.late_end) {
+    const bool has_times =
+        std::ranges::none_of(ranks, [](const RankSteps& rank) { return rank.steps.empty(); });
+    report.headlines.emplace_back(has_times ? "No check found anything to fix."
+                                            : "Most checks need step times, and could not run.");
+  }
   const std::string stem = "/mstt_advisor_" + Timestamp();
   WriteWorkbook(output + "/log" + stem + ".xlsx", report);
   report.tables.erase(report.tables.begin());  // The page has the advice in its headlines.

@@ -9,6 +9,7 @@ struct Advice {
   double stake_us = 0;  // The time that fixing it could save at most; 0 if that cannot be told.
   std::string evidence;
   double least_us = 0;  // It is no finding if less is left once the rank's slack is taken off.
+  const char* remedy = nullptr;  // If the check's own does not fit this evidence.
 };
 
 // `profile` has the spans, and `rank` the facts and the steps.

@@ -68,7 +68,10 @@ std::optional<Advice> CheckExposedCommunication(const Subject& subject) {
   return Advice{us,
                 absl::StrFormat("for %.0f%% of the time, nothing computes beside the communication",
                                 100 * us / total_us),
-                kLeastExposedShare * total_us};
+                kLeastExposedShare * total_us,
+                subject.rank.uses_p2p ? "In a pipeline this includes the bubble. More "
+                                        "micro-batches or an interleaved schedule shrink that."
+                                      : nullptr};
 }
 
 std::optional<Advice> CheckSmallPackets(const Subject& subject) {

@@ -5,6 +5,7 @@
 #include "analysis/analyses/operators.h"
 #include "analysis/model/interval_union.h"
 #include "analysis/why/causes.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -38,8 +39,8 @@ Total CallsOf(const Subject& subject, Parts parts) {
 
 std::optional<Advice> AdviseIf(bool fires, const Total& calls, const char* what) {
   if (!fires) return std::nullopt;
-  return Advice{calls.us,
-                absl::StrFormat("%s: %.1f ms in %d calls", what, calls.us / 1000, calls.count)};
+  return Advice{calls.us, absl::StrFormat("%s: %.1f ms in %s", what, calls.us / 1000,
+                                          Counted(calls.count, "call"))};
 }
 
 double FreeUs(const RankSteps& rank) {
@@ -52,9 +53,17 @@ std::optional<Advice> CheckFreeTime(const Subject& subject) {
     return std::nullopt;
   Advice advice{free, absl::StrFormat("the device is idle for %.1f ms, %.0f%% of the time",
                                       free / 1000, 100 * free / subject.rank.total_us())};
-  if (const FreeCauses causes = subject.rank.free_causes(); !causes.empty())
-    absl::StrAppendFormat(&advice.evidence, "; the host spends %.1f ms of that %s",
-                          causes[0].us / 1000, causes[0].phrase);
+  const FreeCauses causes = subject.rank.free_causes();
+  if (causes.empty()) return advice;
+  const FreeCause& main = causes[0];
+  absl::StrAppendFormat(&advice.evidence, "; the host spends %.1f ms of that %s", main.us / 1000,
+                        main.phrase);
+  if (main.us > free / 2 && main.phrase != kLaunchingPhrase) {
+    advice.remedy = main.phrase != kCopyingPhrase
+                        ? why::RemedyFor(main.cause)
+                        : "Take .item(), .cpu() and synchronize() out of the loop, and copy from "
+                          "pinned memory with non_blocking=True.";
+  }
   return advice;
 }
 
@@ -236,9 +245,12 @@ std::optional<Advice> CheckGarbageCollection(const Subject& subject) {
                          ? Total()
                          : SilentGaps(subject);
   if (gaps.count == 0) return std::nullopt;
-  return Advice{gaps.us, absl::StrFormat("not recorded, but %d gaps of over 200 ms have no call on "
-                                         "the host; --gc-detect-threshold 1 would tell",
-                                         gaps.count)};
+  return Advice{gaps.us,
+                absl::StrCat("not recorded, but the host calls nothing in ",
+                             Counted(gaps.count, "gap"), " of over 200 ms; ",
+                             subject.rank.platform == Platform::kNpu ? "--gc-detect-threshold 1"
+                                                                     : "'npuctl why'",
+                             " would tell")};
 }
 
 std::optional<Advice> CheckSyncBatchNorm(const Subject& subject) {

@@ -10,23 +10,46 @@ using why::Cause;
 
 constexpr size_t kMaxCausesOfAStep = 8;
 
-// The spans of those kinds that have one of `parts` in their names, or any name if there is none.
-Intervals MomentsOf(const Profile& profile, std::initializer_list<Kind> kinds,
-                    std::initializer_list<std::string_view> parts = {}) {
-  std::vector<std::optional<bool>> matches(profile.names.size());
+// Spans of those kinds that have one of `parts` in their names, or any name if there is none.
+struct Activity {
+  std::vector<Kind> kinds;
+  std::vector<std::string_view> parts;
   Intervals moments;
-  for (const Span& span : profile.on_host) {
-    if (std::ranges::count(kinds, span.kind) == 0) continue;
-    std::optional<bool>& match = matches[span.name];
-    if (!match) match = parts.size() == 0 || ContainsAny(profile.NameOf(span), parts);
-    if (*match) moments.Add(span.start, span.end);
+
+  bool Includes(Kind kind, const std::string& name) const {
+    const auto is_in_name = [&](std::string_view part) { return ContainsAny(name, {part}); };
+    return std::ranges::count(kinds, kind) > 0 &&
+           (parts.empty() || std::ranges::any_of(parts, is_in_name));
   }
-  return moments;
-}
+};
+
+// When the host did what. It takes one pass, since there may be ten million spans.
+struct HostActivities {
+  Activity collecting{{Kind::kGarbageCollection}};
+  Activity loading{{Kind::kAnnotation, Kind::kOperator}, {"dataloader"}};
+  Activity compiling{{Kind::kAnnotation, Kind::kRuntime}, {"dynamo_timed", "aclopcompile"}};
+  Activity allocating{{Kind::kRuntime}, {"malloc", "free"}};
+  Activity synchronising{{Kind::kRuntime}, {"synchronize", "memcpy"}};
+  Activity launching{{Kind::kOperator}};
+
+  explicit HostActivities(const Profile& profile) {
+    std::vector<std::pair<std::optional<Kind>, std::vector<Activity*>>> by_name(
+        profile.names.size());
+    for (const Span& span : profile.on_host) {
+      auto& [kind, activities] = by_name[span.name];
+      if (std::exchange(kind, span.kind) != span.kind) {
+        activities = {&collecting, &loading, &compiling, &allocating, &synchronising, &launching};
+        std::erase_if(activities, [&](const Activity* each) {
+          return !each->Includes(span.kind, profile.NameOf(span));
+        });
+      }
+      for (Activity* each : activities) each->moments.Add(span.start, span.end);
+    }
+  }
+};
 
 // A host that has waited for its device has nothing queued, so the device then waits for it.
-Intervals GapsAfterSynchronising(const Profile& profile, const Intervals& free) {
-  const Intervals waits = MomentsOf(profile, {Kind::kRuntime}, {"synchronize", "memcpy"});
+Intervals GapsAfterSynchronising(const Intervals& waits, const Intervals& free) {
   Intervals gaps;
   for (const auto& [start, end] : free.parts()) {
     if (waits.UsWithin(start - 1, start) > 0) gaps.Add(start, end);
@@ -116,22 +139,19 @@ class FreeTimeSearch {
 
 std::vector<FreeCauses> ExplainFreeTime(const Profile& profile,
                                         const std::vector<StepWindow>& windows, Intervals free) {
-  const Intervals after_synchronising = GapsAfterSynchronising(profile, free);
+  const HostActivities host(profile);
+  const Intervals after_synchronising = GapsAfterSynchronising(host.synchronising.moments, free);
   FreeTimeSearch search(profile, windows, std::move(free));
-  const auto explain = [&](Cause cause, const Intervals& moments) {
-    search.Explain(cause, why::PhraseFor(cause), moments);
+  const auto explain = [&](Cause cause, const Activity& activity) {
+    search.Explain(cause, why::PhraseFor(cause), activity.moments);
   };
-  explain(Cause::kGarbageCollection, MomentsOf(profile, {Kind::kGarbageCollection}));
-  explain(Cause::kDataLoader,
-          MomentsOf(profile, {Kind::kAnnotation, Kind::kOperator}, {"dataloader"}));
-  explain(Cause::kCompilation, MomentsOf(profile, {Kind::kAnnotation, Kind::kRuntime},
-                                         {"dynamo_timed", "aclopcompile"}));
-  search.Explain(Cause::kMemory, "allocating or freeing device memory",
-                 MomentsOf(profile, {Kind::kRuntime}, {"malloc", "free"}));
+  explain(Cause::kGarbageCollection, host.collecting);
+  explain(Cause::kDataLoader, host.loading);
+  explain(Cause::kCompilation, host.compiling);
+  search.Explain(Cause::kMemory, "allocating or freeing device memory", host.allocating.moments);
   if (profile.platform != Platform::kCpu) {
-    search.Explain(Cause::kHostCode, "in copies and synchronisation",
-                   MomentsOf(profile, {Kind::kRuntime}, {"synchronize", "memcpy"}));
-    search.Explain(Cause::kHostCode, "launching operators", MomentsOf(profile, {Kind::kOperator}));
+    search.Explain(Cause::kHostCode, kCopyingPhrase, host.synchronising.moments);
+    search.Explain(Cause::kHostCode, kLaunchingPhrase, host.launching.moments);
   }
   search.ExplainByName(profile.functions,
                        [&](const Span& span) { return IsJobsOwn(profile.NameOf(span)); });

@@ -7,6 +7,9 @@
 
 namespace npud::analysis {
 
+inline constexpr char kCopyingPhrase[] = "in copies and synchronisation";
+inline constexpr char kLaunchingPhrase[] = "launching operators";
+
 struct FreeCause {
   why::Cause cause = why::Cause::kUnknown;
   std::string phrase;  // Such as "in the data loader". No two causes of a step have the same.

@@ -2,8 +2,10 @@
 
 #include <absl/strings/str_format.h>
 
+#include "analysis/analyses/standings.h"
 #include "analysis/analyses/stragglers.h"
 #include "analysis/why/causes.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -11,13 +13,9 @@ namespace {
 
 using Peers = std::vector<const RankSteps*>;
 
-// Of the step. Times on a CPU carry its scheduler's noise.
-constexpr double kDeviceShare = 0.05;
-constexpr double kCpuShare = 0.15;
-constexpr double kCpuFloorUs = 5000;
-// In median deviations of the stage's ranks.
-constexpr double kOutlierDeviations = 4;
+constexpr size_t kLeastStepsAsLatest = 4;
 constexpr double kHeavyStageRatio = 1.15;
+constexpr double kLeastHeavyStageShare = 0.05;
 constexpr double kSlowLinkShare = 0.75;
 constexpr double kMinLinkMegabytes = 1;
 
@@ -43,34 +41,6 @@ std::string StageKey(const RankSteps& rank, const Communication& joined, bool ha
   if (widest != nullptr) return key + " with " + std::to_string(*widest->seen.begin());
   return rank.kernel_count > 0 ? key : "alone " + std::to_string(rank.rank);
 }
-
-// One measure of one step, across a stage.
-class Distribution {
- public:
-  template <typename Measure>
-  Distribution(const std::vector<const StepTimes*>& steps, Measure measure) {
-    for (const StepTimes* times : steps) values_.push_back(measure(*times));
-    sorted_ = values_;
-    std::ranges::sort(sorted_);
-  }
-
-  // How far the i-th is above the median of the others.
-  double Excess(size_t i) const {
-    const size_t middle = (sorted_.size() - 2) / 2;
-    return values_[i] - sorted_[values_[i] <= sorted_[middle] ? middle + 1 : middle];
-  }
-
-  double Deviation() const {
-    std::vector<double> distances;
-    for (const double value : sorted_)
-      distances.push_back(std::abs(value - sorted_[(sorted_.size() - 1) / 2]));
-    return Median(distances);
-  }
-
- private:
-  std::vector<double> values_;
-  std::vector<double> sorted_;
-};
 
 struct Lag {
   std::vector<double> us, share, computing, idle, waited;
@@ -103,67 +73,45 @@ void NameCause(const RankSteps& late, const RankSteps& usual, double computing_u
   }
 }
 
-std::optional<SlowStep> JudgeStep(const Peers& peers, const std::vector<const StepTimes*>& steps,
-                                  std::map<const RankSteps*, Lag>& lags) {
-  const Distribution own(steps, [](const StepTimes& t) { return t.computing + t.free; });
-  const Distribution own_and_preparing(
-      steps, [](const StepTimes& t) { return t.computing + t.free + t.preparing; });
-  const Distribution computing(steps, [](const StepTimes& t) { return t.computing; });
-  const Distribution less_exposed(steps, [](const StepTimes& t) { return -t.exposed; });
-  const double noise = kOutlierDeviations * own.Deviation();
-  const double least_exposed = std::ranges::min(steps, {}, &StepTimes::exposed)->exposed;
-  std::vector<std::pair<double, size_t>> late;  // The delay, and the index.
-  std::vector<std::pair<double, size_t>> in_time;
-  for (size_t i = 0; i < peers.size(); ++i) {
-    const double extra = std::max(own.Excess(i), own_and_preparing.Excess(i));
-    const double us = std::min(extra, less_exposed.Excess(i));
-    const double step_us = std::max(steps[i]->total() + steps[i]->preparing, 1.0);
-    const double share = us / step_us;
-    const auto is_much = [&](double each) {
-      return peers[i]->platform == Platform::kCpu
-                 ? each >= kCpuShare * step_us && each >= kCpuFloorUs
-                 : each >= kDeviceShare * step_us;
-    };
-    const bool stands_out = is_much(us);
-    (stands_out ? late : in_time).emplace_back(us, i);
-    Lag& lag = lags[peers[i]];
-    lag.slow_steps += static_cast<size_t>(stands_out && us > noise);
-    if (const double early = -std::max(extra, less_exposed.Excess(i));
-        is_much(early) && early > noise) {
+std::optional<SlowStep> JudgeStep(const Standings& peers, std::map<const RankSteps*, Lag>& lags) {
+  std::vector<std::pair<double, const Standing*>> late;  // With the delay.
+  std::vector<std::pair<double, const Standing*>> in_time;
+  for (const Standing& each : peers) {
+    const double us = std::min(each.extra, each.waited_for);
+    (each.IsMuch(us) ? late : in_time).emplace_back(us, &each);
+    Lag& lag = lags[each.rank];
+    lag.slow_steps += static_cast<size_t>(each.IsMuch(us) && us > each.noise);
+    if (const double early = -std::max(each.extra, each.waited_for);
+        each.IsMuch(early) && early > each.noise) {
       lag.early_us.push_back(early);
-      lag.early_share.push_back(early / step_us);
+      lag.early_share.push_back(early / each.step_us());
     }
-    lag.slack_us += steps[i]->exposed - least_exposed;
+    lag.slack_us += each.slack;
     lag.us.push_back(us);
-    lag.share.push_back(share);
-    lag.computing.push_back(computing.Excess(i));
-    lag.idle.push_back(extra - computing.Excess(i));
-    lag.waited.push_back(less_exposed.Excess(i));
+    lag.share.push_back(us / each.step_us());
+    lag.computing.push_back(each.computing);
+    lag.idle.push_back(each.extra - each.computing);
+    lag.waited.push_back(each.waited_for);
   }
   if (late.empty() || in_time.empty()) return std::nullopt;
   const auto [delay_us, latest] = std::ranges::max(late);
   const auto [next_us, next] = std::ranges::max(in_time);
-  SlowStep slow{steps[latest]->step, peers[latest]->rank, delay_us - std::max(next_us, 0.0)};
+  SlowStep slow{latest->times->step, latest->rank->rank, delay_us - std::max(next_us, 0.0)};
   if (slow.lost_us < delay_us / 2)
     return std::nullopt;  // It is one of many that are nearly as late.
-  NameCause(*peers[latest], *peers[next], computing.Excess(latest), delay_us, slow);
+  NameCause(*latest->rank, *next->rank, latest->computing, delay_us, slow);
   return slow;
 }
 
 void JudgeStage(const Peers& stage, Verdict& verdict) {
-  std::map<int32_t, std::pair<Peers, std::vector<const StepTimes*>>> by_step;
-  for (const RankSteps* rank : stage) {
-    for (const StepTimes& times : rank->steps) {
-      by_step[times.step].first.push_back(rank);
-      by_step[times.step].second.push_back(&times);
-    }
-  }
+  const std::map<int32_t, Standings> by_step = CompareSteps(stage);
+  if (by_step.empty()) return;
+  if (const auto& [step, last] = *by_step.rbegin(); step != kNoStep && !verdict.late_end)
+    verdict.late_end = FindLateEnd(last);
   std::map<const RankSteps*, Lag> lags;
   std::vector<SlowStep> slow_steps;
-  for (const auto& [step, pair] : by_step) {
-    if (pair.first.size() < 2) continue;
-    if (auto slow = JudgeStep(pair.first, pair.second, lags))
-      slow_steps.push_back(*std::move(slow));
+  for (const auto& [step, peers] : by_step) {
+    if (auto slow = JudgeStep(peers, lags)) slow_steps.push_back(*std::move(slow));
   }
   std::ranges::copy(slow_steps, std::back_inserter(verdict.slow_steps));
   verdict.compared += lags.size();
@@ -173,18 +121,21 @@ void JudgeStage(const Peers& stage, Verdict& verdict) {
         rank->Sum(&StepTimes::communication) + rank->Sum(&StepTimes::exposed) > 0);
     if (lag.early_us.size() * 2 > lag.us.size())
       verdict.early_ranks.push_back({rank->rank, Median(lag.early_us), Median(lag.early_share)});
-    if (lag.slow_steps * 2 <= lag.us.size()) continue;
     const auto is_its = [number = rank->rank](const SlowStep& each) { return each.rank == number; };
     std::vector<SlowStep> its;
     std::ranges::copy_if(slow_steps, std::back_inserter(its), is_its);
+    // To be the latest again and again is no noise, however much the peers differ.
+    const size_t count =
+        std::max(lag.slow_steps, its.size() >= kLeastStepsAsLatest ? its.size() : 0);
+    if (count * 2 <= lag.us.size()) continue;
     std::erase_if(slow_steps, is_its);
     const std::string phrase = MainCause(its).phrase;
     verdict.ranks.push_back(
         {rank->rank, Median(lag.us), Median(lag.share),
-         absl::StrFormat("in %d of %d steps, its peers wait %.1f ms longer in communication; "
+         absl::StrFormat("in %d of %s, its peers wait %.1f ms longer in communication; "
                          "against them it has %+.1f ms of "
                          "computing and %+.1f ms of free time%s",
-                         lag.slow_steps, lag.us.size(), Median(lag.waited) / 1000,
+                         count, Counted(std::ssize(lag.us), "step"), Median(lag.waited) / 1000,
                          Median(lag.computing) / 1000, Median(lag.idle) / 1000,
                          phrase.empty() ? "" : ", mostly " + phrase)});
   }
@@ -219,7 +170,7 @@ std::optional<HeavyStage> FindHeavyStage(const std::vector<Peers>& stages) {
   const double extra_us = std::min(work_us - others_work_us, others_wait_us - wait_us);
   HeavyStage heavy{.lost_us = extra_us * others / (others + 1)};
   heavy.share = heavy.lost_us / std::max(work_us + wait_us, 1.0);
-  if (work_us < kHeavyStageRatio * others_work_us || heavy.share < kDeviceShare)
+  if (work_us < kHeavyStageRatio * others_work_us || heavy.share < kLeastHeavyStageShare)
     return std::nullopt;
   for (const RankSteps* rank : heaviest) heavy.ranks.push_back(rank->rank);
   heavy.evidence = absl::StrFormat(
@@ -245,6 +196,29 @@ std::vector<std::string> SlowNodes(const std::vector<RankSteps>& ranks,
   return nodes;
 }
 
+// The job's size is in PyTorch's traces, and the members of its groups in the vendor's metadata.
+std::vector<int64_t> MissingRanks(const std::vector<RankSteps>& ranks,
+                                  const Communication& joined) {
+  constexpr double kMaxRanks = 1'000'000;
+  RankSet present;
+  double size = 0;
+  for (const RankSteps& rank : ranks) {
+    if (rank.is_rank_guessed || !rank.engine.empty()) return {};
+    present.insert(rank.rank);
+    size = std::max({size, static_cast<double>(rank.rank) + 1,
+                     NumberIn(Member(rank.metadata, "distributedInfo"), "world_size")});
+  }
+  for (const Group& group : joined.groups) {
+    if (!group.members.empty())
+      size = std::max(size, static_cast<double>(*group.members.rbegin()) + 1);
+  }
+  std::vector<int64_t> missing;
+  for (int64_t rank = 0; rank < std::llround(std::min(size, kMaxRanks)); ++rank) {
+    if (!present.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
 }  // namespace
 
 Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) {
@@ -263,6 +237,10 @@ Verdict Judge(const std::vector<RankSteps>& ranks, const Communication& joined) 
   }
   std::ranges::stable_sort(verdict.slow_steps, {}, &SlowStep::step);
   std::ranges::sort(verdict.ranks, {}, [](auto& each) { return std::pair(-each.us, each.rank); });
+  if (!verdict.ranks.empty() || !verdict.stragglers.empty() || verdict.heavy_stage)
+    verdict.early_ranks.clear();
+  std::ranges::sort(verdict.early_ranks, {}, &SlowRank::rank);
+  verdict.missing_ranks = MissingRanks(ranks, joined);
   verdict.nodes = SlowNodes(ranks, verdict.ranks);
   std::ranges::copy_if(joined.links, std::back_inserter(verdict.links), [](const Link& link) {
     return link.megabytes >= kMinLinkMegabytes &&

@@ -45,8 +45,11 @@ struct Verdict {
   // that gains nothing.
   std::map<int64_t, double> slack_us;
   std::vector<SlowRank> ranks;  // The worst first, as are the links.
-  // Those that have less to do than their peers, and wait for them. Most ranks may then be slow.
+  // If nothing else is slow: those that have less to do than their peers, and wait for them.
   std::vector<SlowRank> early_ranks;
+  // A rank that ends the last step long after its peers. The traces end before any wait for it.
+  std::optional<SlowStep> late_end;
+  std::vector<int64_t> missing_ranks;  // The job has them, and the input does not.
   std::vector<std::string> nodes;
   std::vector<Link> links;
   size_t compared = 0;       // Ranks that had a peer to be compared with.

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 
 #include "analysis/why/causes.h"
+#include "common/api/wording.h"
 #include "common/base/text.h"
 
 namespace npud::analysis {
@@ -37,10 +38,7 @@ void DescribeSlowSteps(const Verdict& verdict, Report& report) {
     findings.push_back(
         {{"cause", why::NameOf(cause)}, {"ranks", ranks}, {"share", share}, {"text", text}});
     if (findings.size() > kMaxHeadlines) return;
-    report.headlines.push_back(text + "\n" +
-                               (cause == why::Cause::kUnknown
-                                    ? "A capture with --with-stack would show what the host does."
-                                    : why::RemedyFor(cause)));
+    report.headlines.push_back(text + "\n" + RemedyForLateRank(cause));
   };
   for (const Stragglers& each : verdict.stragglers) {
     add(each.cause, each.ranks, each.share,
@@ -71,14 +69,13 @@ std::string DescribeNoSlowRank(const Verdict& verdict, size_t rank_count,
                         " ranks could be judged, and none of those is slow in most steps.");
   }
   if (!verdict.stragglers.empty() || verdict.heavy_stage) return "";
-  if (!verdict.early_ranks.empty()) {
-    std::vector<int64_t> early;
-    for (const SlowRank& rank : verdict.early_ranks) early.push_back(rank.rank);
-    const SlowRank most = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us);
-    return absl::StrFormat(
-        "Most ranks are slower than %s, by up to %.1f ms a step (%.0f%%).\n"
-        "Either they share a fault, or the work is not shared evenly.",
-        RanksText(early), most.us / 1000, 100 * most.share);
+  if (!verdict.early_ranks.empty())
+    return "Most ranks are " + DescribeSlowMajority(verdict) + ".\n" + kSlowMajorityRemedy;
+  if (verdict.late_end) return "";
+  if (!verdict.missing_ranks.empty()) {
+    return absl::StrCat("These ", rank_count, " ranks are alike, but they may all wait for ",
+                        TruncateList(RanksText(verdict.missing_ranks)),
+                        ", which this analysis lacks.");
   }
   return absl::StrCat("No rank is slow, of the ", verdict.compared, " that were compared.");
 }
@@ -141,6 +138,35 @@ why::HeatMap DrawHeatMap(const std::vector<RankSteps>& ranks) {
 
 }  // namespace
 
+const char* RemedyForLateRank(why::Cause cause) {
+  if (cause == why::Cause::kUnknown)
+    return "A capture with --with-stack would show what the host does.";
+  if (cause != why::Cause::kCompute) return why::RemedyFor(cause);
+  return "Check for larger inputs, extra work or a slower device. 'npuctl analyze compare' with a "
+         "peer's trace shows the operators.";
+}
+
+std::string DescribeSlowMajority(const Verdict& verdict) {
+  std::vector<int64_t> early;
+  for (const SlowRank& rank : verdict.early_ranks) early.push_back(rank.rank);
+  const SlowRank most = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us);
+  return absl::StrFormat("slower than %s, by up to %.1f ms a step (%.0f%%)", RanksText(early),
+                         most.us / 1000, 100 * most.share);
+}
+
+void DescribeBlindSpots(const Verdict& verdict, Report& report) {
+  if (const auto& late = verdict.late_end) {
+    report.headlines.push_back(absl::StrFormat(
+        "Rank %d takes %.1f ms longer than its peers in step %d. That is the last step here, so it "
+        "does not show whether they then wait.",
+        late->rank, late->lost_us / 1000, late->step));
+  }
+  if (!verdict.missing_ranks.empty()) {
+    report.notes.push_back("the job also has " + TruncateList(RanksText(verdict.missing_ranks)) +
+                           "; a wait for a rank that is not here counts as communication");
+  }
+}
+
 void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks, Report& report) {
   const size_t rank_count = ranks.size();
   const char* clock = std::ranges::any_of(ranks, &RankSteps::has_clock_jump)
@@ -164,6 +190,7 @@ void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks
   if (slow.size() > kMaxHeadlines)
     report.headlines.push_back("In all, " + RanksText({slow.begin(), slow.end()}) + " are slow.");
   DescribeSlowSteps(verdict, report);
+  DescribeBlindSpots(verdict, report);
   if (const std::string text = DescribeNoSlowRank(verdict, rank_count, clock);
       slow.empty() && !text.empty())
     report.headlines.push_back(text);
@@ -192,6 +219,7 @@ void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks
   report.json.update({{"slow_ranks", slow},
                       {"slow_nodes", verdict.nodes},
                       {"rank_count", rank_count},
+                      {"missing_ranks", verdict.missing_ranks},
                       {"compared_ranks", verdict.compared}});
 }
 

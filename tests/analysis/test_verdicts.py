@@ -11,6 +11,7 @@ def test_a_wait_inside_an_operator_is_communication_and_the_slow_function_is_nam
     source = """
         import time, npushim
         from torch.distributed import _functional_collectives as functional
+        torch.distributed.init_process_group("gloo")
         def tokenize():
             time.sleep(0.3 if os.environ["RANK"] == "1" else 0.02)
         for i in iterations():
@@ -67,6 +68,65 @@ def test_a_slow_majority_is_no_all_clear(bare_site):
     write_ranks(bare_site.folder, lambda rank, _: ("cpu_op", "a::b", 30_000 * (rank != 1)))
     (headline,) = bare_site.json("analyze", "cluster", ".")["headlines"]
     assert headline.startswith("Most ranks are slower than rank 1, by up to 30.0 ms a step (30%).")
+    advice = bare_site.json("analyze", "advisor", "-d", ".")["findings"]
+    assert ("slow_majority", [0, 2, 3]) in [(each["check"], each["ranks"]) for each in advice]
+
+
+def write_late_ends(folder, delay_of):
+    """Four ranks, whose eight steps end with `delay_of(rank, step)` us after their collective."""
+    events, starts = [[] for _ in range(4)], [1000] * 4
+    for step in range(8):
+        end = max(starts) + 60_000
+        for rank, start in enumerate(starts):
+            starts[rank] = end + delay_of(rank, step)
+            events[rank] += [
+                span("user_annotation", f"ProfilerStep#{step}", start, starts[rank] - start),
+                span("kernel", "gemm", start, 50_000, 0, 7),
+                span(
+                    "kernel", "ncclDevKernel_AllReduce", start + 50_000, end - start - 50_000, 0, 7
+                ),
+            ]
+    for rank in range(4):
+        write_kineto(folder / f"{rank}.json", events[rank], rank)
+
+
+@pytest.mark.parametrize(
+    "late", [{3: 0}, {2: 1, 3: 1}, {0: 2, 3: 2, 6: 2}, {step: step % 4 for step in range(7)}]
+)
+def test_a_delay_after_the_last_collective_counts_in_its_own_step(bare_site, late):
+    write_late_ends(bare_site.folder, lambda rank, step: 200_000 * (late.get(step) == rank))
+    result = bare_site.json("analyze", "cluster", ".")
+    assert [(s["step"], s["rank"], s["lost_us"]) for s in result["slow_steps"]] == [
+        (step, rank, 200_000) for step, rank in late.items()
+    ]
+    assert len(result["findings"]) == 1 and "No rank is slow" not in str(result["headlines"])
+
+
+def test_an_all_clear_needs_all_ranks_and_the_end_of_every_delay(bare_site):
+    def headlines(*words):
+        return " ".join(bare_site.json("analyze", *words, "-d", ".")["headlines"])
+
+    write_late_ends(bare_site.folder, lambda rank, step: 200_000 * ((rank, step) == (1, 7)))
+    for command in ("cluster", "advisor"):
+        assert "Rank 1 takes 200.0 ms longer than its peers in step 7" in headlines(command)
+        assert "No " not in headlines(command)
+    write_late_ends(bare_site.folder, lambda *_: 0)
+    assert headlines("cluster") == "No rank is slow, of the 4 that were compared."
+    (bare_site.folder / "2.json").unlink()
+    assert "may all wait for rank 2" in headlines("cluster")
+    assert bare_site.json("analyze", "cluster", ".")["missing_ranks"] == [2]
+
+
+def test_the_latest_rank_of_every_step_is_slow_though_its_peers_differ(bare_site):
+    write_ranks(bare_site.folder, lambda rank, _: ("cpu_op", "a::b", 12_000 * rank))
+    assert bare_site.json("analyze", "cluster", ".")["slow_ranks"] == [3]
+
+
+def test_a_collection_that_the_job_calls_is_not_blamed_on_its_caller(bare_site):
+    call = ("python_function", "<built-in function collect>")
+    write_ranks(bare_site.folder, lambda rank, step: (*call, 40_000 * (rank == step % 4)))
+    (finding,) = bare_site.json("analyze", "cluster", ".")["findings"]
+    assert finding["cause"] == "garbage_collection"
 
 
 def test_the_loader_is_blamed_only_on_the_rank_that_others_wait_for(bare_site):
