@@ -19,7 +19,9 @@ def test_a_wait_inside_an_operator_is_communication_and_the_slow_function_is_nam
             functional.all_reduce(torch.ones(4), "sum", torch.distributed.group.WORLD).add(1)
             npushim.step()
     """
-    site.start_job(source, ranks=2).run_freely()
+    job = site.start_job(source, ranks=2)
+    job.run(1)
+    job.run_freely()
     result = site.ctl("nputrace", "--iterations", 3, "--with-stack", "--summary", "--id", "tp")
     verdict = result.stdout.splitlines()[-1]
     assert verdict.startswith("Rank 1 is slow") and verdict.endswith("): tokenize."), result.stdout
