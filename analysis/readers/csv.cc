@@ -17,7 +17,7 @@ CsvReader::CsvReader(const std::string& path) : input_(path) {
     input_.Fail("it is in UTF-16; save it as CSV in UTF-8, or use the profiler's own file");
   const std::string_view first_line =
       std::string_view(buffer_).substr(0, buffer_.find_first_of("\r\n"));
-  separator_ = std::ranges::max({',', ';', '\t'}, {},
+  separator_ = std::ranges::max(std::string_view(",;\t"), {},
                                 [&](char each) { return std::ranges::count(first_line, each); });
   if (!ReadRow()) input_.Fail("it is empty");
   for (const std::string& cell : cells_) headings_.push_back(Lower(Trim(cell)));

@@ -58,7 +58,7 @@ def test_compare_takes_an_archive_on_each_side(site):
 
 
 def test_the_newest_capture_is_known_by_the_times_in_the_archive(site):
-    names = [(f"n_rank0_pid1.{id}.pt.trace.json", time) for id, time in (("new", 9), ("old", 5))]
+    names = [(f"n_rank0_pid1.{key}.pt.trace.json", time) for key, time in (("new", 9), ("old", 5))]
     write_tar(site.folder / "a.tgz", *((name, TRACE, {"mtime": time}) for name, time in names))
     assert site.json("analyze", "cluster", "a.tgz")["notes"][0].endswith("is used: new")
 
