@@ -147,7 +147,8 @@ class RankWriter {
           absl::StrAppend(&text, "\"ts\":", MicrosecondsText(std::max<Ns>(*time + shift_, 0)), ",");
       } else if (key == "dur") {
         duration = ParseMicroseconds(TextOf(member.value()));
-        if (duration >= 0) absl::StrAppend(&text, "\"dur\":", MicrosecondsText(*duration), ",");
+        // Perfetto shows -1 as a span that did not end.
+        absl::StrAppend(&text, "\"dur\":", duration >= 0 ? MicrosecondsText(*duration) : "-1", ",");
       } else if (key == "id" || key == "bind_id") {
         absl::StrAppend(&text, Quoted(key), ":", IdOf(flows_, Trim(TextOf(member.value()))), ",");
       } else {

@@ -78,6 +78,18 @@ void MoveWaitsToTheirCauses(std::map<int32_t, Standings>& by_step) {
   }
 }
 
+// The vendor's steps leave out the time from a step's last task to the next step's mark. A rank
+// that is waited for and shows no extra time has spent it there, unless its capture has just begun.
+void CountTimeBetweenSteps(std::map<int32_t, Standings>& by_step) {
+  for (auto& [step, standings] : by_step) {
+    for (Standing& each : standings) {
+      if (each.rank->platform == Platform::kNpu && step != each.rank->steps.front().step &&
+          each.IsMuch(each.waited_for - std::max(each.extra, 0.0)))
+        each.extra = each.waited_for;
+    }
+  }
+}
+
 }  // namespace
 
 bool Standing::IsMuch(double us) const {
@@ -93,6 +105,7 @@ std::map<int32_t, Standings> CompareSteps(const std::vector<const RankSteps*>& p
   std::erase_if(by_step, [](const auto& each) { return each.second.size() < 2; });
   for (auto& [step, standings] : by_step) CompareWithPeers(standings);
   MoveWaitsToTheirCauses(by_step);
+  CountTimeBetweenSteps(by_step);
   return by_step;
 }
 

@@ -104,6 +104,17 @@ def test_a_delay_after_the_last_collective_counts_in_its_own_step(bare_site, lat
     assert len(result["findings"]) == 1 and "No rank is slow" not in str(result["headlines"])
 
 
+@pytest.mark.parametrize(("late_step", "found"), [(0, []), (2, [(3, 1, 200_000)])])
+def test_on_an_npu_a_delay_between_steps_is_found_but_a_late_capture_is_not(
+    bare_site, late_step, found
+):
+    for rank in range(4):
+        waits = [10_000 + 200_000 * (step == late_step and rank != 1) for step in range(4)]
+        write_ascend(bare_site.folder, rank, steps=[(50_000, us, 1000) for us in waits])
+    slow_steps = bare_site.json("analyze", "cluster", ".")["slow_steps"]
+    assert [(s["step"], s["rank"], s["lost_us"]) for s in slow_steps] == found
+
+
 def test_an_all_clear_needs_all_ranks_and_the_end_of_every_delay(bare_site):
     def headlines(*words):
         return " ".join(bare_site.json("analyze", *words, "-d", ".")["headlines"])
