@@ -239,7 +239,8 @@ class RecordWriter {
         &Out::set_collections,  &Out::set_minor_faults, &Out::set_major_faults,
         &Out::set_read_bytes,   &Out::set_written_bytes};
     for (size_t i = 0; i < span.counters.size(); ++i) {
-      if (span.counters[i] != 0) (out.*kSetters[i])(Bounded(span.counters[i]));
+      const auto set = kSetters[i];  // Inside the call, GCC 12's bounds check misreads the index.
+      if (span.counters[i] != 0) (out.*set)(Bounded(span.counters[i]));
     }
   }
 
