@@ -91,6 +91,7 @@ def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, stack)
     assert not [*site.folder.glob("profiler_info*"), *site.folder.glob("export_only*")]
 
 
+@pytest.mark.full
 def test_done_needs_device_data_unless_the_npu_was_idle(site, stack):
     source = """
         device = "npu"
@@ -259,6 +260,7 @@ def refusals(site):
     return {rank["pid"]: rank["error"] for rank in capture["ranks"] if rank["state"] != "armed"}
 
 
+@pytest.mark.full
 def test_one_capture_for_each_npu_with_every_step_source(site):
     stack = Stack(site)
     jobs = [

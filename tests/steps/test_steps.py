@@ -142,6 +142,7 @@ def test_rounds_of_any_optimizers_count_once_each():
             assert count == iteration + 1 or set(period.values()) != {1}, (seed, order)
 
 
+@pytest.mark.full
 def test_accumulation_windows_are_whole_and_skipped_updates_count(site):
     job = site.start_job("""
         model, optimizer = make_model()
