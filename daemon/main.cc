@@ -60,7 +60,6 @@ absl::Status Run(const Config& config) {
   for (const std::string& warning : config.warnings) spdlog::warn("{}", warning);
   if (loaded.ok() && config.only_check) spdlog::info("the flags, and any certificates, are usable");
   if (!loaded.ok() || config.only_check) return loaded;
-  if (geteuid() == 0) spdlog::warn("running as root, which npud does not need");
 
   const std::string remedy =
       "; check that the file systems of --state-dir and of npud's other folders answer";

@@ -192,13 +192,18 @@ void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& repo
     if (breakdown->has_process_memory && base.has_process_memory != other.has_process_memory)
       report.notes.push_back(absl::StrCat("Mem Usage cannot be compared: only that of ", side,
                                           " includes what CANN holds"));
-    if (breakdown->modules.empty())
-      report.notes.push_back(
-          absl::StrCat(side, " has no modules; a capture with --with-stack would add them"));
-    if (breakdown->memory.empty())
-      report.notes.push_back(absl::StrCat(
-          side, " has no allocations; a capture with --profile-memory would add them"));
   }
+  const auto note_missing = [&](Totals Breakdown::*data, const char* what, const char* flag) {
+    const bool in_base = !(base.*data).empty();
+    const bool in_other = !(other.*data).empty();
+    if (in_base && in_other) return;
+    const char* who = in_base    ? "the comparison has no "
+                      : in_other ? "the base has no "
+                                 : "neither capture has ";
+    report.notes.push_back(absl::StrCat(who, what, "; capture with ", flag, " to compare them"));
+  };
+  note_missing(&Breakdown::modules, "module times", "--with-stack");
+  note_missing(&Breakdown::memory, "memory allocations", "--profile-memory");
 }
 
 }  // namespace

@@ -197,7 +197,11 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
     lacks(
         "there is no timeline (trace_view.json), which would add operators, modules and the host's "
         "checks");
-  if (kernels.empty())
+  // A capture of the CPU alone has the same layout, but no PROF_* folder and no kernels to list.
+  const bool used_npu = profile.platform == Platform::kNpu ||
+                        BaseName(source.path).starts_with("PROF_") ||
+                        !ListFolder(source.path, "PROF_").empty();
+  if (kernels.empty() && used_npu)
     lacks("there is no kernel_details.csv, which would add each kernel's type, core and shapes");
   const auto has_no_core = [&](const Span& span) {
     return span.kind == Kind::kKernel && profile.DetailOf(span).unit == 0;

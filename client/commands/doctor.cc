@@ -109,7 +109,7 @@ CommandResult RunDoctor(const Arguments& arguments) {
   CheckNpuMonitor(CheckPython(python, findings), findings);
   CheckDaemons(arguments, findings);
   CheckCertificates(arguments.Get("--certs-dir"), findings);
-  CheckEnvironment(findings);
+  CheckEnvironment(npus > 0, findings);
   CheckOutput(arguments.Get("--log-file", DefaultOutput()), *devices > 0 ? *devices : npus,
               findings);
   if (arguments.IsOn("--self-test")) RunSelfTest(arguments, python, findings);

@@ -18,7 +18,7 @@ using Findings = std::vector<Finding>;
 
 // Returns the number of NPUs.
 int CheckAscend(Findings& findings);
-void CheckEnvironment(Findings& findings);
+void CheckEnvironment(bool has_npu, Findings& findings);
 void CheckCertificates(const std::string& dir, Findings& findings);
 void CheckOutput(const std::string& folder, int devices, Findings& findings);
 

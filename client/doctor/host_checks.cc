@@ -139,7 +139,7 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
       remedy);
 }
 
-void CheckEnvironment(Findings& findings) {
+void CheckEnvironment(bool has_npu, Findings& findings) {
   const size_t before = findings.size();
   for (const auto& [name, effect] : kConflicts) {
     if (GetEnv(name).empty()) continue;
@@ -151,14 +151,18 @@ void CheckEnvironment(Findings& findings) {
         {"variables", Health::kWarning, "NPUD_ENABLE keeps the shim off", "export NPUD_ENABLE=1"});
   }
   if (findings.size() == before) findings.push_back({"variables", Health::kOk, "none conflicts"});
-  findings.push_back(geteuid() != 0 ? Finding{"user", Health::kOk, "not root"}
-                                    : Finding{"user", Health::kWarning,
-                                              "root, which the vendor advises against",
-                                              "run jobs as an ordinary user"});
+  // Only the Ascend tools have rules about the user and the umask.
+  const bool is_ascend = has_npu || !CannHome().empty();
+  const bool is_root = geteuid() == 0;
+  findings.push_back(!is_root || !is_ascend
+                         ? Finding{"user", Health::kOk, is_root ? "root" : "not root"}
+                         : Finding{"user", Health::kWarning,
+                                   "root, which the vendor advises against",
+                                   "run jobs as an ordinary user"});
   const mode_t mask = umask(0);
   umask(mask);
   const std::string text = absl::StrFormat("%04o", mask);
-  findings.push_back((mask & 0027) == 0027
+  findings.push_back((mask & 0027) == 0027 || !is_ascend
                          ? Finding{"umask", Health::kOk, text}
                          : Finding{"umask", Health::kWarning,
                                    text + ", which is looser than the vendor's tools ask for",

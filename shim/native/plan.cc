@@ -1,5 +1,7 @@
 #include "shim/native/plan.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 
@@ -25,6 +27,13 @@ ipc::Strings ValuesOf(const ipc::Options& options, std::string_view wanted) {
 
 Clock::duration Seconds(double seconds) {
   return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+// By the control devices of the Ascend, NVIDIA, AMD and WSL drivers.
+bool HostHasAccelerator() {
+  constexpr const char* kPaths[] = {"/dev/davinci_manager", "/dev/nvidiactl", "/dev/kfd",
+                                    "/dev/dxg"};
+  return std::ranges::any_of(kPaths, [](const char* path) { return access(path, F_OK) == 0; });
 }
 
 void WarnOfIgnoredOptions(const ipc::Facts& facts, Request& request) {
@@ -102,7 +111,7 @@ Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan) {
     if (activities == ipc::Strings{"NPU"}) {
       return Problem{"the process has not initialised an accelerator; use --activities CPU"};
     }
-    if (activities.empty()) {
+    if (activities.empty() && HostHasAccelerator()) {
       request.warnings.emplace_back("the process uses no accelerator, so only the CPU is captured");
     }
   }

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from profiles import EPOCH_US, gpu_step, span, write_kineto
+from profiles import EPOCH_US, gpu_step, span, write_ascend, write_kineto
 from reports import times
 
 
@@ -109,3 +109,25 @@ def test_a_device_that_was_not_recorded_or_is_unknown_is_flagged(bare_site):
     events = [span("mtia_ccp_events", "mm", 20 + n, 1, 0, 7) for n in range(20)]
     write_kineto(site.folder / "c.json", [operator, *events])
     assert "mtia_ccp_events" in str(site.json("analyze", "summary", "c.json")["notes"])
+
+
+@pytest.mark.parametrize("platform", ["CPU", "GPU"])
+def test_reports_of_other_platforms_say_nothing_about_ascend(bare_site, platform):
+    site = bare_site
+    events = [*gpu_step(1, 0, 100, 50), *gpu_step(2, 160, 70, 20)]
+    if platform == "CPU":
+        events = [event for event in events if event["cat"] in ("user_annotation", "cpu_op")]
+    paths = [write_kineto(site.folder / f"in/{rank}.json", events, rank) for rank in range(2)]
+    compare = ["compare", "-bp", paths[0], "-d", paths[1]]
+    for words in (["summary", "in"], ["cluster", "in"], ["advisor", "-d", "in"], compare):
+        notes = site.json("analyze", *words, "-o", "out")["notes"]
+        for word in ("Ascend", "NPU", "CANN", "Level1", "kernel_details", "communication.json"):
+            assert word not in str(notes), words
+    assert [note.startswith("neither capture has") for note in notes] == [True, True]
+
+
+def test_a_missing_kernel_table_is_noted_only_if_the_npu_was_captured(bare_site):
+    folder = write_ascend(bare_site.folder, events=[span("cpu_op", "aten::mm", 10, 50)])
+    assert "kernel_details.csv" not in str(bare_site.json("analyze", "summary", folder)["notes"])
+    (folder / "PROF_1").mkdir()
+    assert "kernel_details.csv" in str(bare_site.json("analyze", "summary", folder)["notes"])

@@ -25,7 +25,9 @@ def test_the_headline_command_captures_those_iterations_on_every_rank(site):
 
     armed = site.ctl("nputrace", "--start-step", 10, "--iterations", 2)
     assert re.search(r"^1 +\d+ +armed +10-11$", armed.stdout, re.MULTILINE)
-    assert "only the CPU is captured" in armed.stderr
+    drivers = ("davinci_manager", "nvidiactl", "kfd", "dxg")
+    has_accelerator = any(Path("/dev", name).exists() for name in drivers)
+    assert ("only the CPU is captured" in armed.stderr) == has_accelerator
     assert [p["state"] for p in site.processes(2)] == ["armed", "armed"]
     job.run_until(20)
 

@@ -64,6 +64,7 @@ def test_an_idle_daemon(site):
     assert "NPUD_ENABLE=1" in refused["error"]
     assert "no capture 'abc'" in site.ctl("wait", "abc", code=1).stderr
     assert "listening" not in site.daemon.output
+    assert "as root" not in site.daemon.output
 
 
 def test_a_second_daemon_says_so_and_leaves_the_first_alone(bare_site):

@@ -30,6 +30,20 @@ def test_a_sound_host_passes_and_captures_a_tiny_job(site):
     assert [path.name for path in site.folder.iterdir()] == ["run"]
 
 
+def test_the_rules_for_user_and_umask_apply_only_to_ascend(bare_site):
+    def results():
+        doctor = ["doctor", "--python", "no-such-python"]
+        found = bare_site.json(*doctor, code=1, umask=0o022)["checks"]
+        return {check["check"]: check["result"] for check in found}
+
+    found = results()
+    if found["CANN"] == "skipped":
+        assert (found["user"], found["umask"]) == ("ok", "ok")
+    bare_site.env["ASCEND_HOME_PATH"] = str(bare_site.folder)
+    found = results()
+    assert (found["user"], found["umask"]) == ("ok" if os.geteuid() else "warning", "warning")
+
+
 def test_each_fault_is_named(bare_site):
     site = bare_site
     subprocess.run(

@@ -121,6 +121,7 @@ def test_options_ranks_and_modes(site):
     assert (rank["rank"], rank["pid"]) == (1, jobs[1].pid)
     for flag in ("--with-flops", "--op-attr", "--gc-detect-threshold", "--l2-cache"):
         assert any(warning.startswith(flag) for warning in rank["warnings"]), rank["warnings"]
+    assert not any("as root" in warning for warning in rank["warnings"])
     for path in Path(rank["path"]).rglob("*"):
         assert stat.S_IMODE(path.stat().st_mode) & ~(0o750 if path.is_dir() else 0o640) == 0
     assert jobs[1].evaluate("os.umask(0)") == 0

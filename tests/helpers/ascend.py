@@ -119,10 +119,6 @@ class Stack:
         job.evaluate(f"os.environ.update(FAKE_CANN_FAULT={fault!r})")
 
 
-def warnings_of(rank):
-    return [warning for warning in rank["warnings"] if "runs as root" not in warning]
-
-
 def framework_ranges(folder):
     """(start, end, name) from torch_npu's raw file of records, each with a tag and a length."""
     data, found = Path(folder, "FRAMEWORK", "torch.op_range").read_bytes(), []

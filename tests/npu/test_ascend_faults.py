@@ -10,7 +10,7 @@ import pytest
 from jobs.shim_wire import decode, encode
 
 import ascend
-from ascend import LOOP, USUAL, VERSIONS, Stack, warnings_of
+from ascend import LOOP, USUAL, VERSIONS, Stack
 from harness import PATIENCE_S
 
 BREAK = """
@@ -41,7 +41,7 @@ def stack(site, request):
 def assert_next_capture_is_right(site, job):
     (rank,) = site.capture(job, "--iterations", 1, run=2)
     ascend.assert_iterations(rank["path"], [rank["start_step"]])
-    assert ascend.device_tasks(rank["path"]) and warnings_of(rank) == []
+    assert ascend.device_tasks(rank["path"]) and rank["warnings"] == []
 
 
 def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, stack):
@@ -123,7 +123,7 @@ def test_done_needs_device_data_unless_the_npu_was_idle(site, stack):
         assert "the NPU's tasks are in the raw data, but not in" in rank["error"]
 
     job.evaluate("globals().update(device='cpu')")
-    assert warnings_of(capture("--analyse", code=0)) == [
+    assert capture("--analyse", code=0)["warnings"] == [
         "the NPU was idle: the job gave it no task during the capture"
     ]
     stack.set_fault(job, "only metadata")  # Nothing shows that it was idle.
@@ -138,7 +138,7 @@ def test_markers_without_their_library_are_one_warning(site, stack):
     job = stack.start(source, env={"LD_LIBRARY_PATH": str(libraries)})
     job.run(1)
     (rank,) = site.capture(job, "--iterations", 2, "--msprof-tx", run=3)
-    (warning,) = warnings_of(rank)
+    (warning,) = rank["warnings"]
     assert warning.startswith("--msprof-tx is ignored: the job cannot load libms_tools_ext.so")
     job.finish()
     assert "ms_tools_ext" not in job.output and "ERROR" not in job.output

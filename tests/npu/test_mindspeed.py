@@ -8,7 +8,7 @@ import pytest
 
 import ascend
 import traces
-from ascend import Stack, warnings_of
+from ascend import Stack
 from packages import folder_with
 
 MEGATRON = "megatron-core==0.12.1"  # The one that MindSpeed's releases are built on.
@@ -66,7 +66,7 @@ def test_the_commands_in_dynos_manual(bare_site, commands):
         job.run_until(first + 3)
         ranks = site.json(*remote, "wait")["ranks"]
         assert [
-            (r["rank"], r["start_step"], r["steps_captured"], warnings_of(r)) for r in ranks
+            (r["rank"], r["start_step"], r["steps_captured"], r["warnings"]) for r in ranks
         ] == [(rank, first, 2, []) for rank in (0, 1)]
         for rank in ranks:
             check_capture(rank, command, [first, first + 1])

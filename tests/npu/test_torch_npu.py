@@ -11,7 +11,7 @@ import pytest
 
 import ascend
 import traces
-from ascend import LOOP, OLDEST, VERSIONS, Stack, warnings_of
+from ascend import LOOP, OLDEST, VERSIONS, Stack
 from harness import TRAINING_LOOP, eventually
 
 # From CANN's acl_prof.h.
@@ -133,14 +133,13 @@ def test_every_flag_reaches_cann_and_resets_are_reported(site, stack):
         (rank,) = site.capture(job, "--iterations", 1, *flags.split(), run=2)
         expected = {**DEFAULTS, **changes, **({"domains": []} if is_old else {})}
         assert what_reached_cann(stack.take_calls(job.pid)) == expected, flags
-        assert len(warnings_of(rank)) == len(warnings), (flags, rank["warnings"])
-        assert all(map(str.startswith, warnings_of(rank), warnings)), (flags, rank["warnings"])
+        assert len(rank["warnings"]) == len(warnings), (flags, rank["warnings"])
+        assert all(map(str.startswith, rank["warnings"], warnings)), (flags, rank["warnings"])
         assert bool(ascend.device_tasks(rank["path"])) == ("Level_none" not in flags)
         assert Path(rank["path"], "FRAMEWORK").exists() == ("--activities NPU" not in flags)
-    assert any("runs as root" in warning for warning in rank["warnings"]) == (os.geteuid() == 0)
 
     (rank,) = site.capture(job, "--iterations", 1, "--activities", "CPU", "--l2-cache", run=2)
-    assert warnings_of(rank) == ["--l2-cache: no effect without the NPU activity"]
+    assert rank["warnings"] == ["--l2-cache: no effect without the NPU activity"]
     assert not [name for name in stack.take_names(job.pid) if name.startswith("aclprof")]
 
     # These are for torch_npu alone.
@@ -179,7 +178,7 @@ def test_options_that_an_old_version_lacks_are_warnings(site):
         "--iterations 1 --sys-io --host-sys cpu --profiler-level Level1 --aic-metrics AiCoreNone"
     )
     (rank,) = site.capture(job, *flags.split(), run=2)
-    assert [warning.split(":")[0] for warning in warnings_of(rank)] == [
+    assert [warning.split(":")[0] for warning in rank["warnings"]] == [
         "--host-sys is ignored",
         "--sys-io is ignored",
         "the profiler changed --aic-metrics from AiCoreNone to PipeUtilization",
@@ -432,7 +431,7 @@ def test_on_a_real_npu(site):
     job = site.start_job(source, env={"NPUD_ENABLE": None, "MSMONITOR_USE_DAEMON": "1"})
     flags = ["--start-step", 10, "--iterations", 2, "--profiler-level", "Level1", "--analyse"]
     (rank,) = site.capture(job, *flags, run=13)
-    assert (rank["backend"], warnings_of(rank)) == ("torch_npu", [])
+    assert (rank["backend"], rank["warnings"]) == ("torch_npu", [])
     results = Path(rank["path"], "ASCEND_PROFILER_OUTPUT")
     traces.assert_iterations(results / "trace_view.json", [10, 11])
     assert len((results / "kernel_details.csv").read_text().splitlines()) > 2

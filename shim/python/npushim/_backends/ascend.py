@@ -11,7 +11,6 @@ from npushim._request import Request, flag
 
 # CANN does not take a path with one of these, and then writes into the folder that it had before.
 REFUSED_IN_PATHS = "\"'\\%<>|&$;`\b\t\n\v\f\r\x7f"
-ROOT_WARNING = "the job runs as root, which the vendor advises against for its profiler"
 
 
 def msprof_obstacle(variables: Iterable[str]) -> str | None:

@@ -70,7 +70,6 @@ class MindSpore(Backend):
             "ascend_names": True,
             "refused_in_paths": ascend.REFUSED_IN_PATHS if self.on_ascend else None,
             "device": device_key(self._device_index()) if self.on_ascend else None,
-            "warnings": [ascend.ROOT_WARNING] * (os.geteuid() == 0),
         }
 
     def _device_index(self) -> int:

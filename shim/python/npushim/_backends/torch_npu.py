@@ -10,7 +10,6 @@ import contextlib
 import ctypes
 import importlib
 import inspect
-import os
 import sys
 import time
 import warnings
@@ -98,7 +97,6 @@ class TorchNpu:
             "ascend_names": self._rejects_odd_paths,
             "refused_in_paths": ascend.REFUSED_IN_PATHS,
             "device": None if device is None else device_key(device),
-            "warnings": [ascend.ROOT_WARNING] * (os.geteuid() == 0),
         }
 
     def obstacle(self) -> str | None:
