@@ -178,19 +178,21 @@ std::vector<Command> AnalyzeCommands() {
   };
   const auto output = std::bind_front(aliased, "--output-path", "-o", "PATH");
   const Flag input = aliased("--profiling-path", "-d", "PATH",
-                             "A trace, a folder or archive of traces, or a capture's id");
+                             "A trace, a folder or archive of traces, or a capture id");
   const auto positional = [&](const char* name, const char* value, const char* help) {
     return Flag{.name = name, .value_name = value, .help = help, .optional_with = input.name};
   };
-  const Flag role = {"--role", "NAME", "Only the traces of this role"};
-  const Flag names = {"--communication-names", "LIST",
-                      "Parts of the names of further kernels that communicate"};
-  const Flag dir = positional("dir", "DIR", "The same as -d");
+  const Flag role = {"--role", "NAME", "Analyse only the traces of this role"};
+  const Flag names = {
+      "--communication-names", "LIST",
+      "Also count a kernel as communication if its name contains one of these strings"};
+  const Flag dir = positional("dir", "DIR", "The traces to analyse; the same as -d");
   std::vector<Command> commands = {
-      {"analyze", "Find out from captures why a job is slow"},
+      {"analyze", "Analyse captures to find why a job is slow"},
       {"analyze summary",
-       "Show where each rank's steps go, its top operators and its peak memory",
-       {dir, input, role, names, output("A folder for summary.html (none)")},
+       "Show the step time breakdown, top operators and peak memory of each rank",
+       {dir, input, role, names,
+        output("Folder for summary.html (default: do not write the file)")},
        "  npuctl analyze summary profiling_result",
        RunSummary},
       {"analyze cluster",
@@ -199,39 +201,46 @@ std::vector<Command> AnalyzeCommands() {
         input,
         role,
         names,
-        output("Where cluster_analysis_output goes (the input's folder)"),
-        aliased("--mode", "-m", "NAME",
-                "all (the default), communication_time or communication_matrix"),
-        {"--rank-list", "LIST", "Only these ranks (all)"},
-        {"--step-id", "N", "Only this step"},
-        {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its other modes"}},
+        output("Folder in which to create cluster_analysis_output (default: the input folder)"),
+        aliased(
+            "--mode", "-m", "NAME",
+            "Which files to write: all, communication_time or communication_matrix (default: all)"),
+        {"--rank-list", "LIST", "Analyse only these ranks (default: all)"},
+        {"--step-id", "N", "Analyse only this step"},
+        {"--engine", "NAME",
+         "Analysis tool: npuctl, or msprof-analyze, which has more modes (default: npuctl)"}},
        "  npuctl analyze cluster -d traces -m all",
        RunCluster},
       {"analyze compare",
-       "Compare one rank's capture with another's",
-       {aliased("--profiling-path", "-d", "PATH", "One rank's trace or folder"),
-        aliased("--benchmark-profiling-path", "-bp", "PATH", "The base"),
-        {"--base-step", "N", "Only this step of the base"},
-        {"--comparison-step", "N", "Only this step of the other"},
-        {"--op-name-map", "MAP", "Operators to take as the same, as {'aten::old': 'aten::new'}"},
+       "Compare the capture of one rank with a base capture",
+       {aliased("--profiling-path", "-d", "PATH",
+                "The capture to compare: the trace or folder of one rank"),
+        aliased("--benchmark-profiling-path", "-bp", "PATH", "The base capture to compare against"),
+        {"--base-step", "N", "Use only this step of the base capture"},
+        {"--comparison-step", "N", "Use only this step of the capture given with -d"},
+        {"--op-name-map", "MAP",
+         "Operator names to treat as the same operator, for example {'aten::old': 'aten::new'}"},
         names,
-        output("A folder for the workbook and the page (.)")},
+        output("Folder for the Excel workbook and the HTML report (default: the current folder)")},
        "  npuctl analyze compare -d npu_ascend_pt -bp gpu.pt.trace.json.gz --output_path=out",
        RunCompare},
       {"analyze advisor",
        "List problems, ordered by time lost",
-       {positional("topic", "NAME", "all (the default), computation or schedule"),
+       {positional("topic", "NAME",
+                   "Which checks to run: all, computation or schedule (default: all)"),
         input,
         role,
         names,
-        output("A folder for the page and the workbook (.)"),
-        {"--engine", "NAME", "npuctl (the default), or msprof-analyze for its further checks"}},
+        output("Folder for the Excel workbook and the HTML report (default: the current folder)"),
+        {"--engine", "NAME",
+         "Analysis tool: npuctl, or msprof-analyze, which has more checks (default: npuctl)"}},
        "  npuctl analyze advisor all -d traces",
        RunAdvisor},
       {"analyze merge",
        "Write one timeline of all ranks, with their clocks aligned",
        {dir, input,
-        output("A .json or .json.gz file, or a folder for npud_merged.json (the input's)")},
+        output("A .json or .json.gz file, or a folder for npud_merged.json (default: the input "
+               "folder)")},
        "  npuctl analyze merge traces",
        RunMerge}};
   for (Command& command : commands) command.is_local = true;

@@ -20,8 +20,8 @@ ExitCode RunCancel(const Arguments& arguments, Fleet& fleet) {
 
 Command CancelCommand() {
   return {"cancel",
-          "End a capture, keeping what it has recorded; or a rule",
-          {{"id", "ID", "The capture (the newest), or the rule"}},
+          "Cancel a capture or a rule; a capture keeps the data recorded so far",
+          {{"id", "ID", "Id of the capture or rule (default: the newest capture)"}},
           "  npuctl cancel 3fa2c81b07",
           WithFleet(RunCancel)};
 }

@@ -151,28 +151,38 @@ CommandResult RunInspect(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Command> CertsCommands() {
-  const Flag ca_folder = {"--dir", "DIR", "The folder with ca.crt and ca.key"};
-  const Flag days = {"--days", "N", absl::StrCat("How long they are valid (", kLeafDays, ")")};
-  const Flag password = {"--key-password-file", "FILE", "The password of an encrypted ca.key"};
+  const Flag ca_folder = {"--dir", "DIR", "Folder that contains ca.crt and ca.key"};
+  const Flag days = {
+      "--days", "N",
+      absl::StrCat("Number of days that the certificates are valid (default: ", kLeafDays, ")")};
+  const Flag password = {"--key-password-file", "FILE",
+                         "File that contains the password of an encrypted ca.key"};
   return {
       {"certs", "Issue, revoke and inspect certificates"},
       {"certs init",
-       "Make a CA, and certificates for daemons and callers",
-       {{"--dir", "DIR", "Where to write them"},
-        {"--hosts", "HOSTS", "Names and addresses by which daemons are reached (this host's)"},
-        {"--key-type", "TYPE", "p256 (the default), or rsa3072, which msMonitor's daemon needs"},
+       "Create a certificate authority (CA), and certificates for daemons and clients",
+       {{"--dir", "DIR", "Folder for the new certificates and keys"},
+        {"--hosts", "HOSTS",
+         "Host names and addresses that clients use to reach the daemons (default: those of this "
+         "host)"},
+        {"--key-type", "TYPE",
+         "Key type: p256 or rsa3072; msMonitor's daemon requires rsa3072 (default: p256)"},
         days,
         {"--ca-days", "N",
-         absl::StrCat("How long the CA is (--days if given, else ", kCaDays, ")")}},
+         absl::StrCat("Number of days that the CA is valid (default: --days if given, otherwise ",
+                      kCaDays, ")")}},
        "  npuctl certs init --dir certs --hosts 'node[01-16],10.0.0.5'",
        RunInit},
       {.name = "certs issue",
-       .summary = "Make certificates for further hosts, or for a user",
+       .summary = "Create certificates for more hosts, or for a user",
        .flags = {ca_folder,
-                 {"--hosts", "HOSTS", "For daemons that are reached by these names and addresses"},
-                 {"--user", "NAME", "For a caller, whom daemons log by this name"},
-                 {"--output", "DIR", "Where to write all that they need"},
-                 {"--key-type", "TYPE", "p256 or rsa3072 (like the CA's)"},
+                 {"--hosts", "HOSTS",
+                  "Create a daemon certificate for these host names and addresses"},
+                 {"--user", "NAME",
+                  "Create a client certificate; daemons log the client under this name"},
+                 {"--output", "DIR", "Folder for all the files that the daemon or client needs"},
+                 {"--key-type", "TYPE",
+                  "Key type: p256 or rsa3072 (default: the key type of the CA)"},
                  days,
                  password},
        .examples = "  npuctl certs issue --dir certs --hosts node17,10.0.0.17 --output node17\n"
@@ -180,20 +190,21 @@ std::vector<Command> CertsCommands() {
        .run = RunIssue,
        .is_local = true},
       {.name = "certs revoke",
-       .summary = "Add a certificate to ca.crl",
-       .flags = {{"certificate", "CERT", "Its file, or the copy in DIR/issued"},
+       .summary = "Revoke a certificate by adding it to ca.crl",
+       .flags = {{"certificate", "CERT", "The certificate file, or its copy in DIR/issued"},
                  ca_folder,
                  password},
        .examples = "  npuctl certs revoke --dir certs oncall/client.crt",
        .run = RunRevoke,
        .is_local = true},
       {.name = "certs inspect",
-       .summary = "Show what certificates are for, and whether they are valid",
+       .summary = "Show the purpose of each certificate, and whether it is valid",
        .flags = {{.name = "path",
                   .value_name = "PATH",
-                  .help = "A certificate, or a folder",
+                  .help = "A certificate file, or a folder of certificates",
                   .optional_with = "--dir"},
-                 {"--dir", "DIR", "The CA to check against (the one beside them)"}},
+                 {"--dir", "DIR",
+                  "Folder of the CA to check against (default: the folder of the certificates)"}},
        .examples = "  npuctl certs inspect certs",
        .run = RunInspect,
        .is_local = true}};

@@ -121,14 +121,16 @@ CommandResult RunDoctor(const Arguments& arguments) {
 Command DoctorCommand() {
   return {
       "doctor",
-      "Check that this host is ready to profile, and say how to fix it",
-      {{"--pid", "PID", "Only say why this local process is not listed"},
+      "Check that this host is ready for profiling, and show how to fix each problem",
+      {{"--pid", "PID", "Only explain why 'npuctl status' does not list this local process"},
        {"--self-test", "",
-        "Also capture a tiny job in several ways, on the accelerator if there is one"},
-       {"--report", "FILE", "Where the self-test leaves its report (npud-self-test-<time>.json)"},
-       {"--python", "PATH", "The job's Python (python3)"},
-       {"--log-file", "DIR", "The output folder to check (" + DefaultOutput() + ")"},
-       {"--devices", "N", "Devices that will write there (the NPUs of this host)"}},
+        "Also run test captures of a small job, on the accelerator if there is one"},
+       {"--report", "FILE", "File for the self-test report (default: npud-self-test-<time>.json)"},
+       {"--python", "PATH", "Python interpreter that the job uses (default: python3)"},
+       {"--log-file", "DIR", "Output folder to check (default: " + DefaultOutput() + ")"},
+       {"--devices", "N",
+        "Number of devices that will write to the output folder (default: the number of NPUs on "
+        "this host)"}},
       "  npuctl doctor\n  npuctl doctor --pid 4242\n  npuctl doctor --self-test --certs-dir certs",
       RunDoctor};
 }

@@ -60,8 +60,9 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
 
 Command FetchCommand() {
   return {"fetch",
-          "Bring a capture's files from every host; repeat it to resume",
-          {{"id", "ID", "The capture (the newest)"}, {"--output", "DIR", "Where to put them"}},
+          "Download the files of a capture from every host; run it again to resume",
+          {{"id", "ID", "Capture id (default: the newest capture)"},
+           {"--output", "DIR", "Folder for the downloaded files"}},
           "  npuctl fetch 3fa2c81b07 --output traces --certs-dir certs --hostfile hosts",
           RunFetch};
 }

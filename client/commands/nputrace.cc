@@ -8,11 +8,12 @@
 namespace npud {
 
 std::vector<Flag> StartFlags() {
-  return {{"--wait", "", "Stay until the traces are written and checked"},
-          {"--fetch", "DIR", "Wait, then bring the files to this folder"},
-          {"--summary", "", "Wait, then show where the steps' time went"},
-          {"--require-all", "", "Arm every rank of every host, or none"},
-          {"--id", "ID", "Name the capture, so that repeating the command captures nothing twice"}};
+  return {{"--wait", "", "Wait until the traces are written and checked"},
+          {"--fetch", "DIR", "Wait, then download the files to this folder"},
+          {"--summary", "", "Wait, then show a breakdown of the step time"},
+          {"--require-all", "", "Capture only if every rank on every host can take part"},
+          {"--id", "ID",
+           "Id for the capture; repeating the command with the same id does not capture again"}};
 }
 
 CommandResult RunCapture(const Arguments& arguments) {
@@ -42,26 +43,26 @@ CommandResult RunCapture(const Arguments& arguments) {
 }
 
 Command NputraceCommand() {
-  return {"nputrace", "Capture a profile from running jobs",
-          StartFlags() +
-              std::vector<Flag>{{"--steps-of", "ROLE",
-                                 "Count the steps of this role, and capture all roles during them",
-                                 "When"}} +
-              TraceFlags() + RuleFlags(),
-          "  npuctl nputrace --start-step 10 --iterations 2\n"
-          "  npuctl nputrace --iterations 3 --rank-list 0-3 --record-shapes --wait\n"
-          "  npuctl nputrace --iterations 2 --profiler-level Level1 --analyse --log-file /tmp/out\n"
-          "  npuctl nputrace --duration-ms 500 --pids 4242\n"
-          "  npuctl nputrace --steps-of driver --iterations 1 --summary\n"
-          "  npuctl nputrace --when-slower 1.5 --iterations 2\n"
-          "  npuctl nputrace --certs-dir certs --slurm-job 4242 --iterations 2 --fetch traces",
-          [](const Arguments& arguments) -> CommandResult {
-            const auto is_given = [&](const Flag& flag) { return arguments.Has(flag.name); };
-            if (std::ranges::none_of(RuleFlags(), is_given)) return RunCapture(arguments);
-            if (arguments.Has("--steps-of"))
-              return Invalid("a rule cannot follow another role's steps", "--steps-of");
-            return RunAddRule(arguments);
-          }};
+  return {
+      "nputrace", "Capture a profile from running jobs",
+      StartFlags() +
+          std::vector<Flag>{{"--steps-of", "ROLE",
+                             "Capture all roles during the selected steps of this role", "When"}} +
+          TraceFlags() + RuleFlags(),
+      "  npuctl nputrace --start-step 10 --iterations 2\n"
+      "  npuctl nputrace --iterations 3 --rank-list 0-3 --record-shapes --wait\n"
+      "  npuctl nputrace --iterations 2 --profiler-level Level1 --analyse --log-file /tmp/out\n"
+      "  npuctl nputrace --duration-ms 500 --pids 4242\n"
+      "  npuctl nputrace --steps-of driver --iterations 1 --summary\n"
+      "  npuctl nputrace --when-slower 1.5 --iterations 2\n"
+      "  npuctl nputrace --certs-dir certs --slurm-job 4242 --iterations 2 --fetch traces",
+      [](const Arguments& arguments) -> CommandResult {
+        const auto is_given = [&](const Flag& flag) { return arguments.Has(flag.name); };
+        if (std::ranges::none_of(RuleFlags(), is_given)) return RunCapture(arguments);
+        if (arguments.Has("--steps-of"))
+          return Invalid("a rule cannot follow another role's steps", "--steps-of");
+        return RunAddRule(arguments);
+      }};
 }
 
 }  // namespace npud

@@ -100,11 +100,14 @@ CommandResult RunParse(const Arguments& arguments) {
 
 Command ParseCommand() {
   return {.name = "parse",
-          .summary = "Run the vendor's parser on raw Ascend captures, and check the results",
-          .flags = {{"dir", "DIR", "A capture, or a folder that holds some"},
-                    {"--jobs", "N", "How many to parse at a time (2 to 8, by the cores)"},
-                    {"--python", "PATH", "A Python that has npushim and the framework (python3)"},
-                    {"--force", "", "Also parse those whose results are sound"}},
+          .summary = "Run the Ascend parser on raw captures, and check the results",
+          .flags = {{"dir", "DIR", "A capture folder, or a folder that contains captures"},
+                    {"--jobs", "N",
+                     "Number of captures to parse in parallel (default: 2 to 8, depending on the "
+                     "CPU cores)"},
+                    {"--python", "PATH",
+                     "Python interpreter that has npushim and the framework (default: python3)"},
+                    {"--force", "", "Also parse captures that already have valid results"}},
           .examples = "  npuctl parse profiling_result",
           .run = RunParse,
           .is_local = true};

@@ -76,13 +76,17 @@ CommandResult RunRun(const Arguments& arguments) {
 
 Command RunCommand() {
   const std::vector<Flag> flags = {
-      {"--mode", "NAME", "loop: some steps of a training loop (the default); whole: the whole run"},
-      {"--function", "MODULE:NAME", "Capture calls of this function (the first one)"},
-      {"--backend", "NAME", "auto: the framework's profiler (the default); or msprof"},
-      {"--dry-run", "", "Print the settings, and run nothing"}};
+      {"--mode", "NAME",
+       "What to capture: loop for some steps of a training loop, or whole for the complete run "
+       "(default: loop)"},
+      {"--function", "MODULE:NAME",
+       "Capture calls of this function instead of steps (default: only its first call)"},
+      {"--backend", "NAME",
+       "Profiler to use: auto for the framework's profiler, or msprof (default: auto)"},
+      {"--dry-run", "", "Print the settings without running the job"}};
   const RunSettings defaults = RunSettings::Defaults(RunMode::kLoop);
   return {.name = "run",
-          .summary = "Run a job and profile it from its start, with no daemon",
+          .summary = "Run a job and profile it from its start, without a daemon",
           .flags = flags + TraceFlags(&defaults.trace) +
                    FlagsOf(request::ScheduleTable(), &defaults.schedule),
           .examples =

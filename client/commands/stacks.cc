@@ -193,10 +193,13 @@ Row StackLines(Fleet& fleet) {
 Command StacksCommand() {
   std::vector<Flag> flags = FlagsOf(request::SelectorTable());
   flags.push_back({"--threads", "",
-                   "Every thread and child process, and not only the thread that makes the steps"});
-  flags.push_back({"--duration", "TIME", "Sample for this long, and show where the time went"});
+                   "Show every thread and child process, not only the thread that runs the steps"});
+  flags.push_back(
+      {"--duration", "TIME", "Sample for this long, and show where the time was spent"});
   flags.push_back({"--folded", "", "With --duration, print folded stacks for flame-graph tools"});
-  return {"stacks", "Show where each rank is in Python, the odd one first", std::move(flags),
+  return {"stacks",
+          "Show the Python stack of each rank; ranks that differ from the others come first",
+          std::move(flags),
           "  npuctl stacks\n"
           "  npuctl stacks --duration 10s --folded\n"
           "  npuctl stacks --certs-dir certs --slurm-job 4242 --rank-list 3 --threads",

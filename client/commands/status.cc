@@ -135,7 +135,8 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
 Command StatusCommand() {
   return {"status",
           "List the processes that can be profiled",
-          {{"--all", "", "Also launchers, loader workers and others that are not training"},
+          {{"--all", "",
+            "Also list launchers, data loader workers and other processes that are not training"},
            RoleFlag()},
           "  npuctl status\n"
           "  npuctl status --certs-dir certs --hostname 'node[01-16]'",

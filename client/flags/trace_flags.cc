@@ -96,8 +96,8 @@ std::vector<Flag> FlagsOf(const request::Table& table, const request::OptionSet*
         defaults != nullptr ? defaults->Text(option.name) : option.fallback;
     const bool is_shown = !fallback.empty() && (option.kind != Kind::kSwitch || fallback == "true");
     flags.push_back({option.flag(), ValueName(option.kind),
-                     option.help + (choices.empty() ? "" : ": " + choices) +
-                         (is_shown ? " (" + fallback + ")" : ""),
+                     option.help + (choices.empty() ? "" : ". Values: " + choices) +
+                         (is_shown ? " (default: " + fallback + ")" : ""),
                      option.group});
   }
   return flags;
@@ -114,7 +114,7 @@ absl::StatusOr<request::OptionSet> OptionsFromFlags(const Arguments& arguments,
   return options;
 }
 
-Flag RoleFlag() { return {"--role", "LIST", "Only the processes of these roles"}; }
+Flag RoleFlag() { return {"--role", "LIST", "Show only the processes with these roles"}; }
 
 v1::Selector RolesFromFlags(const Arguments& arguments) {
   v1::Selector selector;
@@ -124,7 +124,8 @@ v1::Selector RolesFromFlags(const Arguments& arguments) {
 
 std::vector<Flag> TraceFlags(const request::OptionSet* defaults) {
   const Flag config = {"--config", "FILE",
-                       "A profiler_config.json, or MS_PROFILER_OPTIONS' JSON; flags win"};
+                       "Read options from a profiler_config.json file, or from JSON in the "
+                       "MS_PROFILER_OPTIONS format; flags override them"};
   return FlagsOf(request::TraceTable(), defaults) + FlagsOf(request::SelectorTable()) +
          std::vector{config};
 }

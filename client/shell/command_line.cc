@@ -16,11 +16,11 @@ constexpr char kFooter[] = R"(Examples:
   npuctl nputrace --start-step 10 --iterations 2 --wait
   npuctl --certs-dir certs --hostname 'node[01-16]' nputrace --iterations 2
 
-Exit codes: 0 all succeeded; 1 refused or failed; 2 usage; 3 only part succeeded;
-4 no daemon reached, or TLS failed.)";
+Exit codes: 0 success; 1 refused or failed; 2 usage error; 3 partial success;
+4 no daemon could be reached, or TLS failed.)";
 
 std::vector<Flag> FlagsFor(const Command* command, const std::vector<Flag>& connection_flags) {
-  const Flag json = {"--json", "", "Print one JSON object", kCommonGroup};
+  const Flag json = {"--json", "", "Print the result as one JSON object", kCommonGroup};
   if (command == nullptr) return connection_flags + std::vector{json};
   return command->flags +
          (command->is_local ? std::vector{json} : connection_flags + std::vector{json});
@@ -195,7 +195,8 @@ std::string Help(const std::vector<Command>& commands, const Command* command,
   if (command == nullptr) app.set_version_flag("--version", "");
   app.footer(command == nullptr ? kFooter : "Examples:\n" + command->examples);
   for (const Flag& flag : FlagsFor(command, connection_flags)) {
-    const std::string help = (flag.alias.empty() ? "" : "Or " + flag.alias + ". ") + flag.help;
+    const std::string help =
+        (flag.alias.empty() ? "" : "Short form: " + flag.alias + ". ") + flag.help;
     CLI::Option* option =
         flag.value_name.empty() ? app.add_flag(flag.name, help) : app.add_option(flag.name, help);
     option->type_name(flag.value_name)->group(flag.group);

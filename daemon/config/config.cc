@@ -15,13 +15,13 @@ namespace {
 
 constexpr int kMostOfAnyLimit = 1'000'000;
 
-constexpr char kFooter[] = R"(Jobs and local callers reach npud through the folder NPUD_RUNTIME_DIR
-(default /run/npud, else /tmp/npud-<uid>). SIGHUP reloads the certificates.
+constexpr char kFooter[] = R"(Jobs and local clients reach npud through the folder NPUD_RUNTIME_DIR
+(default: /run/npud, or /tmp/npud-<uid> if that is not usable). SIGHUP reloads the certificates.
 
 Examples:
-  npud                                 # local callers only
-  npud --certs-dir /etc/npud/certs     # and port 1778, under mutual TLS
-  npud --enable-ipc-monitor            # in place of dynolog, on loopback)";
+  npud                                 # accept local clients only
+  npud --certs-dir /etc/npud/certs     # also listen on port 1778, with mutual TLS
+  npud --enable-ipc-monitor            # replace dynolog, and listen on loopback)";
 
 const char* ValueNameOf(const std::string& flag) {
   for (const auto& [ending, name] : {std::pair("dir", "DIR"),
@@ -45,43 +45,51 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
   app.get_formatter()->column_width(28);
   app.option_defaults()->take_last();
   app.set_version_flag("--version", "npud " NPUD_VERSION);
-  app.add_option("--certs-dir", config.certs_dir,
-                 "Folder with ca.crt, server.crt and server.key; or NO_CERTS for a plain port");
-  app.add_option("--key-password-file", config.key_password_file,
-                 "The password of an encrypted server.key (else it is asked for)");
-  app.add_option("--bind", config.bind, "Address to listen on (all; loopback with NO_CERTS)");
+  app.add_option(
+      "--certs-dir", config.certs_dir,
+      "Folder that contains ca.crt, server.crt and server.key, or NO_CERTS for a port without TLS");
+  app.add_option(
+      "--key-password-file", config.key_password_file,
+      "File that contains the password of an encrypted server.key (default: ask in the terminal)");
+  app.add_option("--bind", config.bind,
+                 "Address to listen on (default: all addresses, or loopback with NO_CERTS)");
   app.add_option("--port", config.port,
-                 "TCP port (" + std::to_string(config.port) + "); 0 picks a free one")
+                 "TCP port; 0 selects a free port (default: " + std::to_string(config.port) + ")")
       ->check(CLI::Range(0, 65535));
   app.add_flag("--allow-anonymous", config.allow_anonymous,
-               "Let callers on a plain port reach every user's jobs");
-  app.add_option("--admin-group", admin_group, "Local group that may reach every user's jobs");
+               "Allow clients on a port without TLS to access the jobs of all users");
+  app.add_option("--admin-group", admin_group,
+                 "Local group whose members may access the jobs of all users");
   app.add_flag("--enable-jobs", config.enable_jobs,
-               "Switch npushim on in every job that starts, as NPUD_ENABLE=1 does");
-  app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
-               "Also serve jobs without npushim: KINETO_USE_DAEMON=1, and msMonitor's plugin");
-  app.add_flag("--use-json", config.log_records, "Log npu-monitor's records");
+               "Enable npushim in every job that starts, as NPUD_ENABLE=1 does");
+  app.add_flag(
+      "--enable-ipc-monitor", config.ipc_monitor,
+      "Also serve jobs without npushim that use KINETO_USE_DAEMON=1 or msMonitor's plugin");
+  app.add_flag("--use-json", config.log_records, "Write npu-monitor's records to the log");
   app.add_option("--metric-log-dir", config.metric_log_dir,
                  "Write npu-monitor's records to this folder, for TensorBoard");
   app.add_option("--state-dir", config.state_dir,
-                 "Folder in which rules and capture records outlive a restart");
+                 "Folder in which to save rules and capture records, so that a restart keeps them");
   app.add_option("--metrics-port", config.metrics_port, "Serve Prometheus metrics on this port")
       ->check(CLI::Range(0, 65535));
   app.add_option("--metrics-bind", config.metrics_bind,
-                 "Address for them (" + config.metrics_bind + ")");
+                 "Address on which to serve the metrics (default: " + config.metrics_bind + ")");
   app.add_option("--output-root", config.policy.output_roots,
-                 "Have jobs write only under this folder; may be repeated")
+                 "Allow jobs to write traces only under this folder; may be given more than once")
       ->take_all();
   const auto add_limit = [&](const char* flag, auto& limit, const std::string& help) {
-    app.add_option(flag, limit, help + " (" + std::to_string(limit) + ")")
+    app.add_option(flag, limit, help + " (default: " + std::to_string(limit) + ")")
         ->check(CLI::Range(1, kMostOfAnyLimit));
   };
-  add_limit("--max-processes", config.policy.max_processes_per_user, "Processes of one user");
-  add_limit("--max-connections", config.max_connections, "Connections of one caller");
-  add_limit("--max-request-rate", config.max_request_rate, "Requests a second from one caller");
+  add_limit("--max-processes", config.policy.max_processes_per_user,
+            "Maximum number of processes per user");
+  add_limit("--max-connections", config.max_connections,
+            "Maximum number of connections per client");
+  add_limit("--max-request-rate", config.max_request_rate,
+            "Maximum number of requests per second per client");
   app.add_flag("--check-config", config.only_check, "Check the flags and certificates, and exit");
-  app.add_option("--flagfile", "File with one flag on each line");
-  app.add_flag("--verbose", config.verbose, "Also log processes as they come and go");
+  app.add_option("--flagfile", "Read flags from this file, one flag per line");
+  app.add_flag("--verbose", config.verbose, "Also log each process that connects or disconnects");
   std::set<std::string> switches;
   std::vector<std::string> names;
   for (CLI::Option* option : app.get_options()) {

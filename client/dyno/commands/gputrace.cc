@@ -35,21 +35,24 @@ CommandResult RunGputrace(const Arguments& typed) {
 Command GputraceCommand() {
   const request::OptionSet defaults(request::TraceTable());
   const std::vector<Flag> flags = {
-      {"--log-file", "FILE", "The trace; _<pid> goes before .json"},
-      {"--duration-ms", "N", std::string("How long to capture (") + kDynoDurationMs + ")"},
-      {"--iterations", "N", "Steps to capture instead"},
-      {"--profile-start-time", "N", "Start at this time, in ms since the epoch"},
+      {"--log-file", "FILE", "Path of the trace file; _<pid> is inserted before .json"},
+      {"--duration-ms", "N",
+       std::string("Capture for N milliseconds (default: ") + kDynoDurationMs + ")"},
+      {"--iterations", "N", "Capture N steps instead of a fixed duration"},
+      {"--profile-start-time", "N", "Start at this Unix time, in milliseconds"},
       {"--profile-start-iteration-roundup", "N",
-       "Start at the next multiple of this (" + defaults.Text("start_roundup") + ")"},
-      {"--job-id", "N", "A job, by its scheduler's id"},
-      {"--pids", "LIST", "Processes; a launcher stands for its ranks"},
-      {"--process-limit", "N", "At most this many processes on a host"},
-      {"--record-shapes", "", "Shapes and types of operator inputs"},
-      {"--profile-memory", "", "Operator memory"},
-      {"--with-stacks", "", "Python stacks"},
-      {"--with-flops", "", "Floating-point operation counts"},
-      {"--with-modules", "", "Module hierarchy"},
-      {"--fail-on-no-process", "", "Always so; accepted for dyno's sake"}};
+       "Start at the next step number that is a multiple of N (default: " +
+           defaults.Text("start_roundup") + ")"},
+      {"--job-id", "N", "Select the job with this scheduler job id"},
+      {"--pids", "LIST", "Select these processes; the pid of a launcher selects its ranks"},
+      {"--process-limit", "N", "Select at most N processes on each host"},
+      {"--record-shapes", "", "Record the shapes and types of operator inputs"},
+      {"--profile-memory", "", "Record the memory that operators allocate"},
+      {"--with-stacks", "", "Record Python call stacks"},
+      {"--with-flops", "", "Record the number of floating-point operations"},
+      {"--with-modules", "", "Record the module hierarchy"},
+      {"--fail-on-no-process", "",
+       "Accepted for compatibility with dyno; npuctl always fails if no process matches"}};
   return {"gputrace", "Capture a PyTorch trace, with the flags of Meta's dyno",
           flags + StartFlags(),
           "  npuctl gputrace --log-file /tmp/trace.json --duration-ms 200 --wait", RunGputrace};

@@ -33,7 +33,7 @@ CommandResult RunNpuMonitor(const Arguments& arguments) {
 }  // namespace
 
 Command NpuMonitorCommand() {
-  return {"npu-monitor", "Start, change or stop msMonitor's light monitor",
+  return {"npu-monitor", "Start, change or stop msMonitor's lightweight monitor",
           FlagsOf(request::MonitorTable()),
           "  npuctl npu-monitor --npu-monitor-start --report-interval-s 30 --mspti-activity-kind "
           "Kernel\n"
