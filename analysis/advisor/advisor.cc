@@ -77,7 +77,7 @@ void CheckSlowMajority(const std::vector<RankSteps>& ranks, const Verdict& verdi
                        AdviceById& all) {
   constexpr Check kCheck{"slow_majority", "", "Most ranks are slow", kSlowMajorityRemedy};
   if (verdict.early_ranks.empty()) return;
-  const std::string evidence = "they are " + DescribeSlowMajority(verdict);
+  const std::string evidence = "these ranks are " + DescribeSlowMajority(verdict);
   const double us = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us).us;
   for (const RankSteps& rank : ranks) {
     if (!std::ranges::binary_search(verdict.early_ranks, rank.rank, {}, &SlowRank::rank))
@@ -87,15 +87,16 @@ void CheckSlowMajority(const std::vector<RankSteps>& ranks, const Verdict& verdi
 
 void CheckAcrossRanks(const std::vector<RankSteps>& ranks, const Verdict& verdict, AdviceById& all,
                       Report& report) {
-  constexpr Check kSlowRank{
-      "slow_rank", "", "A slow rank",
-      "Compare it with a peer: npuctl analyze compare. If it computes longer, check its card and "
-      "its share of the data; if it is free longer, its host."};
-  constexpr Check kSlowLink{"slow_link", "", "A slow link",
-                            "Check that link's cable, port and switch, and what else uses it."};
+  constexpr Check kSlowRank{"slow_rank", "", "A slow rank",
+                            "Compare this rank with another rank by running 'npuctl analyze "
+                            "compare'. If it has more computing time, check its device and its "
+                            "share of the data. If it has more free time, check its host."};
+  constexpr Check kSlowLink{
+      "slow_link", "", "A slow link",
+      "Check the cable, port and switch of that link. Also check for other traffic on the link."};
   constexpr Check kRetransmission{
-      "rdma_retransmission", "", "RDMA packets were probably sent again",
-      "Check the switches for dropped packets and congestion, and their PFC settings."};
+      "rdma_retransmission", "", "RDMA packets were probably retransmitted",
+      "Check the switches for dropped packets and congestion. Also check their PFC settings."};
   constexpr double kRetransmissionMs = 4000;
   std::map<int64_t, const RankSteps*> by_number;
   for (const RankSteps& rank : ranks) by_number[rank.rank] = &rank;
@@ -110,7 +111,7 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, const Verdict& verdic
     }
   }
   if (const auto& heavy = verdict.heavy_stage) {
-    const Check check{"stage_imbalance", "", "A heavy pipeline stage",
+    const Check check{"stage_imbalance", "", "An overloaded pipeline stage",
                       why::RemedyFor(why::Cause::kPipelineStage)};
     for (const int64_t number : heavy->ranks) {
       const RankSteps& rank = *by_number[number];
@@ -133,21 +134,21 @@ void CheckAcrossRanks(const std::vector<RankSteps>& ranks, const Verdict& verdic
   std::map<std::pair<std::string, std::string>, double> quickest_ms;
   for (const bool is_first_pass : {true, false}) {
     for (const RankSteps& rank : ranks) {
-      ForEachOperation(
-          rank.communication, [&](auto& step, auto&, auto& operation, const Json& record) {
-            const double elapsed =
-                NumberIn(Member(record, "Communication Time Info"), "Elapse Time(ms)");
-            double& quickest = quickest_ms.try_emplace({step, operation}, elapsed).first->second;
-            quickest = std::min(quickest, elapsed);
-            const double transit = TrafficOf(record, "RDMA").ms;
-            if (is_first_pass || quickest < kRetransmissionMs || transit <= kRetransmissionMs)
-              return;
-            Record(all, kRetransmission,
-                   {transit * 1000,
-                    absl::StrFormat("%s takes over 4 s on every rank, with %.1f s of RDMA transit",
-                                    operation, transit / 1000)},
-                   rank);
-          });
+      ForEachOperation(rank.communication, [&](auto& step, auto&, auto& operation,
+                                               const Json& record) {
+        const double elapsed =
+            NumberIn(Member(record, "Communication Time Info"), "Elapse Time(ms)");
+        double& quickest = quickest_ms.try_emplace({step, operation}, elapsed).first->second;
+        quickest = std::min(quickest, elapsed);
+        const double transit = TrafficOf(record, "RDMA").ms;
+        if (is_first_pass || quickest < kRetransmissionMs || transit <= kRetransmissionMs) return;
+        Record(
+            all, kRetransmission,
+            {transit * 1000,
+             absl::StrFormat("%s takes over 4 s on every rank, with %.1f s of RDMA transfer time",
+                             operation, transit / 1000)},
+            rank);
+      });
     }
   }
 }
@@ -157,7 +158,8 @@ void DescribeAdvice(const AdviceById& all, Report& report) {
   for (const auto& [id, entry] : all) ranked.push_back(entry);
   std::ranges::stable_sort(ranked, {}, [](const auto& each) { return -each.advice.stake_us; });
   Table table{"Advice",
-              {"Priority", "Finding", "At stake (ms)", "Share (%)", "Ranks", "Evidence", "Remedy"}};
+              {"Priority", "Finding", "Time lost, at most (ms)", "Share (%)", "Ranks", "Evidence",
+               "Remedy"}};
   Json& list = report.json["findings"] = Json::array();
   for (auto& [check, advice, share, ranks] : ranked) {
     const char* priority = share >= 0.05 ? "high" : share >= 0.03 ? "medium" : "low";
@@ -174,11 +176,11 @@ void DescribeAdvice(const AdviceById& all, Report& report) {
                     {"remedy", check.remedy}});
     const std::string stake =
         advice.stake_us > 0
-            ? absl::StrFormat("up to %.1f ms (%.1f%%)", advice.stake_us / 1000, share * 100)
-            : "an unknown time";
+            ? absl::StrFormat("up to %.1f ms (%.1f%%) lost", advice.stake_us / 1000, share * 100)
+            : "an unknown amount of time lost";
     report.headlines.push_back(absl::StrFormat(
-        "%d. %s [%s]: %s at stake, on %s.\nEvidence: %s.\nRemedy: %s", list.size(), check.title,
-        priority, stake, RanksText(ranks), Printable(advice.evidence), check.remedy));
+        "%d. %s [%s]: %s on %s.\nEvidence: %s.\nRemedy: %s", list.size(), check.title, priority,
+        stake, RanksText(ranks), Printable(advice.evidence), check.remedy));
   }
   report.tables.insert(report.tables.begin(), std::move(table));
 }
@@ -200,8 +202,8 @@ Report Advise(const Query& query, const std::string& topic, const std::string& o
     RankSteps& rank = ranks[index] = TakeSteps(profile, &free);
     if (rank.platform == Platform::kNpu && rank.communication.empty()) {
       rank.notes.emplace_back(
-          "there is no communication.json, so messages and links were not checked; several ranks "
-          "at Level1 would add it");
+          "there is no communication.json, so message sizes and links were not checked; to get "
+          "that file, capture several ranks with --profiler-level Level1");
     }
     for (const Check& check : checks) {
       const auto advice = check.run({profile, rank, free});
@@ -232,8 +234,9 @@ Report Advise(const Query& query, const std::string& topic, const std::string& o
   if (all.empty() && !verdict.late_end) {
     const bool has_times =
         std::ranges::none_of(ranks, [](const RankSteps& rank) { return rank.steps.empty(); });
-    report.headlines.emplace_back(has_times ? "No check found anything to fix."
-                                            : "Most checks need step times, and could not run.");
+    report.headlines.emplace_back(
+        has_times ? "The checks found no problems."
+                  : "Most checks could not run, because a trace has no step times.");
   }
   const std::string stem = "/mstt_advisor_" + Timestamp();
   WriteWorkbook(output + "/log" + stem + ".xlsx", report);

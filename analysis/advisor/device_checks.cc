@@ -31,9 +31,9 @@ std::optional<Advice> CheckAiCpu(const Subject& subject) {
     longest = std::max(longest, us);
   }
   if (longest <= 20) return std::nullopt;
-  return Advice{all.us,
-                absl::StrFormat("%d kernels run there, the longest for %.0f us; %s takes the most",
-                                all.count, longest, Largest(kernels, 1)[0].first)};
+  return Advice{all.us, absl::StrFormat("%d kernels run on the AI CPU, and the longest takes %.0f "
+                                        "us; %s takes the most time in total",
+                                        all.count, longest, Largest(kernels, 1)[0].first)};
 }
 
 std::optional<Advice> CheckFrequency(const Subject& subject) {
@@ -56,8 +56,11 @@ std::optional<Advice> CheckFrequency(const Subject& subject) {
     lowest = std::min(lowest, mean);
   }
   if (lost.count == 0) return std::nullopt;
-  return Advice{lost.us, absl::StrFormat("%d kernels run at down to %.0f MHz, of %.0f", lost.count,
-                                         lowest, nominal)};
+  return Advice{
+      lost.us,
+      absl::StrFormat(
+          "%d kernels run at a reduced clock frequency, as low as %.0f MHz instead of %.0f MHz",
+          lost.count, lowest, nominal)};
 }
 
 std::optional<Advice> CheckExposedCommunication(const Subject& subject) {
@@ -65,13 +68,14 @@ std::optional<Advice> CheckExposedCommunication(const Subject& subject) {
   const double us = subject.rank.Sum(&StepTimes::exposed);
   const double total_us = subject.rank.total_us();
   if (us <= kLeastExposedShare * total_us) return std::nullopt;
-  return Advice{us,
-                absl::StrFormat("for %.0f%% of the time, nothing computes beside the communication",
-                                100 * us / total_us),
-                kLeastExposedShare * total_us,
-                subject.rank.uses_p2p ? "In a pipeline this includes the bubble. More "
-                                        "micro-batches or an interleaved schedule shrink that."
-                                      : nullptr};
+  return Advice{
+      us,
+      absl::StrFormat("for %.0f%% of the time, the rank communicates and does not compute",
+                      100 * us / total_us),
+      kLeastExposedShare * total_us,
+      subject.rank.uses_p2p ? "In a pipeline, this time includes the pipeline bubble. To reduce "
+                              "the bubble, use more micro-batches or an interleaved schedule."
+                            : nullptr};
 }
 
 std::optional<Advice> CheckSmallPackets(const Subject& subject) {
@@ -87,7 +91,7 @@ std::optional<Advice> CheckSmallPackets(const Subject& subject) {
     });
     if (small.count * 5 <= count) continue;
     advice.stake_us += small.us;
-    absl::StrAppendFormat(&advice.evidence, "%s%d of %d %s operations move less than %.0f MB",
+    absl::StrAppendFormat(&advice.evidence, "%s%d of %d %s operations transfer less than %.0f MB",
                           advice.evidence.empty() ? "" : "; ", small.count, count, name, megabytes);
   }
   return advice.evidence.empty() ? std::nullopt : std::optional(advice);
@@ -105,9 +109,11 @@ std::optional<Advice> CheckAlignment(const Subject& subject) {
     example = detail.bytes;
   }
   if (odd.count == 0) return std::nullopt;
-  return Advice{odd.us,
-                absl::StrFormat("%d SDMA transfers are no multiple of 512 bytes, such as one of %d",
-                                odd.count, example)};
+  return Advice{
+      odd.us,
+      absl::StrFormat(
+          "%d SDMA transfers have a size that is not a multiple of 512 bytes, for example %d bytes",
+          odd.count, example)};
 }
 
 std::optional<Advice> CheckContention(const Subject& subject) {
@@ -133,9 +139,10 @@ std::optional<Advice> CheckContention(const Subject& subject) {
       lost.Add((traffic.ms - traffic.megabytes / kFullBandwidth) * 1000);
   });
   if (lost.count == 0) return std::nullopt;
-  return Advice{lost.us,
-                absl::StrFormat("%d operations have under 14.4 GB/s of SDMA while a matmul runs",
-                                lost.count)};
+  return Advice{
+      lost.us,
+      absl::StrFormat("%d operations have an SDMA bandwidth below 14.4 GB/s while a matmul runs",
+                      lost.count)};
 }
 
 }  // namespace
@@ -143,25 +150,28 @@ std::optional<Advice> CheckContention(const Subject& subject) {
 std::vector<Check> DeviceChecks() {
   return {
       {"ai_cpu", "computation", "Operators on the AI CPU",
-       "Give them a data type that the AI Core has, such as int32 or float32 for int64 or float64, "
-       "or use an equivalent operator.",
+       "Use a data type that the AI Core supports, such as int32 instead of int64 or float32 "
+       "instead of float64. Alternatively, use an equivalent operator.",
        CheckAiCpu},
-      {"frequency_drop", "computation", "The AI Core's clock drops",
-       "Check the card's temperature and power with npu-smi info, and its cooling.",
+      {"frequency_drop", "computation", "The AI Core clock frequency drops",
+       "Check the temperature and power of the device with 'npu-smi info'. Also check its cooling.",
        CheckFrequency},
-      {"exposed_communication", "communication", "Communication that nothing overlaps",
-       "Overlap it with computing (overlap_grad_reduce, prefetch, asynchronous collectives), or "
-       "communicate less. Check the links if it is new.",
+      {"exposed_communication", "communication", "Communication does not overlap with computing",
+       "Overlap communication with computing (overlap_grad_reduce, prefetch, asynchronous "
+       "collectives), or communicate less. If this problem is new, check the links.",
        CheckExposedCommunication},
       {"small_packets", "communication", "Small messages",
-       "Send fewer and larger ones: larger gradient buckets, gradient accumulation, or a lower "
-       "ZeRO stage.",
+       "Send fewer and larger messages: use larger gradient buckets, gradient accumulation, or a "
+       "lower ZeRO stage.",
        CheckSmallPackets},
       {"byte_alignment", "communication", "Transfers that are not aligned",
        "Pad communicated tensors so that each rank's part is a multiple of 512 bytes.",
        CheckAlignment},
-      {"bandwidth_contention", "communication", "Matmuls and transfers compete for memory",
-       "Time the job with and without overlapping them, and keep the faster.", CheckContention}};
+      {"bandwidth_contention", "communication",
+       "Matmuls and transfers compete for memory bandwidth",
+       "Measure the job with and without overlap of matmuls and transfers, and keep the faster "
+       "setting.",
+       CheckContention}};
 }
 
 }  // namespace npud::analysis

@@ -56,12 +56,12 @@ std::optional<Advice> CheckFreeTime(const Subject& subject) {
   const FreeCauses causes = subject.rank.free_causes();
   if (causes.empty()) return advice;
   const FreeCause& main = causes[0];
-  absl::StrAppendFormat(&advice.evidence, "; the host spends %.1f ms of that %s", main.us / 1000,
-                        main.phrase);
+  absl::StrAppendFormat(&advice.evidence, "; the host spends %.1f ms of that time %s",
+                        main.us / 1000, main.phrase);
   if (main.us > free / 2 && main.phrase != kLaunchingPhrase) {
     advice.remedy = main.phrase != kCopyingPhrase
                         ? why::RemedyFor(main.cause)
-                        : "Take .item(), .cpu() and synchronize() out of the loop, and copy from "
+                        : "Remove .item(), .cpu() and synchronize() from the loop, and copy from "
                           "pinned memory with non_blocking=True.";
   }
   return advice;
@@ -74,14 +74,15 @@ std::optional<Advice> CheckPythonCode(const Subject& subject) {
   });
   if (largest == causes.end() || largest->us < kLeastShare * subject.rank.total_us())
     return std::nullopt;
-  return Advice{largest->us,
-                absl::StrFormat("%.1f ms of free time is %s", largest->us / 1000, largest->phrase),
-                kLeastShare * subject.rank.total_us()};
+  return Advice{
+      largest->us,
+      absl::StrFormat("%.1f ms of free time is spent %s", largest->us / 1000, largest->phrase),
+      kLeastShare * subject.rank.total_us()};
 }
 
 std::optional<Advice> CheckDataLoader(const Subject& subject) {
   const Total calls = CallsOf(subject, {"dataloader"});
-  auto advice = AdviseIf(calls.count > 0, calls, "waits for a batch");
+  auto advice = AdviseIf(calls.count > 0, calls, "waiting for the next batch");
   if (advice) advice->least_us = kLeastShare * subject.rank.total_us();
   return advice;
 }
@@ -185,15 +186,16 @@ std::optional<Advice> CheckVariables(const Subject& subject) {
     if (value.ok() && *value >= least && *value <= most)
       found.push_back(absl::StrCat(name, "=", TextIn(variables, name), " ", effect));
   };
-  flag("ASCEND_LAUNCH_BLOCKING", 1, 1, "makes every launch wait");
-  flag("ASCEND_GLOBAL_LOG_LEVEL", 0, 2, "logs more than errors");
+  flag("ASCEND_LAUNCH_BLOCKING", 1, 1, "makes the host wait for every kernel");
+  flag("ASCEND_GLOBAL_LOG_LEVEL", 0, 2, "enables logging below the error level");
   flag("ACLNN_CACHE_LIMIT", 0, 9999, "is below 10000");
   for (const char* name : {"HCCL_RDMA_TC", "HCCL_RDMA_SL", "HCCL_ALGO"}) {
     if (!TextIn(variables, name).empty())
-      found.push_back(absl::StrCat(name, "=", TextIn(variables, name), " overrides HCCL's choice"));
+      found.push_back(
+          absl::StrCat(name, "=", TextIn(variables, name), " overrides HCCL's automatic setting"));
   }
   if (ContainsAny(TextIn(variables, "PYTORCH_NPU_ALLOC_CONF"), {"expandable_segments:false"}))
-    found.emplace_back("expandable_segments is switched off");
+    found.emplace_back("expandable_segments is disabled");
   if (found.empty()) return std::nullopt;
   const auto idle =
       TextIn(variables, "ASCEND_LAUNCH_BLOCKING") == "1" ? CheckFreeTime(subject) : std::nullopt;
@@ -203,7 +205,7 @@ std::optional<Advice> CheckVariables(const Subject& subject) {
 std::optional<Advice> CheckMemoryCalls(const Subject& subject) {
   const Total calls = CallsOf(subject, {"aclmallocmeminner", "aclrtfree", "cudamalloc", "cudafree",
                                         "hipmalloc", "hipfree"});
-  return AdviseIf(calls.us >= 10'000, calls, "the driver's allocations and frees");
+  return AdviseIf(calls.us >= 10'000, calls, "allocating and freeing memory in the driver");
 }
 
 // Where collections were not recorded: long gaps on the device in which the host calls nothing.
@@ -240,17 +242,17 @@ std::optional<Advice> CheckGarbageCollection(const Subject& subject) {
     if (span.kind == Kind::kGarbageCollection && CostUs(subject, span) >= 1000)
       recorded.Add(CostUs(subject, span));
   }
-  if (recorded.count > 0) return AdviseIf(true, recorded, "collections of 1 ms or more");
+  if (recorded.count > 0) return AdviseIf(true, recorded, "garbage collections of 1 ms or more");
   const Total gaps = subject.profile.on_host.empty() || subject.rank.platform == Platform::kCpu
                          ? Total()
                          : SilentGaps(subject);
   if (gaps.count == 0) return std::nullopt;
-  return Advice{gaps.us,
-                absl::StrCat("not recorded, but the host calls nothing in ",
-                             Counted(gaps.count, "gap"), " of over 200 ms; ",
-                             subject.rank.platform == Platform::kNpu ? "--gc-detect-threshold 1"
-                                                                     : "'npuctl why'",
-                             " would tell")};
+  return Advice{
+      gaps.us,
+      absl::StrCat(
+          "garbage collections were not recorded, but the host makes no calls during ",
+          Counted(gaps.count, "gap"), " of over 200 ms; to confirm the cause, use ",
+          subject.rank.platform == Platform::kNpu ? "--gc-detect-threshold 1" : "'npuctl why'")};
 }
 
 std::optional<Advice> CheckSyncBatchNorm(const Subject& subject) {
@@ -263,36 +265,38 @@ std::optional<Advice> CheckSyncBatchNorm(const Subject& subject) {
 std::vector<Check> HostChecks() {
   return {
       {"free_time", "schedule", "The device waits for the host",
-       "Launch fewer and larger operators: a larger batch, fused operators or graph mode. Stacks "
-       "and shapes in a capture add to this, so confirm it without them.",
+       "Launch fewer and larger operators: use a larger batch, fused operators or graph mode. "
+       "Recording stacks and shapes adds host time, so confirm this finding with a capture that "
+       "records neither.",
        CheckFreeTime},
       {"python_code", "schedule", "A slow Python function", why::RemedyFor(why::Cause::kHostCode),
        CheckPythonCode},
       {"data_loader", "schedule", "Slow data loader",
-       "Raise num_workers, set pin_memory=True and persistent_workers=True, and keep the data on a "
-       "local disk.",
+       "Increase num_workers, set pin_memory=True and persistent_workers=True, and keep the data "
+       "on a local disk.",
        CheckDataLoader},
-      {"operator_compilation", "schedule", "Operators are compiled as they run",
+      {"operator_compilation", "schedule", "Operators are compiled at run time",
        "Call torch_npu.npu.set_compile_mode(jit_compile=False), and set "
        "torch_npu.npu.config.allow_internal_format = False.",
        CheckCompilation},
-      {"stream_synchronization", "schedule", "Launches wait for their stream",
-       "Unset ASCEND_LAUNCH_BLOCKING, and take .item(), .cpu() and synchronize() out of the loop.",
+      {"stream_synchronization", "schedule", "The host synchronises after most kernel launches",
+       "Unset ASCEND_LAUNCH_BLOCKING (on a GPU, CUDA_LAUNCH_BLOCKING). Remove .item(), .cpu() and "
+       "synchronize() from the loop.",
        CheckSynchronization},
-      {"affinity_api", "schedule", "Code that has a fused form on the NPU",
-       "Use the fused form, and check that the loss is unchanged.", CheckAffinity},
-      {"environment", "schedule", "Costly environment variables",
-       "Unset them, unless the site needs them.", CheckVariables},
-      {"memory_calls", "schedule", "Memory goes back and forth to the driver",
-       "Do not call empty_cache() in the loop; set expandable_segments:True in "
+      {"affinity_api", "schedule", "Code that a fused NPU operator can replace",
+       "Use the fused operator or optimizer, and check that the loss is unchanged.", CheckAffinity},
+      {"environment", "schedule", "Environment variables that can slow the job",
+       "Unset these variables, unless your cluster requires them.", CheckVariables},
+      {"memory_calls", "schedule", "Device memory is repeatedly allocated and freed",
+       "Do not call empty_cache() in the loop. Set expandable_segments:True in "
        "PYTORCH_NPU_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF.",
        CheckMemoryCalls},
       {"garbage_collection", "schedule", "Python's garbage collector",
-       "Call gc.freeze() after set-up; or gc.disable(), with gc.collect() at the same step on "
-       "every rank.",
+       "Call gc.freeze() after start-up. Alternatively, call gc.disable(), and then call "
+       "gc.collect() at the same step on every rank.",
        CheckGarbageCollection},
       {"sync_batch_norm", "schedule", "SyncBatchNorm",
-       "Use plain BatchNorm where each rank's batch is large enough.", CheckSyncBatchNorm}};
+       "Use plain BatchNorm if each rank's batch is large enough.", CheckSyncBatchNorm}};
 }
 
 }  // namespace npud::analysis

@@ -36,8 +36,8 @@ std::optional<Advice> AdviseOfLargest(const Subject& subject, const Totals& loss
   for (const auto& [name, total] : losses) all += total;
   if (all.us <= kLeastKernelShare * subject.rank.total_us()) return std::nullopt;
   const auto [name, total] = Largest(losses, 1)[0];
-  return Advice{all.us, absl::StrFormat("%d %s; the most, %.1f ms, is in %s", all.count, what,
-                                        total.us / 1000, name)};
+  return Advice{all.us, absl::StrFormat("%d %s; the largest loss, %.1f ms, is in %s", all.count,
+                                        what, total.us / 1000, name)};
 }
 
 // `efficiency_of` gives a kernel's speed over what it could reach, or 0 to pass it over. A kernel
@@ -61,7 +61,8 @@ std::optional<Advice> CheckEfficiency(const Subject& subject, const char* what,
 // The divisors are the shares from which the vendor takes a unit to be the kernel's limit.
 
 std::optional<Advice> CheckCube(const Subject& subject) {
-  return CheckEfficiency(subject, "matmuls keep neither the cube nor its memory busy",
+  return CheckEfficiency(subject,
+                         "matmuls use neither the cube unit nor its memory bandwidth fully",
                          [&](const Detail& detail, const KernelCounters& use) {
                            return ContainsAny(subject.profile.names[detail.type], {"matmul"})
                                       ? std::max(use.cube_mac / 0.8, use.cube_load / 0.95)
@@ -70,7 +71,7 @@ std::optional<Advice> CheckCube(const Subject& subject) {
 }
 
 std::optional<Advice> CheckAttention(const Subject& subject) {
-  return CheckEfficiency(subject, "attention kernels keep no unit busy",
+  return CheckEfficiency(subject, "attention kernels do not use any hardware unit fully",
                          [&](const Detail& detail, const KernelCounters& use) {
                            return ContainsAny(subject.profile.names[detail.type], {"attention"})
                                       ? std::max({use.cube_mac / 0.8, use.cube_load / 0.8,
@@ -81,7 +82,7 @@ std::optional<Advice> CheckAttention(const Subject& subject) {
 
 std::optional<Advice> CheckVector(const Subject& subject) {
   return CheckEfficiency(
-      subject, "vector kernels keep no unit busy",
+      subject, "vector kernels do not use any hardware unit fully",
       [&](const Detail& detail, const KernelCounters& use) {
         if (detail.uses_cube || ContainsAny(subject.profile.names[detail.type], {"attention"}))
           return 0.0;
@@ -158,27 +159,27 @@ std::optional<Advice> CheckFusibleRuns(const Subject& subject) {
   end_run();
   std::erase_if(losses, [](const auto& each) { return each.second.count < kLeastRunCount; });
   return AdviseOfLargest(subject, losses,
-                         "runs of vector kernels mostly wait for the host or move data");
+                         "sequences of vector kernels mostly wait for the host or move data");
 }
 
 }  // namespace
 
 std::vector<Check> KernelChecks() {
-  return {
-      {"cube_efficiency", "computation", "Matmuls that do not fill the cube",
-       "Make their inner axes multiples of 256, by padding the hidden size or the vocabulary, or "
-       "use a larger batch.",
-       CheckCube},
-      {"attention_efficiency", "computation", "Attention that does not fill the core",
-       "Make the head size and the sequence length multiples of 128.", CheckAttention},
-      {"vector_efficiency", "computation", "Vector kernels that do not fill the core",
-       "Use larger, contiguous tensors, or a fused operator.", CheckVector},
-      {"block_dim", "computation", "Kernels that leave cores idle",
-       "Choose shapes that split into a multiple of the number of cores.", CheckBlocks},
-      {"dynamic_shapes", "computation", "Shapes that keep changing",
-       "Pad inputs to a few shapes, so that the operators' caches serve them.", CheckDynamicShapes},
-      {"fusible_sequence", "schedule", "Runs of kernels that could be one",
-       "Use a fused operator for that code, or compile it as a graph.", CheckFusibleRuns}};
+  return {{"cube_efficiency", "computation", "Matmuls with low use of the cube unit",
+           "Pad the hidden size or the vocabulary so that the inner dimensions are multiples of "
+           "256, or use a larger batch.",
+           CheckCube},
+          {"attention_efficiency", "computation", "Attention kernels with low use of the AI Core",
+           "Make the head size and the sequence length multiples of 128.", CheckAttention},
+          {"vector_efficiency", "computation", "Vector kernels with low use of the AI Core",
+           "Use larger, contiguous tensors, or a fused operator.", CheckVector},
+          {"block_dim", "computation", "Kernels that leave cores idle",
+           "Choose shapes that split into a multiple of the number of cores.", CheckBlocks},
+          {"dynamic_shapes", "computation", "Shapes that keep changing",
+           "Pad inputs to a few fixed shapes, so that the operator caches can be reused.",
+           CheckDynamicShapes},
+          {"fusible_sequence", "schedule", "Sequences of kernels that could be fused",
+           "Use a fused operator for that code, or compile it as a graph.", CheckFusibleRuns}};
 }
 
 }  // namespace npud::analysis

@@ -17,7 +17,7 @@ void KeepRanks(const std::vector<int64_t>& wanted, std::vector<RankSteps>& ranks
   const RankSet kept(wanted.begin(), wanted.end());
   for (const int64_t rank : kept) {
     if (known.contains(rank)) continue;
-    throw Error(absl::StrCat("--rank-list: rank ", rank, " has no trace; the traces are of ",
+    throw Error(absl::StrCat("--rank-list: rank ", rank, " has no trace; there are traces for ",
                              RanksText({known.begin(), known.end()})));
   }
   std::erase_if(ranks, [&](const RankSteps& rank) { return !kept.contains(rank.rank); });
@@ -68,8 +68,8 @@ Report AnalyzeCluster(const Query& query, const ClusterOptions& options,
   report.tables.push_back(LinkTable(joined.links));
   if (joined.links.empty() && ranks[0].platform == Platform::kNpu) {
     report.notes.emplace_back(
-        "links were not judged: that needs communication_matrix.json, which Ascend writes from "
-        "--profiler-level Level1");
+        "links were not checked, because there is no communication_matrix.json; to get that file, "
+        "capture with --profiler-level Level1 or Level2");
   }
   const std::string folder = output + "/cluster_analysis_output";
   WriteClusterFiles(ranks, joined, folder, options.files, report);

@@ -211,7 +211,7 @@ void WriteClusterFiles(const std::vector<RankSteps>& ranks, const Communication&
   for (const char* name : {kTimesFile, kMatrixFile, kDatabaseFile}) {
     const std::string path = folder + name;
     if (std::ranges::count(report.files, path) == 0 && access(path.c_str(), F_OK) == 0) {
-      report.notes.push_back(path + " is left from an earlier run");
+      report.notes.push_back(path + " is from an earlier run, and was not updated");
     }
   }
 }

@@ -19,8 +19,9 @@ Source OneSource(Query query, const std::string& path, std::vector<std::string>&
   query.paths = {path};
   std::vector<Source> sources = FindSources(query, notes);
   if (sources.size() == 1) return sources[0];
-  throw Error(absl::StrCat(path, ": it holds ", sources.size(),
-                           " traces, and compare takes one; name one, such as ", sources[0].path));
+  throw Error(absl::StrCat(path, ": it contains ", sources.size(),
+                           " traces, but compare needs exactly one; specify one, such as ",
+                           sources[0].path));
 }
 
 void RenameOperators(const std::map<std::string, std::string>& names, Breakdown& side) {
@@ -100,7 +101,7 @@ Table CallTable(const Breakdown& base, const Breakdown& other, Report& report) {
   const auto us = [](const Call* call) { return call != nullptr ? call->us : 0; };
   const auto size = [&](const auto& pair) { return std::abs(us(pair.second) - us(pair.first)); };
   if (pairs.size() > kMaxCallRows) {
-    report.notes.push_back(absl::StrCat("OperatorCompare has the ", kMaxCallRows, " of ",
+    report.notes.push_back(absl::StrCat("OperatorCompare lists only the ", kMaxCallRows, " of ",
                                         pairs.size(), " calls that differ most"));
     std::nth_element(pairs.begin(), pairs.begin() + kMaxCallRows, pairs.end(),
                      [&](const auto& a, const auto& b) { return size(a) > size(b); });
@@ -175,13 +176,13 @@ void AddCompareHeadlines(const Breakdown& base, const Breakdown& other, Report& 
     return side.overall[0].value / 1000 / static_cast<double>(by_step ? side.step_count : 1);
   };
   report.headlines.push_back(absl::StrFormat(
-      "The comparison (%s) takes %.1f ms%s and the base (%s) %.1f ms: %+.1f%%.",
-      PlatformName(other.platform), ms(other), by_step ? " a step" : "",
+      "The comparison (%s) takes %.1f ms%s and the base (%s) takes %.1f ms, a change of %+.1f%%.",
+      PlatformName(other.platform), ms(other), by_step ? " per step" : "",
       PlatformName(base.platform), ms(base), ms(base) > 0 ? (ms(other) / ms(base) - 1) * 100 : 0));
   if (!differs) return;
-  report.headlines.push_back(
-      absl::StrFormat("The base has %s and the comparison %d; the tables have totals.",
-                      Counted(static_cast<int64_t>(base.step_count), "step"), other.step_count));
+  report.headlines.push_back(absl::StrFormat(
+      "The base has %s and the comparison has %d. The tables show totals over all steps.",
+      Counted(static_cast<int64_t>(base.step_count), "step"), other.step_count));
 }
 
 void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& report) {
@@ -190,8 +191,8 @@ void AddCompareNotes(const Breakdown& base, const Breakdown& other, Report& repo
     for (const std::string& note : breakdown->notes)
       report.notes.push_back(absl::StrCat(side, ": ", note));
     if (breakdown->has_process_memory && base.has_process_memory != other.has_process_memory)
-      report.notes.push_back(absl::StrCat("Mem Usage cannot be compared: only that of ", side,
-                                          " includes what CANN holds"));
+      report.notes.push_back(absl::StrCat("Mem Usage cannot be compared: only the value of ", side,
+                                          " includes the memory that CANN itself uses"));
   }
   const auto note_missing = [&](Totals Breakdown::*data, const char* what, const char* flag) {
     const bool in_base = !(base.*data).empty();
@@ -216,16 +217,16 @@ Report Compare(const Query& query, const CompareOptions& options, const std::str
   ForEachProfile(sources, Depth::kEverything, [&](size_t index, Profile& profile) {
     if (const auto step = index == 0 ? options.base_step : options.step) profile.KeepStep(*step);
     if (profile.lacks_kernels)
-      throw Error(
-          profile.path +
-          ": it has launches but no kernels, so its device time is unknown; capture it again");
+      throw Error(profile.path +
+                  ": the trace has kernel launches but no kernels, so its device time is unknown; "
+                  "capture it again");
     if (profile.on_device.empty() && profile.on_host.empty())
-      throw Error(profile.path + ": it holds no kernels or operators to compare");
+      throw Error(profile.path + ": the trace has no kernels or operators to compare");
     sides[index].emplace(profile);
   });
   for (const auto& [name, new_name] : options.operator_names) {
     if (!sides[0]->host_calls.contains(name) && !sides[1]->host_calls.contains(name))
-      report.notes.push_back("--op-name-map: neither side has the operator " + Printable(name));
+      report.notes.push_back("--op-name-map: neither capture has the operator " + Printable(name));
   }
   for (auto& side : sides) RenameOperators(options.operator_names, *side);
   const Breakdown& base = *sides[0];

@@ -237,15 +237,16 @@ Report Merge(const Query& query, const std::string& output) {
       .title = "Merged timeline",
       .notes = notes,
       .json = {{"path", output}, {"origin_unix_ns", origin.value_or(0)}, {"ranks", Json::array()}}};
-  Table table{"Clocks", {"Rank", "Ahead of the first by (ms)", "Known from"}, {}, 16};
+  Table table{
+      "Clocks", {"Rank", "Ahead of the first rank by (ms)", "Source of the offset"}, {}, 16};
   std::vector<int64_t> numbers, unaligned;
   MergedFile file(output);
   for (const MergedRank& rank : ranks) {
     const RankClock& clock = *rank.clock;
     RankWriter writer(file, rank.rank, rank.epoch - clock.offset - origin.value_or(0));
     if (const int64_t damaged = writer.CopyTimelines(rank.source->timelines); damaged > 0)
-      report.notes.push_back(absl::StrCat("rank ", rank.rank, ": it has ",
-                                          Counted(damaged, "damaged event"), ", left out"));
+      report.notes.push_back(
+          absl::StrCat("rank ", rank.rank, ": skipped ", Counted(damaged, "damaged event")));
     if (rank.source->timelines.empty()) writer.WriteSpans(Load(*rank.source, Depth::kEverything));
     writer.NameProcesses();
     table.rows.push_back({rank.rank, static_cast<double>(clock.offset) / 1e6, clock.basis});
@@ -262,8 +263,8 @@ Report Merge(const Query& query, const std::string& output) {
   report.tables.push_back(std::move(table));
   if (!unaligned.empty()) {
     report.notes.push_back(RanksText(unaligned) +
-                           ": its clock is taken as it is, for lack of a fetch's manifest or a "
-                           "collective shared with the first rank");
+                           ": the clock was not aligned, because there is no manifest from 'npuctl "
+                           "fetch' and no collective shared with the first rank");
   }
   return report;
 }

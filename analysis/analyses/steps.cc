@@ -71,9 +71,9 @@ void DescribeDevices(const std::vector<RankSteps>& ranks, Report& report) {
     parts.push_back(absl::StrFormat("%s %d is %.0f%% free", PlatformName(rank->platform), device,
                                     100 * times.free / std::max(times.total(), 1.0)));
   }
-  report.headlines.push_back(
-      absl::StrCat("Rank ", rank->rank, " uses ", parts.size(),
-                   " devices, and its times are their mean: ", Join(parts, ", "), "."));
+  report.headlines.push_back(absl::StrCat(
+      "Rank ", rank->rank, " uses ", parts.size(),
+      " devices, so its times are the mean over those devices: ", Join(parts, ", "), "."));
 }
 
 void DescribeFreeTime(const std::vector<RankSteps>& ranks, Report& report) {
@@ -99,8 +99,8 @@ void DescribeFreeTime(const std::vector<RankSteps>& ranks, Report& report) {
     report.headlines.push_back("Of the free time, the host spends " + Join(parts, ", ") + ".");
   if (explained_us < free_us / 2 && std::ranges::none_of(ranks, &RankSteps::has_functions)) {
     report.notes.emplace_back(
-        "the trace does not explain most of the free time; a capture with --with-stack would name "
-        "the Python functions");
+        "the trace does not explain most of the free time; to see the Python functions, capture "
+        "with --with-stack");
   }
 }
 
@@ -181,22 +181,23 @@ RankSteps TakeSteps(Profile& profile, Intervals* free) {
   if (!rank.is_computed) {
     if (!rank.steps.empty())
       rank.notes.emplace_back(
-          "its kernels do not add up to the vendor's step times, so those are shown");
+          "the kernel times do not add up to the step times that the Ascend profiler reports, so "
+          "the profiler's step times are shown");
     rank.steps = reported;
     rank.details.clear();
   }
   if (std::ranges::any_of(fused_us, [](const auto& each) { return each.second > 0; })) {
     rank.notes.emplace_back(
-        "fused kernels that communicate count as communication here, and as computing in the "
-        "vendor's table");
+        "fused kernels that communicate count as communication in this report, but as computing in "
+        "the Ascend profiler's table");
   }
   if (rank.is_rank_guessed)
     rank.notes.emplace_back(
-        "it does not record its rank, so it is numbered by the order of the files");
+        "the trace does not record its rank, so the rank number comes from the order of the files");
   if (rank.steps.empty() && !rank.lacks_kernels)
-    rank.notes.emplace_back("it holds no kernels or operators, so there are no step times");
+    rank.notes.emplace_back("the trace has no kernels or operators, so there are no step times");
   if (rank.steps.size() == 1 && rank.steps[0].step == kNoStep)
-    rank.notes.emplace_back("it has no step marks, so it counts as one step");
+    rank.notes.emplace_back("the trace has no step marks, so it counts as one step");
   for (const StepTimes& times : rank.steps) rank.uses_p2p |= times.bubble > 0;
   return rank;
 }
@@ -218,19 +219,20 @@ void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
     report.notes.push_back(absl::StrCat(
         Printable(names[0]),
         names.size() == 1 ? " is" : absl::StrCat(" and ", names.size() - 1, " more are"),
-        " left out, ", reason));
+        " skipped, ", reason));
   };
   const auto is_helper = [](const RankSteps& rank) {
     return rank.is_rank_guessed && rank.platform == Platform::kCpu;
   };
   if (std::ranges::any_of(ranks,
                           [](const RankSteps& rank) { return rank.platform != Platform::kCpu; }))
-    leave_out(is_helper, "having no rank and no device");
+    leave_out(is_helper,
+              "because a trace with no rank number and no device activity is not from a rank");
   // Ranks of different captures have not waited for each other.
   if (const std::string newest = CaptureIdOf(std::ranges::max_element(ranks, {}, age)->path);
       !newest.empty()) {
     leave_out([&](const RankSteps& rank) { return CaptureIdOf(rank.path) != newest; },
-              "since the newest of several captures is used: " + newest);
+              "because only the newest of several captures is used: " + newest);
   }
   std::ranges::stable_sort(ranks, [&](const RankSteps& a, const RankSteps& b) {
     return a.rank != b.rank ? a.rank < b.rank : age(a) > age(b);
@@ -240,8 +242,9 @@ void KeepOnePerRank(std::vector<RankSteps>& ranks, Report& report) {
                   [](const RankSteps& a, const RankSteps& b) { return a.rank == b.rank; });
   if (end != ranks.end()) {
     report.notes.push_back(
-        absl::StrCat("some ranks have several captures; the newest of each is used, and ",
-                     ranks.end() - end, " left out"));
+        absl::StrCat("some ranks have several captures; only the newest of each rank is used, so "
+                     "the analysis skips ",
+                     Counted(ranks.end() - end, "older capture")));
   }
   ranks.erase(end, ranks.end());
 }
@@ -274,11 +277,10 @@ void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Re
     if (rank.lacks_kernels) without_kernels.push_back(rank.rank);
   }
   if (!without_kernels.empty()) {
-    report.headlines.push_back(
-        "The trace of " + RanksText(without_kernels) +
-        " has launches but no kernels, so it has no step times. The profiler "
-        "could not watch the device: check that CUPTI is installed and "
-        "allowed, and that no other tool holds it.");
+    report.headlines.push_back("The trace of " + RanksText(without_kernels) +
+                               " has kernel launches but no kernels, so it has no step times. The "
+                               "profiler could not record the device. Check that CUPTI is "
+                               "installed and permitted, and that no other tool is using CUPTI.");
   }
   report.subtitle = DescribeCapture(ranks);
   report.tables.push_back(std::move(table));
@@ -302,8 +304,8 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
     for (const StepTimes& times : rank.steps) preparing.push_back(times.preparing);
   }
   if (const double us = Median(preparing); us >= kMinNotedPreparingUs) {
-    report.headlines.push_back(
-        absl::StrFormat("Before that, the device waits %.1f ms for its first task.", us / 1000));
+    report.headlines.push_back(absl::StrFormat(
+        "Before each step, the device waits %.1f ms for its first task.", us / 1000));
   }
   DescribeDevices(ranks, report);
   DescribeFreeTime(ranks, report);

@@ -39,7 +39,8 @@ void NoteRepeatedRanks(const Ranks& ranks, Report& report) {
   const auto is_same = [](const auto& a, const auto& b) { return a.rank == b.rank; };
   if (std::adjacent_find(ranks.begin(), ranks.end(), is_same) == ranks.end()) return;
   report.headlines.emplace_back(
-      "Some ranks have several captures, and all are used; to see one, name its file or folder.");
+      "Some ranks have several captures, and all are used. To analyse only one, specify its file "
+      "or folder.");
 }
 // Adds the bars, the table of steps, each note once with its ranks, and any jump of a clock.
 void DescribeSteps(const std::vector<RankSteps>& ranks, size_t terminal_rows, Report& report);

@@ -57,7 +57,7 @@ std::optional<Stragglers> FindStragglers(const std::vector<SlowStep>& steps,
       *std::ranges::max_element(by_rank, {}, [](const auto& each) { return LostUs(each.second); });
   const bool is_one_rank = LostUs(its) >= kShareOfOneRank * found.lost_us;
   const FreeCause cause = MainCause(is_one_rank ? its : steps);
-  const std::string where = cause.phrase.empty() ? "" : ", with the extra time " + cause.phrase;
+  const std::string where = cause.phrase.empty() ? "" : "; the extra time is spent " + cause.phrase;
   found.cause = cause.cause;
   if (is_one_rank) {
     found.ranks = {rank};
@@ -71,9 +71,10 @@ std::optional<Stragglers> FindStragglers(const std::vector<SlowStep>& steps,
       " were late ", WhenText(steps), where);
   if (cause.cause == why::Cause::kCompute) {
     found.cause = why::Cause::kImbalance;
-    found.evidence += std::ranges::any_of(stage, &RankSteps::has_experts)
-                          ? "; the job has experts, which may get uneven numbers of tokens"
-                          : "; sequences of uneven lengths do that";
+    found.evidence +=
+        std::ranges::any_of(stage, &RankSteps::has_experts)
+            ? "; the job is a mixture of experts, and the experts may get uneven numbers of tokens"
+            : "; sequences of uneven lengths can cause this";
   }
   return found;
 }

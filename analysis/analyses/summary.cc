@@ -77,7 +77,7 @@ void DescribePeakMemory(const std::vector<RankSteps>& ranks, Report& report) {
   const RankSteps& fullest = *std::ranges::max_element(ranks, {}, peak);
   if (!peak(fullest))
     return report.notes.push_back(
-        "there are no memory totals; a capture with --profile-memory would add the peak");
+        "the traces have no memory totals; to see the peak memory, capture with --profile-memory");
   std::string text = absl::StrCat("Peak memory, on rank ", fullest.rank, ":");
   for (const auto& [bytes, kind] : {std::pair(fullest.peak_allocated_bytes, "allocated"),
                                     std::pair(fullest.peak_reserved_bytes, "reserved")}) {

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include <cmath>
+
 #include "analysis/analyses/standings.h"
 #include "analysis/analyses/stragglers.h"
 #include "analysis/why/causes.h"
@@ -103,6 +105,10 @@ std::optional<SlowStep> JudgeStep(const Standings& peers, std::map<const RankSte
   return slow;
 }
 
+std::string MoreOrLess(double us) {
+  return absl::StrFormat("%.1f ms %s", std::abs(us) / 1000, us < 0 ? "less" : "more");
+}
+
 void JudgeStage(const Peers& stage, Verdict& verdict) {
   const std::map<int32_t, Standings> by_step = CompareSteps(stage);
   if (by_step.empty()) return;
@@ -132,12 +138,11 @@ void JudgeStage(const Peers& stage, Verdict& verdict) {
     const std::string phrase = MainCause(its).phrase;
     verdict.ranks.push_back(
         {rank->rank, Median(lag.us), Median(lag.share),
-         absl::StrFormat("in %d of %s, its peers wait %.1f ms longer in communication; "
-                         "against them it has %+.1f ms of "
-                         "computing and %+.1f ms of free time%s",
+         absl::StrFormat("in %d of %s, the other ranks wait %.1f ms longer in communication. "
+                         "Compared with them, this rank has %s computing time and %s free time%s",
                          count, Counted(std::ssize(lag.us), "step"), Median(lag.waited) / 1000,
-                         Median(lag.computing) / 1000, Median(lag.idle) / 1000,
-                         phrase.empty() ? "" : ", mostly " + phrase)});
+                         MoreOrLess(Median(lag.computing)), MoreOrLess(Median(lag.idle)),
+                         phrase.empty() ? "" : ". The extra time is spent mostly " + phrase)});
   }
   if (auto found = FindStragglers(slow_steps, stage))
     verdict.stragglers.push_back(*std::move(found));
@@ -174,8 +179,8 @@ std::optional<HeavyStage> FindHeavyStage(const std::vector<Peers>& stages) {
     return std::nullopt;
   for (const RankSteps* rank : heaviest) heavy.ranks.push_back(rank->rank);
   heavy.evidence = absl::StrFormat(
-      "it works for %.1f ms of a step and the other stages for %.1f ms, and they wait %.1f ms "
-      "longer",
+      "this stage works for %.1f ms per step, while the other stages work for %.1f ms and wait "
+      "%.1f ms longer",
       work_us / 1000, others_work_us / 1000, (others_wait_us - wait_us) / 1000);
   return heavy;
 }
@@ -254,8 +259,8 @@ double LostMs(const Link& link) { return link.ms - link.megabytes / link.usual_b
 
 std::string DescribeLink(const Link& link) {
   return absl::StrFormat(
-      "the %s link from rank %d to rank %d carries %.2f GB/s, where those like it carry %.2f; that "
-      "cost %.1f ms",
+      "the %s link from rank %d to rank %d carries %.2f GB/s, while similar links carry %.2f GB/s; "
+      "this cost %.1f ms",
       Printable(link.transport), link.from, link.to, link.bandwidth(), link.usual_bandwidth,
       LostMs(link));
 }

@@ -17,13 +17,14 @@ constexpr size_t kMaxTimelineRows = 24;
 std::string EngineText(const std::vector<RankSteps>& ranks, int64_t number) {
   const auto rank = std::ranges::find(ranks, number, &RankSteps::rank);
   return rank->engine.empty() ? ""
-                              : absl::StrCat("\nIt is rank ", rank->rank_in_engine,
+                              : absl::StrCat("\nThis is rank ", rank->rank_in_engine,
                                              " of the engine ", rank->engine, ".");
 }
 
 void DescribeSlowSteps(const Verdict& verdict, Report& report) {
   Json& list = report.json["slow_steps"] = Json::array();
-  Table table{"Slow steps", {"Step", "Waited for rank", "Lost (ms)", "Its extra time"}};
+  Table table{"Slow steps",
+              {"Step", "Waited for rank", "Lost (ms)", "Where the extra time was spent"}};
   for (const SlowStep& each : verdict.slow_steps) {
     list.push_back({{"step", StepJson(each.step)},
                     {"rank", each.rank},
@@ -42,13 +43,13 @@ void DescribeSlowSteps(const Verdict& verdict, Report& report) {
   };
   for (const Stragglers& each : verdict.stragglers) {
     add(each.cause, each.ranks, each.share,
-        absl::StrFormat("Waits for a late rank cost %.1f ms (%.0f%% of the time): %s.",
+        absl::StrFormat("Waiting for a late rank cost %.1f ms (%.0f%% of the time): %s.",
                         each.lost_us / 1000, 100 * each.share, each.evidence));
   }
   if (const auto& heavy = verdict.heavy_stage) {
     add(why::Cause::kPipelineStage, heavy->ranks, heavy->share,
         absl::StrFormat(
-            "The pipeline stage of %s is the heaviest, and costs %.1f ms a step (%.0f%%): %s.",
+            "The pipeline stage of %s has the most work, and costs %.1f ms per step (%.0f%%): %s.",
             RanksText(heavy->ranks), heavy->lost_us / 1000, 100 * heavy->share, heavy->evidence));
   }
 }
@@ -57,27 +58,28 @@ void DescribeSlowSteps(const Verdict& verdict, Report& report) {
 std::string DescribeNoSlowRank(const Verdict& verdict, size_t rank_count,
                                const std::string& clock) {
   if (verdict.compared == 0) {
-    return absl::StrCat("No rank has a peer with the same steps in its pipeline stage", clock,
-                        ", so none can be judged by itself.");
+    return absl::StrCat("No two ranks of the same pipeline stage have the same steps", clock,
+                        ", so the ranks cannot be compared.");
   }
   if (verdict.communicating == 0) {
-    return "The traces have no communication that npuctl knows, so they do not tell who waits for "
-           "whom. --communication-names adds the names of a job's own kernels.";
+    return "The traces have no communication that npuctl recognises, so they do not show which "
+           "ranks wait for others. If the job has its own communication kernels, name them with "
+           "--communication-names.";
   }
   if (verdict.compared < rank_count) {
     return absl::StrCat("Only ", verdict.compared, " of the ", rank_count,
-                        " ranks could be judged, and none of those is slow in most steps.");
+                        " ranks could be compared, and none of them is slow in most steps.");
   }
   if (!verdict.stragglers.empty() || verdict.heavy_stage) return "";
   if (!verdict.early_ranks.empty())
     return "Most ranks are " + DescribeSlowMajority(verdict) + ".\n" + kSlowMajorityRemedy;
   if (verdict.late_end) return "";
   if (!verdict.missing_ranks.empty()) {
-    return absl::StrCat("These ", rank_count, " ranks are alike, but they may all wait for ",
-                        TruncateList(RanksText(verdict.missing_ranks)),
-                        ", which this analysis lacks.");
+    return absl::StrCat(
+        "These ", rank_count, " ranks have similar times, but they may all be waiting for ",
+        TruncateList(RanksText(verdict.missing_ranks)), ", for which this analysis has no trace.");
   }
-  return absl::StrCat("No rank is slow, of the ", verdict.compared, " that were compared.");
+  return absl::StrCat("No rank is slow among the ", verdict.compared, " that were compared.");
 }
 
 // The step that lost the most, or else the longest.
@@ -140,40 +142,40 @@ why::HeatMap DrawHeatMap(const std::vector<RankSteps>& ranks) {
 
 const char* RemedyForLateRank(why::Cause cause) {
   if (cause == why::Cause::kUnknown)
-    return "A capture with --with-stack would show what the host does.";
+    return "To see what the host is doing, capture again with --with-stack.";
   if (cause != why::Cause::kCompute) return why::RemedyFor(cause);
-  return "Check for larger inputs, extra work or a slower device. 'npuctl analyze compare' with a "
-         "peer's trace shows the operators.";
+  return "Check for larger inputs, extra work or a slower device. To see which operators differ, "
+         "run 'npuctl analyze compare' with the trace of another rank.";
 }
 
 std::string DescribeSlowMajority(const Verdict& verdict) {
   std::vector<int64_t> early;
   for (const SlowRank& rank : verdict.early_ranks) early.push_back(rank.rank);
   const SlowRank most = std::ranges::max(verdict.early_ranks, {}, &SlowRank::us);
-  return absl::StrFormat("slower than %s, by up to %.1f ms a step (%.0f%%)", RanksText(early),
+  return absl::StrFormat("slower than %s by up to %.1f ms per step (%.0f%%)", RanksText(early),
                          most.us / 1000, 100 * most.share);
 }
 
 void DescribeBlindSpots(const Verdict& verdict, Report& report) {
   if (const auto& late = verdict.late_end) {
     report.headlines.push_back(absl::StrFormat(
-        "Rank %d takes %.1f ms longer than its peers in step %d. That is the last step here, so it "
-        "does not show whether they then wait.",
+        "Rank %d takes %.1f ms longer than the other ranks in step %d. That is the last captured "
+        "step, so the traces do not show whether the other ranks then wait for it.",
         late->rank, late->lost_us / 1000, late->step));
   }
   if (!verdict.missing_ranks.empty()) {
-    report.notes.push_back("the job also has " + TruncateList(RanksText(verdict.missing_ranks)) +
-                           "; a wait for a rank that is not here counts as communication");
+    report.notes.push_back(
+        "the job also has " + TruncateList(RanksText(verdict.missing_ranks)) +
+        "; time spent waiting for a rank without a trace counts as communication");
   }
 }
 
 void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks, Report& report) {
   const size_t rank_count = ranks.size();
-  const char* clock = std::ranges::any_of(ranks, &RankSteps::has_clock_jump)
-                          ? ", with no jump of either clock"
-                          : "";
+  const char* clock =
+      std::ranges::any_of(ranks, &RankSteps::has_clock_jump) ? " and no clock jump" : "";
   for (const std::string& node : verdict.nodes)
-    report.headlines.push_back("Node " + Printable(node) + " is slow: all of its ranks are.");
+    report.headlines.push_back("Node " + Printable(node) + " is slow: all of its ranks are slow.");
   RankSet slow;
   Json& evidence = report.json["evidence"] = Json::array();
   for (const SlowRank& rank : verdict.ranks) {
@@ -183,22 +185,22 @@ void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks
                         {"share_of_step", rank.share},
                         {"text", rank.evidence}});
     if (slow.size() > kMaxHeadlines) continue;
-    report.headlines.push_back(absl::StrFormat("Rank %d is slow, by %.1f ms a step (%.0f%%): %s.%s",
-                                               rank.rank, rank.us / 1000, rank.share * 100,
-                                               rank.evidence, EngineText(ranks, rank.rank)));
+    report.headlines.push_back(absl::StrFormat(
+        "Rank %d is slow by %.1f ms per step (%.0f%%): %s.%s", rank.rank, rank.us / 1000,
+        rank.share * 100, rank.evidence, EngineText(ranks, rank.rank)));
   }
   if (slow.size() > kMaxHeadlines)
-    report.headlines.push_back("In all, " + RanksText({slow.begin(), slow.end()}) + " are slow.");
+    report.headlines.push_back("In total, " + RanksText({slow.begin(), slow.end()}) + " are slow.");
   DescribeSlowSteps(verdict, report);
   DescribeBlindSpots(verdict, report);
   if (const std::string text = DescribeNoSlowRank(verdict, rank_count, clock);
       slow.empty() && !text.empty())
     report.headlines.push_back(text);
   if (verdict.compared > 0 && verdict.compared < rank_count) {
-    report.notes.push_back(
-        absl::StrCat(rank_count - verdict.compared,
-                     " of the ranks have no peer with the same steps in their stage", clock,
-                     ", and were not judged"));
+    report.notes.push_back(absl::StrCat(rank_count - verdict.compared,
+                                        " of the ranks were not compared, because a comparison "
+                                        "needs two ranks of one pipeline stage with the same steps",
+                                        clock));
   }
   Json& links = report.json["slow_links"] = Json::array();
   for (const Link& link : verdict.links) {
@@ -212,9 +214,10 @@ void DescribeVerdict(const Verdict& verdict, const std::vector<RankSteps>& ranks
       report.headlines.push_back("A link is slow: " + DescribeLink(link) + ".");
   }
   if (links.size() > kMaxHeadlines)
-    report.headlines.push_back(absl::StrCat("In all, ", links.size(), " links are slow."));
+    report.headlines.push_back(absl::StrCat("In total, ", links.size(), " links are slow."));
   if (links.empty() && !report.links.empty())
-    report.headlines.push_back(absl::StrCat("No link is slow, of ", report.links.size(), "."));
+    report.headlines.push_back(
+        absl::StrCat("No link is slow among the ", report.links.size(), " that were checked."));
   for (RankBar& bar : report.bars) bar.is_slow = slow.contains(bar.rank);
   report.json.update({{"slow_ranks", slow},
                       {"slow_nodes", verdict.nodes},

@@ -74,8 +74,8 @@ void Profile::KeepStep(int32_t step) {
   }
   std::erase(known, kNoStep);
   if (std::ranges::count(known, step) == 0) {
-    throw Error(path + ": it has no step " + std::to_string(step) +
-                (known.empty() ? ", and no step marks" : "; it has " + FormatRanges(known)));
+    throw Error(path + ": the trace has no step " + std::to_string(step) +
+                (known.empty() ? ", and no step marks" : "; its steps are " + FormatRanges(known)));
   }
   for (auto* spans : {&on_host, &functions})
     std::erase_if(*spans, [&](const Span& span) { return StepAt(span.start) != step; });

@@ -26,7 +26,7 @@ constexpr int64_t kMaxGrowth = 500;
 constexpr int64_t kSmallArchiveBytes = 256 << 20;
 // A job may write to the same disk.
 constexpr double kMaxShareOfFreeSpace = 0.8;
-constexpr char kOtherScratch[] = "; set TMPDIR to a folder with more room";
+constexpr char kOtherScratch[] = "; set TMPDIR to a folder with more free space";
 
 struct ScratchFolders {
   std::mutex mutex;  // Held while a folder or a file is made.
@@ -165,13 +165,18 @@ void UnpackedArchive::Unpack() {
   int64_t written = 0;
   const auto check_room_for = [&](int64_t bytes) {
     if (bytes > most_by_size - written)
-      reader.Fail("it grows by over the limit of 500 times; if it is right, unpack it yourself");
+      reader.Fail(
+          "the archive expands by more than the limit of 500 times; if that is expected, unpack it "
+          "yourself");
     if (static_cast<double>(written + bytes) > most_by_space)
-      reader.Fail(std::string("it needs over 80% of the free scratch space") + kOtherScratch);
+      reader.Fail(
+          std::string("unpacking needs more than 80% of the free space in the temporary folder") +
+          kOtherScratch);
   };
   int64_t count = 0;
   while (archive_entry* entry = reader.Next()) {
-    if (++count > kMaxArchiveEntries) reader.Fail("it has over the limit of 1,000,000 files");
+    if (++count > kMaxArchiveEntries)
+      reader.Fail("the archive has more than the limit of 1,000,000 files; unpack it yourself");
     if (archive_entry_filetype(entry) == AE_IFDIR) continue;
     const char* name = archive_entry_pathname(entry);
     if (name == nullptr || archive_entry_filetype(entry) != AE_IFREG ||
@@ -182,7 +187,8 @@ void UnpackedArchive::Unpack() {
     const std::filesystem::path inside =
         std::filesystem::path(name).relative_path().lexically_normal();
     if (inside.empty() || *inside.begin() == "..")
-      reader.Fail("the name " + Printable(name) + " leads out of it; pack the folder itself");
+      reader.Fail("the name " + Printable(name) +
+                  " points outside the archive; create the archive from the folder itself");
     if (*inside.begin() == "__MACOSX") continue;
     check_room_for(archive_entry_size(entry));
     const auto fail_to_write = [&] {

@@ -221,7 +221,7 @@ void ReadCommunication(const Database& database, Profile& profile) {
 void ReadProfilerDatabase(const std::string& path, Depth depth, Profile& profile) {
   const Database database(path, Database::Mode::kRead);
   if (!database.Has("STRING_IDS"))
-    throw Error(path + ": it is not a profiler's database: it has no table STRING_IDS");
+    throw Error(path + ": it is not a profiler database, because it has no table STRING_IDS");
   profile.platform = Platform::kNpu;
   database.QueryIfPresent({"HOST_INFO"}, "SELECT hostName, hostUid FROM HOST_INFO",
                           [&](const DbRow& row) {

@@ -155,7 +155,8 @@ std::optional<Source> AscendSource(const std::filesystem::path& folder) {
     if (!Newest(folder, "profiler_info", ".json").empty() ||
         BaseName(folder).starts_with("PROF_")) {
       throw Error(folder.string() +
-                  ": it has not been parsed yet; run 'npuctl parse' on it, or msprof --export=on");
+                  ": the capture has not been parsed yet; run 'npuctl parse' or 'msprof "
+                  "--export=on' on it");
     }
     return std::nullopt;
   }
@@ -195,24 +196,25 @@ void ReadAscend(const Source& source, Depth depth, Profile& profile) {
   }
   if (source.timelines.empty())
     lacks(
-        "there is no timeline (trace_view.json), which would add operators, modules and the host's "
-        "checks");
+        "there is no timeline (trace_view.json), so operators, modules and the checks of the host "
+        "are missing");
   // A capture of the CPU alone has the same layout, but no PROF_* folder and no kernels to list.
   const bool used_npu = profile.platform == Platform::kNpu ||
                         BaseName(source.path).starts_with("PROF_") ||
                         !ListFolder(source.path, "PROF_").empty();
   if (kernels.empty() && used_npu)
-    lacks("there is no kernel_details.csv, which would add each kernel's type, core and shapes");
+    lacks(
+        "there is no kernel_details.csv, so the type, core and shapes of each kernel are missing");
   const auto has_no_core = [&](const Span& span) {
     return span.kind == Kind::kKernel && profile.DetailOf(span).unit == 0;
   };
   if (!kernels.empty() && std::ranges::any_of(profile.on_device, has_no_core)) {
-    lacks("its kernels have no type or core; --profiler-level Level1 would add them");
+    lacks("the kernels have no type or core; to record them, capture with --profiler-level Level1");
   }
   if (!has_text && profile.reported_steps.empty() && !profile.peak_reserved_bytes) {
-    throw Error(
-        source.output_folder +
-        ": it holds no timeline, table or database; run 'npuctl parse --force' on the capture");
+    throw Error(source.output_folder +
+                ": the folder has no timeline, table or database; run 'npuctl parse --force' on "
+                "the capture");
   }
 }
 

@@ -24,15 +24,16 @@ void RefuseRoundedTime(std::string_view cell, const std::string& path) {
   constexpr size_t kExactLength = 17;
   const size_t exponent = cell.find_first_of("eE");
   if (exponent < kExactLength && cell.substr(exponent + 1).starts_with('+')) {
-    throw Error(path + ": a spreadsheet has rounded its start times, as to " + Printable(cell) +
-                "; use the file as the profiler wrote it");
+    throw Error(path + ": a spreadsheet has rounded the start times, for example to " +
+                Printable(cell) + "; use the file as the profiler wrote it");
   }
 }
 
 void NoteShortRows(const CsvReader& table, const std::string& path, Profile& profile) {
   if (table.short_rows() == 0) return;
-  profile.notes.push_back(path.substr(path.rfind('/') + 1) + " has rows that lack cells; " +
-                          std::to_string(table.short_rows()) + " left out");
+  profile.notes.push_back(path.substr(path.rfind('/') + 1) +
+                          " has rows with missing cells; skipped " +
+                          std::to_string(table.short_rows()) + " of them");
 }
 
 }  // namespace
@@ -88,11 +89,10 @@ void ReadKernelTable(const std::string& path, Profile& profile) {
   }
   if (2 * bad_rows > rows) throw Error(first_error);
   if (bad_rows > 0)
-    profile.notes.push_back("it has " + Counted(bad_rows, "damaged row") +
-                            ", left out: " + first_error);
+    profile.notes.push_back("skipped " + Counted(bad_rows, "damaged row") + ": " + first_error);
   if (rounded_rows == rows && rows >= kRowsToTellRounding) {
     profile.notes.emplace_back(
-        "a spreadsheet has rounded its start times to 10 us, so short gaps and overlaps are wrong");
+        "a spreadsheet has rounded the start times to 10 us, so short gaps and overlaps are wrong");
   }
   NoteShortRows(table, path, profile);
 }

@@ -46,7 +46,8 @@ bool CsvReader::NextRow() {
       continue;
     if (cells_.size() >= headings_.size()) return true;
     if (!row_has_ended_)
-      input_.Fail("row " + std::to_string(row_) + " is cut short; copy or parse it again");
+      input_.Fail("row " + std::to_string(row_) +
+                  " is truncated; copy the file again, or parse the capture again");
     ++short_rows_;
   }
   return false;
@@ -80,7 +81,8 @@ void CsvReader::RefuseAmbiguousNumber(size_t column) const {
   const std::string text = NumberText(column);
   if (text.find(',') == std::string::npos) return;
   input_.Fail("row " + std::to_string(row_) + ", " + headings_[column] + ": the comma in " +
-              Printable(text) + " may mark thousands or decimals; save the numbers without it");
+              Printable(text) +
+              " could be a thousands separator or a decimal mark; save the numbers without commas");
 }
 
 std::optional<double> CsvReader::Number(size_t column) const {
@@ -108,7 +110,7 @@ bool CsvReader::ReadRow() {
       buffer_.clear();
       at_ = 0;
       if (!input_.ReadMore(buffer_) || buffer_.empty()) {
-        if (quoted) input_.Fail("row " + std::to_string(row_) + " is cut short inside quotes");
+        if (quoted) input_.Fail("row " + std::to_string(row_) + " is truncated inside quotes");
         return size > 0;
       }
     }
@@ -125,7 +127,8 @@ bool CsvReader::ReadRow() {
     }
     previous = byte;
   }
-  input_.Fail("row " + std::to_string(row_) + " is over the limit of 16 MB; is it a table?");
+  input_.Fail("row " + std::to_string(row_) +
+              " is over the limit of 16 MB; check that the file is a CSV table");
 }
 
 void CsvReader::FailAt(size_t column) const {

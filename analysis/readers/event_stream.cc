@@ -250,7 +250,7 @@ class EventSplitter {
 
   [[noreturn]] void FailAtEndlessValue() {
     if (buffer_.size() - at_ > kMaxEventBytes)
-      input_.Fail("it has a value over the limit of 64 MB; is it a trace?");
+      input_.Fail("it has a value over the limit of 64 MB; check that the file is a trace");
     at_ = buffer_.size();
     FailHere();
   }
@@ -303,8 +303,9 @@ class EventSplitter {
 
   [[noreturn]] void FailHere() const {
     const std::string place = " at byte " + std::to_string(dropped_ + at_);
-    input_.Fail(at_ >= buffer_.size() ? "it is cut short" + place + "; copy or capture it again"
-                                      : "it is not a trace, or is damaged" + place);
+    input_.Fail(at_ >= buffer_.size()
+                    ? "the file is truncated" + place + "; copy or capture it again"
+                    : "it is not a trace, or is damaged" + place);
   }
 
   Input input_;

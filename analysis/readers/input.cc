@@ -53,7 +53,7 @@ bool Input::ReadMore(std::string& buffer) {
   int error = Z_OK;
   gzerror(file_.get(), &error);
   if (error == Z_ERRNO) Fail(std::strerror(errno));
-  if (error != Z_OK) Fail("its compressed data is cut short or damaged; copy or capture it again");
+  if (error != Z_OK) Fail("its compressed data is truncated or damaged; copy or capture it again");
   buffer.resize(before + count);
   if (std::exchange(at_start_, false) && buffer.starts_with("\xEF\xBB\xBF")) buffer.erase(0, 3);
   const int64_t offset = gzoffset(file_.get());
@@ -76,7 +76,8 @@ Json ReadJsonFile(const std::string& path) {
   }
   Json json = ParseShallowJson(text);
   if (!json.is_structured())
-    input.Fail("it is not valid JSON, or is cut short; copy or parse it again");
+    input.Fail(
+        "it is not valid JSON, or is truncated; copy the file again, or parse the capture again");
   return json;
 }
 

@@ -26,7 +26,7 @@ constexpr Ns kYear2010 = Ns{1'262'304'000} * 1'000'000'000;
 // trace counts, and fails later.
 std::optional<std::string> WhyNoTrace(const std::string& path) {
   if (ContainsAny(BaseName(path), {".async_llm."}))
-    return "it is of vLLM's front end, which is no rank";
+    return "it is a trace of vLLM's front end, which is not a rank";
   Input input(path);
   std::string head;
   do {
@@ -134,13 +134,14 @@ std::vector<Source> FindSources(const std::string& typed, std::vector<std::strin
   std::vector<std::string> passed_over;
   Search(path, 0, sources, passed_over);
   if (sources.empty()) {
-    throw Error(typed + ": it holds no *.json or *.json.gz trace, and no Ascend or msprof folder" +
+    throw Error(typed +
+                ": the folder has no *.json or *.json.gz trace, and no Ascend or msprof folder" +
                 (passed_over.empty() ? "" : "; " + passed_over[0]));
   }
   for (size_t i = 0; i < std::min(passed_over.size(), kMaxNotedFiles); ++i)
-    notes.push_back(passed_over[i] + ", so it is left out");
+    notes.push_back(passed_over[i] + ", so it was skipped");
   if (passed_over.size() > kMaxNotedFiles)
-    notes.push_back("so are " + std::to_string(passed_over.size() - kMaxNotedFiles) +
+    notes.push_back("also skipped " + std::to_string(passed_over.size() - kMaxNotedFiles) +
                     " more files");
   NumberEngines(sources);
   return sources;
@@ -194,8 +195,9 @@ Profile Load(const Source& source, Depth depth) {
     profile.engine = source.engine;
     profile.rank_in_engine = std::clamp<int64_t>(profile.rank, 0, INT32_MAX);
     profile.rank = source.first_rank + profile.rank_in_engine;
-    profile.notes.push_back("the engine " + source.engine + ", whose ranks are numbered from " +
-                            std::to_string(source.first_rank) + " here");
+    profile.notes.push_back("part of the engine " + source.engine +
+                            ", whose rank numbers start at " + std::to_string(source.first_rank) +
+                            " in this report");
   }
   profile.Finish(source.communication_names);
   RepairImpossibleTimes(profile);
@@ -220,8 +222,9 @@ void ForEachProfile(const std::vector<Source>& sources, Depth depth,
         use(index, profile);
       } catch (const Json::exception& error) {
         next = sources.size();
-        throw Error(sources[index].path +
-                    ": a JSON file there is not in the profiler's form: " + error.what());
+        throw Error(
+            sources[index].path +
+            ": a JSON file in this capture is not in the profiler's format: " + error.what());
       } catch (...) {
         next = sources.size();
         throw;

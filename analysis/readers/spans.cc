@@ -16,8 +16,8 @@ void DropEndlessSpans(Profile& profile) {
   const size_t count =
       std::erase_if(profile.on_host, is_endless) + std::erase_if(profile.on_device, is_endless);
   if (count > 0) {
-    profile.notes.push_back("it has " + Counted(static_cast<int64_t>(count), "event") +
-                            " with an impossible length, left out");
+    profile.notes.push_back("skipped " + Counted(static_cast<int64_t>(count), "event") +
+                            " with an impossible duration");
   }
 }
 
@@ -35,8 +35,7 @@ void DropStrayKernels(Profile& profile) {
   }
   if (count == 0) return;
   std::erase_if(profile.on_device, [](const Span& span) { return span.end == INT64_MIN; });
-  profile.notes.push_back("it has " + Counted(count, "kernel") +
-                          " with an impossible start time, left out");
+  profile.notes.push_back("skipped " + Counted(count, "kernel") + " with an impossible start time");
 }
 
 // A stream runs one kernel at a time, though those of a graph may be shown to overlap.
@@ -54,8 +53,8 @@ void CutOverrunningKernels(Profile& profile) {
   }
   if (count > 0) {
     profile.notes.push_back(
-        "it has " + Counted(count, "kernel") +
-        " with an impossible length, cut at the next kernel of the same stream");
+        "shortened " + Counted(count, "kernel") +
+        " with an impossible duration; each now ends at the next kernel of the same stream");
   }
 }
 
@@ -102,8 +101,8 @@ void RepairImpossibleTimes(Profile& profile) {
   // CUPTI gives the time 0 to a kernel that it could not time.
   const auto timed = std::ranges::find_if(spans, [](const Span& span) { return span.start > 0; });
   if (timed != spans.begin() && timed != spans.end() && timed->start > kFar) {
-    profile.notes.push_back("it has " + Counted(timed - spans.begin(), "kernel") +
-                            " with no start time, left out");
+    profile.notes.push_back("skipped " + Counted(timed - spans.begin(), "kernel") +
+                            " with no start time");
     spans.erase(spans.begin(), timed);
   }
   DropStrayKernels(profile);

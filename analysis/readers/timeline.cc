@@ -139,8 +139,8 @@ class TimelineReader {
     JoinCalls();
     JoinFlows();
     if (untimed_count_ > 0) {
-      profile_.notes.push_back("it has " + Counted(untimed_count_, "event") +
-                               " with a missing or negative time, left out");
+      profile_.notes.push_back("skipped " + Counted(untimed_count_, "event") +
+                               " with a missing or negative time");
     }
     if (has_launches_ && profile_.platform != Platform::kNpu &&
         std::ranges::count(profile_.on_device, Kind::kKernel, &Span::kind) == 0) {
@@ -148,10 +148,10 @@ class TimelineReader {
       profile_.lacks_kernels = true;
     }
     if (profile_.platform == Platform::kCpu && unread_count_ >= kLeastNotedUnread) {
-      profile_.notes.push_back("it has " + Counted(unread_count_, "event") +
-                               " of kinds that npuctl does not read, such as " +
-                               Printable(unread_category_) +
-                               "; if those are a device's, these times are only its host's");
+      profile_.notes.push_back(
+          "skipped " + Counted(unread_count_, "event") +
+          " of kinds that npuctl does not read, such as " + Printable(unread_category_) +
+          "; if those events come from a device, this report shows only the times of the host");
     }
   }
 
@@ -403,11 +403,10 @@ void ReadTimelines(const std::vector<std::string>& slices, Depth depth, Profile&
             for (const Event& event : events) reader.OnEvent(event);
           };
         });
-    if (reader.event_count() == 0) throw Error(path + ": it holds no trace events");
+    if (reader.event_count() == 0) throw Error(path + ": the file has no trace events");
   }
   reader.Finish();
-  if (damaged > 0)
-    profile.notes.push_back("it has " + Counted(damaged, "damaged event") + ", left out");
+  if (damaged > 0) profile.notes.push_back("skipped " + Counted(damaged, "damaged event"));
   if (const Json& base = Member(members, "baseTimeNanoseconds"); base.is_number_integer()) {
     profile.epoch = std::clamp<Ns>(base, 0, Ns{1} << 62);
   }

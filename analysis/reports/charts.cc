@@ -78,7 +78,7 @@ std::string StepChart(const std::vector<RankBar>& all_bars) {
                       absl::StrCat(all_bars[i * per_bar].rank));
   }
   shapes += Label(kChartMargin - 16, kTop + kHeight + 20, "end", "Rank");
-  return Figure("steps", "The mean step of each rank", kTop + kHeight + 28, shapes) +
+  return Figure("steps", "Mean step time of each rank", kTop + kHeight + 28, shapes) +
          (per_bar > 1 ? absl::StrCat("<p>Each bar shows the busiest of ", per_bar, " ranks.</p>\n")
                       : "");
 }
@@ -103,18 +103,20 @@ std::string LinkChart(const std::vector<Link>& links) {
   }
   std::string shapes = Box(kChartMargin, kTop, at(cells), at(cells), "#f1f3f5", "No traffic");
   for (const auto& [cell, link] : slowest) {
-    shapes += Box(kChartMargin + at(cell.second), kTop + at(cell.first), side - 0.5, side - 0.5,
-                  HeatColour(link->share_of_usual()),
-                  absl::StrFormat("%d to %d, %s: %.2f GB/s; usually %.2f", link->from, link->to,
-                                  link->transport, link->bandwidth(), link->usual_bandwidth));
+    shapes +=
+        Box(kChartMargin + at(cell.second), kTop + at(cell.first), side - 0.5, side - 0.5,
+            HeatColour(link->share_of_usual()),
+            absl::StrFormat("%d to %d, %s: %.2f GB/s; similar links: %.2f GB/s", link->from,
+                            link->to, link->transport, link->bandwidth(), link->usual_bandwidth));
   }
   for (size_t cell = 0; cell < cells; cell += (cells - 1) / kMaxAxisLabels + 1) {
     const std::string rank = absl::StrCat(ranks[cell * per_cell]);
     shapes += Label(kChartMargin + at(cell) + side / 2, kTop - 6, "middle", rank) +
               Label(kChartMargin - 6, kTop + at(cell) + side / 2 + 4, "end", rank);
   }
-  shapes += Label(kChartMargin, 16, "start",
-                  "From the rank of the row to that of the column. A cell shows its slowest link.");
+  shapes += Label(
+      kChartMargin, 16, "start",
+      "Rows are sending ranks and columns are receiving ranks. Each cell shows its slowest link.");
   double y = kTop;
   for (const double level : {1.0, 0.75, 0.5}) {
     const double x = kChartMargin + at(cells) + 32;

@@ -64,11 +64,11 @@ std::string RankByStepChart(const why::HeatMap& map) {
       }
     }
   }
-  return Figure("heat-map", "Each rank's own time in each step",
+  return Figure("heat-map", "Busy time of each rank in each step",
                 kBars + height * static_cast<double>(rows) + 24, shapes) +
          "<p>The bars are step times. Red is time that a rank did not spend waiting for others, "
          "from none (white) to " +
-         FormatSeconds(top_s) + " (full red). Grey has no sample.</p>\n";
+         FormatSeconds(top_s) + " (full red). Grey means that there is no sample.</p>\n";
 }
 
 std::string TimelineChart(const StepTimeline& timeline) {
@@ -98,10 +98,10 @@ std::string TimelineChart(const StepTimeline& timeline) {
             Label(kChartMargin + kWidth, y + 14, "end", absl::StrFormat("%.4g ms", longest_ms));
   return absl::StrCat(
       Figure("worst-step", "The worst step on each rank", y + 20, shapes), "<p>",
-      timeline.step == kNoStep ? "The whole capture" : absl::StrCat("Step ", timeline.step),
+      timeline.step == kNoStep ? "The complete capture" : absl::StrCat("Step ", timeline.step),
       ", in the colours of the first chart. The rows are aligned at their ends.",
       timeline.rows.size() < timeline.rank_count
-          ? absl::StrCat(" They are the latest of the ", timeline.rank_count,
+          ? absl::StrCat(" The rows show the slowest of the ", timeline.rank_count,
                          " ranks, and a sample of the rest.")
           : "",
       "</p>\n");

@@ -81,9 +81,10 @@ void WriteWhyPage(const std::string& path, const std::vector<why::Answer>& answe
       if (finding.flames.empty() || ++graphs > kMaxFlameGraphs) continue;
       absl::StrAppend(&html, FlameGraph(finding.flames, "What takes longer than usual"), "<p>",
                       EscapeHtml(finding.summary),
-                      " Width is time in those steps. Red has grown, and blue has shrunk.</p>\n");
+                      " The width of a box shows its time in those steps. Red boxes take longer "
+                      "than usual, and blue boxes take less time.</p>\n");
     }
-    if (graphs == 0) html += FlameGraph(answer.flames, "Where the time goes");
+    if (graphs == 0) html += FlameGraph(answer.flames, "Where the time is spent");
     if (captures.contains(answer.job) && !answer.is_earlier_run)
       html += "<h2>From the capture of " + EscapeHtml(answer.job) + "</h2>" +
               ReportHtml(captures.at(answer.job));

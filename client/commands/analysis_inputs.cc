@@ -20,7 +20,7 @@ Row PathsOfCapture(const std::string& id) {
                           capture->id() + "'");
   }
   throw analysis::Error(
-      id + ": No such file or directory, and npud on this host has no capture of that id");
+      id + ": No such file or directory, and npud on this host has no capture with that id");
 }
 
 }  // namespace
@@ -52,7 +52,8 @@ std::vector<std::string> AnalysisInputs::PathsOf(const std::string& input) {
   const analysis::UnpackedArchive& archive = archives_.emplace_back(input);
   if (archive.left_out() > 0) {
     notes_.push_back(input + " has " + Counted(archive.left_out(), "link") +
-                     ", left out; 'tar -h --hard-dereference' packs the files themselves");
+                     "; links are skipped, so create the archive with 'tar -h --hard-dereference' "
+                     "to include the linked files");
   }
   return {archive.Content()};
 }

@@ -42,13 +42,13 @@ absl::StatusOr<std::optional<int32_t>> StepOf(const Arguments& arguments, const 
   if (!arguments.Has(flag)) return std::nullopt;
   const auto step = ParseInteger(arguments.Get(flag));
   if (!step.ok()) return Invalid(step.error(), flag);
-  if (*step < 0 || *step > INT32_MAX) return Invalid("a step's number is 0 or more", flag);
+  if (*step < 0 || *step > INT32_MAX) return Invalid("a step number must be 0 or more", flag);
   return static_cast<int32_t>(*step);
 }
 
 CommandResult ShowAnalysis(const Arguments& arguments,
                            const std::function<analysis::Report(AnalysisInputs&)>& analysis) {
-  if (InputOf(arguments).empty()) return Invalid("name the traces, with -d DIR");
+  if (InputOf(arguments).empty()) return Invalid("specify the traces with -d DIR");
   const auto report = RunAnalysis([&] { return AnalysisInputs::With(analysis); });
   if (!report.ok()) return report.status();
   arguments.json() ? PrintJson(ReportAsJson(*report)) : PrintReport(*report);
@@ -107,7 +107,7 @@ CommandResult RunCluster(const Arguments& arguments) {
       arguments.Choice("--mode", {"all", "communication_time", "communication_matrix"});
   if (!mode.ok())
     return Invalid(ErrorText(mode.status()) +
-                   "; --engine msprof-analyze runs that tool's other recipes");
+                   "; for the other modes of msprof-analyze, add --engine msprof-analyze");
   const analysis::ClusterOptions options{
       {*mode != "communication_matrix", *mode != "communication_time"}, *ranks, *step};
   return ShowAnalysis(arguments, [&](const analysis::Query& query) {
@@ -117,7 +117,7 @@ CommandResult RunCluster(const Arguments& arguments) {
 
 CommandResult RunCompare(const Arguments& arguments) {
   const std::string base = arguments.Get("--benchmark-profiling-path");
-  if (base.empty()) return Invalid("name the capture to compare against, with -bp BASE");
+  if (base.empty()) return Invalid("specify the capture to compare against with -bp BASE");
   const auto base_step = StepOf(arguments, "--base-step");
   if (!base_step.ok()) return base_step.status();
   const auto step = StepOf(arguments, "--comparison-step");
@@ -132,9 +132,9 @@ CommandResult RunCompare(const Arguments& arguments) {
   const auto one_path = [](AnalysisInputs& inputs, const std::string& input) {
     const Row paths = inputs.PathsOf(input);
     if (paths.size() == 1) return paths[0];
-    throw analysis::Error("capture " + input +
-                          " has several ranks, and compare takes one; name one, such as " +
-                          paths[0]);
+    throw analysis::Error(
+        "capture " + input +
+        " has several ranks, but compare needs exactly one; specify one, such as " + paths[0]);
   };
   return ShowAnalysis(arguments, [&](AnalysisInputs& inputs) {
     return analysis::Compare(
@@ -154,7 +154,7 @@ CommandResult RunMerge(const Arguments& arguments) {
 
 CommandResult RunAdvisor(const Arguments& arguments) {
   const auto topic = arguments.Choice("topic", {"all", "computation", "schedule"});
-  if (!topic.ok()) return Invalid(ErrorText(topic.status()) + "; the folder goes after -d");
+  if (!topic.ok()) return Invalid(ErrorText(topic.status()) + "; specify the folder with -d");
   const auto is_other = UsesOtherEngine(arguments);
   if (!is_other.ok()) return is_other.status();
   const std::string output = arguments.Get("--output-path", ".");

@@ -41,7 +41,7 @@ analysis::Report RunMsprofAnalyze(std::vector<std::string> words, const std::str
   const auto result = RunProgram(words, kEngineLimit);
   if (!result.ok())
     throw analysis::Error(ErrorText(result.status()) +
-                          "; 'pip install msprof-analyze' provides it");
+                          "; install it with 'pip install msprof-analyze'");
   analysis::Report report;
   for (const auto& [page, time] : ResultFiles(output, wanted)) {
     if (!earlier.contains(page) || earlier.at(page) != time) report.files.push_back(page);

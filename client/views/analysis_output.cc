@@ -85,7 +85,7 @@ absl::StatusOr<analysis::Report> RunAnalysis(const std::function<analysis::Repor
         "there is not enough memory; analyse fewer ranks or steps at a time");
   } catch (const analysis::Json::exception& failure) {
     return absl::DataLossError(absl::StrCat(
-        "a communication or metadata file is not in the profiler's form: ", failure.what()));
+        "a communication or metadata file is not in the profiler's format: ", failure.what()));
   } catch (const std::exception& failure) {
     return absl::UnknownError(failure.what());
   }
