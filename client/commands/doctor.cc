@@ -16,16 +16,17 @@ std::string DefaultOutput() { return request::OptionSet(request::TraceTable()).T
 void CheckDaemons(const Arguments& arguments, Findings& findings) {
   const auto fleet = OpenFleet(arguments);
   if (!fleet.ok())
-    return findings.push_back(
-        {"daemon", Health::kFailed, ErrorText(fleet.status()), "fix that, and ask again"});
+    return findings.push_back({"daemon", Health::kFailed, ErrorText(fleet.status()),
+                               "fix this error, and run 'npuctl doctor' again"});
   const auto replies = (*fleet)->AskAll(&DaemonConnection::Version);
   // Without flags for one, the user may want no daemon at all.
   const bool is_local = replies[0].host.empty();
   for (const std::string& line : DescribeErrors(ErrorsOf(replies))) {
     findings.push_back({"daemon", is_local ? Health::kWarning : Health::kFailed, line,
                         is_local
-                            ? "until then, only 'npuctl run' and the analyses work"
-                            : "fix that, and ask again; npud's log on that host may say more"});
+                            ? "until npud can be reached, only 'npuctl run' and the analyses work"
+                            : "fix this error, and run 'npuctl doctor' again; npud's log on "
+                              "that host may have more details"});
   }
   std::map<std::string, Row> hosts_of_version;
   for (const auto& [host, reply] : replies) {
@@ -35,10 +36,11 @@ void CheckDaemons(const Arguments& arguments, Findings& findings) {
   }
   for (const auto& [version, hosts] : hosts_of_version) {
     const bool is_ours = version == "npud " NPUD_VERSION;
-    findings.push_back(
-        {"daemon", is_ours ? Health::kOk : Health::kWarning, version + " on " + FoldHosts(hosts),
-         is_ours ? ""
-                 : "install npud " NPUD_VERSION " there, to have all that this npuctl can do"});
+    findings.push_back({"daemon", is_ours ? Health::kOk : Health::kWarning,
+                        version + " on " + FoldHosts(hosts),
+                        is_ours ? ""
+                                : "install npud " NPUD_VERSION
+                                  " on those hosts to use all the features of this npuctl"});
   }
 }
 
@@ -72,7 +74,8 @@ ExitCode PrintFindings(const Arguments& arguments, const Findings& findings) {
 
 // A pass on the CPU says nothing that is worth sending, so it leaves a report only on request.
 void RunSelfTest(const Arguments& arguments, const std::string& python, Findings& findings) {
-  if (!arguments.json()) PrintNotice("capturing a tiny job; on an NPU this takes a few minutes");
+  if (!arguments.json())
+    PrintNotice("capturing a small test job; on an NPU this takes a few minutes");
   SelfTestResult result = SelfTest(python);
   result.report["checks"] = ChecksAsJson(findings);
   findings.insert(findings.end(), result.findings.begin(), result.findings.end());
@@ -86,7 +89,7 @@ void RunSelfTest(const Arguments& arguments, const std::string& python, Findings
                           : Finding{"report",
                                     arguments.Has("--report") ? Health::kFailed : Health::kWarning,
                                     "cannot write " + path + ": " + std::strerror(errno),
-                                    "name another file with --report"});
+                                    "choose another file with --report"});
 }
 
 CommandResult RunDoctor(const Arguments& arguments) {

@@ -28,18 +28,18 @@ constexpr int64_t kLeastFreeBytes = 256 << 20;
 
 constexpr std::pair<const char*, const char*> kConflicts[] = {
     {"MS_PROFILER_OPTIONS", "MindSpore profiles the whole run itself"},
-    {"PROFILING_MODE", "msprof is in charge, even if it says false"},
-    {"PROFILER_SAMPLECONFIG", "msprof is in charge"},
+    {"PROFILING_MODE", "msprof controls profiling, even if the value is false"},
+    {"PROFILER_SAMPLECONFIG", "msprof controls profiling"},
     {"PROF_CONFIG_PATH", "torch_npu's own dynamic profiler can start a second capture"},
-    {"MINDSPORE_DUMP_CONFIG", "tensor dump skews timings"},
-    {"ASCEND_DUMP_SCENE", "tensor dump skews timings"},
-    {"NPU_COLLECT_PATH", "tensor dump skews timings"}};
+    {"MINDSPORE_DUMP_CONFIG", "dumping tensors distorts the measured times"},
+    {"ASCEND_DUMP_SCENE", "dumping tensors distorts the measured times"},
+    {"NPU_COLLECT_PATH", "dumping tensors distorts the measured times"}};
 
 Finding CheckCann(bool has_npu) {
   std::error_code error;
   const std::string home = CannHome();
   if (!home.empty() && !std::filesystem::is_directory(home, error)) {
-    return {"CANN", Health::kFailed, "the environment names " + home + ", which is not there",
+    return {"CANN", Health::kFailed, "the environment points to " + home + ", which does not exist",
             "source the set_env.sh of the CANN that is installed"};
   }
   if (!home.empty()) {
@@ -49,13 +49,13 @@ Finding CheckCann(bool has_npu) {
   }
   for (const std::string root : {"/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit"}) {
     if (!std::filesystem::exists(root + "/set_env.sh", error)) continue;
-    return {"CANN", Health::kFailed, "it is installed, but its environment is not set",
+    return {"CANN", Health::kFailed, "CANN is installed, but its environment variables are not set",
             "source " + root + "/set_env.sh"};
   }
   if (has_npu)
-    return {"CANN", Health::kFailed, "there is an NPU, but no CANN",
-            "install the toolkit, and source its set_env.sh"};
-  return {"CANN", Health::kSkipped, "not installed; only Ascend needs it"};
+    return {"CANN", Health::kFailed, "this host has an NPU, but CANN is not installed",
+            "install the CANN toolkit, and source its set_env.sh"};
+  return {"CANN", Health::kSkipped, "not installed; only Ascend NPUs need it"};
 }
 
 // Bytes a second, or nothing with errno set.
@@ -91,7 +91,9 @@ int CheckAscend(Findings& findings) {
     devices += static_cast<int>(name.starts_with("davinci") && ParseInteger(name.substr(7)).ok());
   }
   findings.push_back(CheckCann(devices > 0));
-  const char* remedy = "check the driver, and that this user is in the devices' group (HwHiAiUser)";
+  const char* remedy =
+      "check the driver, and check that this user is in the group that owns the devices "
+      "(HwHiAiUser)";
   if (FindProgram("npu-smi").empty()) {
     findings.push_back(
         devices > 0 ? Finding{"npu-smi", Health::kWarning, "not on PATH", remedy}
@@ -101,7 +103,7 @@ int CheckAscend(Findings& findings) {
   const auto result = RunProgram({"npu-smi", "info"}, std::chrono::seconds(20));
   if (result.ok() && result->code == 0) {
     findings.push_back(
-        {"npu-smi", Health::kOk, "it answers; " + Counted(devices, "device") + " in /dev"});
+        {"npu-smi", Health::kOk, "npu-smi works; " + Counted(devices, "device") + " in /dev"});
   } else {
     findings.push_back({"npu-smi", Health::kFailed,
                         result.ok() ? result->LastLine() : ErrorText(result.status()), remedy});
@@ -119,8 +121,9 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
   };
   const bool loads_itself = major.ok() && *major >= 9;
   if (!has_plugin) {
-    return add(Health::kSkipped, "only it needs msMonitor's plugin, which this Python lacks" +
-                                     (loads_itself ? "" : "; before CANN 9, also " + preload));
+    return add(Health::kSkipped,
+               "this Python does not have msMonitor's plugin, which only npu-monitor needs" +
+                   (loads_itself ? "" : "; before CANN 9, npu-monitor also needs " + preload));
   }
   if (loads_itself) return add(Health::kOk, "CANN " + version + " loads libmspti.so by itself");
   const std::string remedy = "export " + preload + " before the job starts";
@@ -128,14 +131,15 @@ void CheckNpuMonitor(bool has_plugin, Findings& findings) {
   for (const std::filesystem::path library : preloaded) {
     if (!library.filename().string().starts_with("libmspti.so")) continue;
     if (library.has_parent_path() && access(library.c_str(), R_OK) != 0) {
-      return add(Health::kWarning, "LD_PRELOAD names " + library.string() + ", which is not there",
-                 "name the libmspti.so of the installed CANN toolkit, in its lib64");
+      return add(Health::kWarning,
+                 "LD_PRELOAD names " + library.string() + ", which does not exist",
+                 "set LD_PRELOAD to lib64/libmspti.so of the installed CANN toolkit");
     }
     return add(Health::kOk, "LD_PRELOAD has libmspti.so");
   }
   add(Health::kWarning,
-      "before CANN 9 it records nothing unless libmspti.so is preloaded, and " +
-          (major.ok() ? "this is CANN " + version : "this CANN's version is not known"),
+      "before CANN 9, npu-monitor records nothing unless libmspti.so is preloaded, and " +
+          (major.ok() ? "this is CANN " + version : "the version of this CANN is unknown"),
       remedy);
 }
 
@@ -147,17 +151,18 @@ void CheckEnvironment(bool has_npu, Findings& findings) {
                         absl::StrCat("unset ", name)});
   }
   if (const auto on = ParseBool(GetEnv("NPUD_ENABLE")); on.ok() && !*on) {
-    findings.push_back(
-        {"variables", Health::kWarning, "NPUD_ENABLE keeps the shim off", "export NPUD_ENABLE=1"});
+    findings.push_back({"variables", Health::kWarning, "the value of NPUD_ENABLE disables the shim",
+                        "export NPUD_ENABLE=1"});
   }
-  if (findings.size() == before) findings.push_back({"variables", Health::kOk, "none conflicts"});
+  if (findings.size() == before)
+    findings.push_back({"variables", Health::kOk, "no conflicting variables are set"});
   // Only the Ascend tools have rules about the user and the umask.
   const bool is_ascend = has_npu || !CannHome().empty();
   const bool is_root = geteuid() == 0;
   findings.push_back(!is_root || !is_ascend
                          ? Finding{"user", Health::kOk, is_root ? "root" : "not root"}
                          : Finding{"user", Health::kWarning,
-                                   "root, which the vendor advises against",
+                                   "root; the Ascend profiler should not be run as root",
                                    "run jobs as an ordinary user"});
   const mode_t mask = umask(0);
   umask(mask);
@@ -165,14 +170,14 @@ void CheckEnvironment(bool has_npu, Findings& findings) {
   findings.push_back((mask & 0027) == 0027 || !is_ascend
                          ? Finding{"umask", Health::kOk, text}
                          : Finding{"umask", Health::kWarning,
-                                   text + ", which is looser than the vendor's tools ask for",
+                                   text + ", which is less strict than the Ascend tools recommend",
                                    "umask 0027"});
 }
 
 void CheckCertificates(const std::string& dir, Findings& findings) {
   if (dir.empty() || certs::IsNoCerts(dir))
     return findings.push_back({"certificates", Health::kSkipped, "no --certs-dir was given"});
-  const char* remedy = "make new ones with 'npuctl certs issue' or 'npuctl certs init'";
+  const char* remedy = "create new certificates with 'npuctl certs issue' or 'npuctl certs init'";
   bool has_role = false;
   for (const certs::Description& each : certs::Inspect(dir)) {
     if (!each.in_use) continue;
@@ -192,7 +197,7 @@ void CheckCertificates(const std::string& dir, Findings& findings) {
 }
 
 void CheckOutput(const std::string& folder, int devices, Findings& findings) {
-  const char* remedy = "give --log-file another folder";
+  const char* remedy = "choose another folder with --log-file";
   if (const absl::Status status = CheckWritable(folder); !status.ok()) {
     return findings.push_back({"output path", Health::kFailed, ErrorText(status), remedy});
   }
@@ -208,7 +213,7 @@ void CheckOutput(const std::string& folder, int devices, Findings& findings) {
   const auto free_bytes = static_cast<int64_t>(std::filesystem::space(nearest, error).available);
   const int64_t needed_rate = kDeviceBytesPerSecond * std::max(devices, 1);
   const std::string for_devices = " for " + Counted(std::max(devices, 1), "device");
-  const std::string space = FormatBytes(free_bytes) + " free; 5 minutes can take " +
+  const std::string space = FormatBytes(free_bytes) + " free; a 5-minute capture can need " +
                             FormatBytes(needed_rate * kLongestCaptureSeconds) + for_devices;
   if (free_bytes < kLeastFreeBytes)
     return findings.push_back({"disk space", Health::kFailed, space, remedy});
@@ -221,8 +226,9 @@ void CheckOutput(const std::string& folder, int devices, Findings& findings) {
                                absl::StrCat("writing failed: ", std::strerror(errno)), remedy});
   const bool is_fast = *speed >= static_cast<double>(needed_rate);
   findings.push_back({"write speed", is_fast ? Health::kOk : Health::kWarning,
-                      FormatBytes(static_cast<int64_t>(*speed)) + "/s; the vendor asks " +
-                          FormatBytes(needed_rate) + "/s" + for_devices,
+                      FormatBytes(static_cast<int64_t>(*speed)) +
+                          "/s; the recommended speed for Ascend is " + FormatBytes(needed_rate) +
+                          "/s" + for_devices,
                       is_fast ? "" : "use a faster disk, or capture fewer ranks with --rank-list"});
 }
 

@@ -39,9 +39,10 @@ std::optional<std::pair<dev_t, ino_t>> SocketIn(const std::string& root, const R
 std::pair<std::string, std::string> WhyNotConnected(int64_t pid, const std::string& its_dir,
                                                     bool has_daemon) {
   if (Mentions(ReadProc(pid, "status").value_or(""), "State:\tT"))
-    return {"it is stopped", absl::StrCat("kill -CONT ", pid)};
+    return {"the process is stopped", absl::StrCat("kill -CONT ", pid)};
   if (!has_daemon)
-    return {"it has the shim, but no npud is running", "start npud; the job connects by itself"};
+    return {"the process has the shim, but no npud is running",
+            "start npud; the job then connects automatically"};
   struct stat owner {};
   const std::string proc = absl::StrCat("/proc/", pid);
   stat(proc.c_str(), &owner);
@@ -51,23 +52,27 @@ std::pair<std::string, std::string> WhyNotConnected(int64_t pid, const std::stri
   for (const ipc::RuntimeDir& dir : ipc::RuntimeDirs()) ours.push_back(dir.path);
   if (SocketIn(proc + (theirs[0].starts_with('/') ? "/root" : "/cwd/"), theirs) !=
       SocketIn("", ours)) {
-    return {"it looks for npud in " + Join(theirs, " or ") + ", and this npud is not there",
-            "give both the same NPUD_RUNTIME_DIR; a container has to mount that folder"};
+    return {"the process looks for npud in " + Join(theirs, " or ") +
+                ", but this npud uses another folder",
+            "set the same NPUD_RUNTIME_DIR for the job and for npud; a container must mount that "
+            "folder"};
   }
   return {
-      "its shim has not connected: it does not trust this npud, has stood down, or is a forked "
-      "child that does not train",
-      "run npud as root, as the job's user, or as the owner of a folder that only it can write; "
-      "see the job's stderr"};
+      "the shim has not connected: it does not trust this npud, or it has turned itself off, or "
+      "the process is a forked child that does not train",
+      "run npud as root, as the job's user, or as the owner of a runtime folder that no other user "
+      "can write to; also check the job's stderr"};
 }
 
 std::pair<std::string, std::string> WhyNotListed(int64_t pid, bool has_daemon) {
   if (!ReadProc(pid, "status"))
-    return {"there is no such process", "a pid from inside a container differs from the host's"};
+    return {"there is no such process",
+            "use the pid on the host, which differs from the pid inside a container"};
   const auto maps = ReadProc(pid, "maps");
   const auto entries = ReadProc(pid, "environ");
   if (!maps || !entries)
-    return {"it belongs to another user", "ask as that user, as root, or in npud's --admin-group"};
+    return {"the process belongs to another user",
+            "run npuctl as that user, as root, or as a member of npud's --admin-group"};
   std::map<std::string, std::string> environment;
   for (const std::string& entry : SplitList(*entries, '\0')) {
     environment[entry.substr(0, entry.find('='))] = entry.substr(entry.find('=') + 1);
@@ -77,19 +82,21 @@ std::pair<std::string, std::string> WhyNotListed(int64_t pid, bool has_daemon) {
     return on.ok() && *on == wanted;
   };
   if (is_set_to("NPUD_ENABLE", false))
-    return {"its NPUD_ENABLE keeps the shim off", "restart it with NPUD_ENABLE=1"};
+    return {"the value of NPUD_ENABLE in the process disables the shim",
+            "restart the job with NPUD_ENABLE=1"};
   if (Mentions(*maps, "npushim/_native"))
     return WhyNotConnected(pid, environment["NPUD_RUNTIME_DIR"], has_daemon);
   if (!Mentions(*maps, "python"))
-    return {"it is not a Python process",
+    return {"this is not a Python process",
             "give the pid of a rank; 'npuctl status --all' lists them"};
   if (environment["NPUD_ENABLE"].empty() && !is_set_to("MSMONITOR_USE_DAEMON", true)) {
-    return {"it was started without NPUD_ENABLE=1", "restart it with NPUD_ENABLE=1"};
+    return {"the process was started without NPUD_ENABLE=1", "restart the job with NPUD_ENABLE=1"};
   }
   if (!Mentions(*maps, "libtorch") && !Mentions(*maps, "mindspore")) {
-    return {"it has not imported PyTorch or MindSpore", "wait until it has"};
+    return {"the process has not imported PyTorch or MindSpore",
+            "wait until the process imports its framework"};
   }
-  return {"its Python does not have npushim, or was started with -S",
+  return {"the Python of the process does not have npushim, or was started with -S",
           "install npushim in that Python, and restart the job"};
 }
 
@@ -101,10 +108,12 @@ Finding ExplainProcess(int64_t pid, const absl::StatusOr<v1::HostStatus>& status
   for (const v1::Process& process : known.processes()) {
     if (process.pid() != pid) continue;
     if (process.default_target())
-      return {name, Health::kOk,
-              absl::StrCat("it is listed, as rank ", process.rank(), " of ", process.job())};
+      return {
+          name, Health::kOk,
+          absl::StrCat("the process is listed as rank ", process.rank(), " of ", process.job())};
     return {name, Health::kWarning,
-            "it is connected, but has not stepped, built an optimizer or initialised a device",
+            "the process is connected, but has not run a step, built an optimizer or initialised a "
+            "device",
             absl::StrCat("'npuctl status --all' lists it, and --pids ", pid, " captures it")};
   }
   const auto [cause, remedy] = WhyNotListed(pid, status.ok());

@@ -47,7 +47,7 @@ absl::StatusOr<Json> AskPython(const Row& words) {
 
 Finding CheckShim(const Json& found) {
   const std::string remedy =
-      "in npud's source folder: " + ShellQuote(found.value("path", "python3")) +
+      "in npud's source folder, run: " + ShellQuote(found.value("path", "python3")) +
       " -m pip install .";
   if (!found.contains("shim"))
     return {"shim", Health::kFailed, found.value("shim_error", ""), remedy};
@@ -77,7 +77,8 @@ void CheckPrivateNames(const std::string& python, const std::string& framework,
     return;
   }
   const Json missing = answer->value("missing", Json::array());
-  if (missing.empty()) findings.push_back({check, Health::kOk, "all that npushim uses are there"});
+  if (missing.empty())
+    findings.push_back({check, Health::kOk, "all the internals that npushim uses are present"});
   for (const Json& name : missing) {
     findings.push_back({check, name.value("is_needed", false) ? Health::kFailed : Health::kWarning,
                         name.value("name", "") + " is missing, so " + name.value("without", ""),
@@ -88,7 +89,7 @@ void CheckPrivateNames(const std::string& python, const std::string& framework,
 }  // namespace
 
 bool CheckPython(const std::string& python, Findings& findings) {
-  const char* remedy = "activate the job's environment, or name its Python with --python";
+  const char* remedy = "activate the job's environment, or specify its Python with --python";
   const auto found = AskPython({python, "-c", kProbe});
   if (!found.ok()) {
     findings.push_back({"Python", Health::kFailed, ErrorText(found.status()), remedy});

@@ -103,14 +103,15 @@ SelfTestResult TryIn(const std::string& folder, const std::string& python) {
                                passed ? "" : "see 'self-test' below"});
   }
   std::string detail =
-      !failed.empty() ? "on the " + device + ", these failed: " + Join(failed, ", ")
+      !failed.empty() ? "on the " + device + ", these tests failed: " + Join(failed, ", ")
       : !ending.ok()  ? ErrorText(ending)
                       : absl::StrCat("captured and checked 2 steps on the ", device);
   result.passed = failed.empty() && ending.ok();
   if (result.passed && trials.empty()) {
     const Json answer = AnswerOfOlderShim(*job).value_or(Json::object());
     result.passed = answer.value("passed", false);
-    detail = answer.value("detail", "the job said nothing") + "; a newer npushim tries more";
+    detail =
+        answer.value("detail", "the job reported no result") + "; a newer npushim runs more tests";
   }
   result.findings.push_back(
       {"self-test", result.passed ? Health::kOk : Health::kFailed, detail,
@@ -139,7 +140,7 @@ SelfTestResult SelfTest(const std::string& python) {
   if (mkdtemp(folder.data()) == nullptr) {
     return {.findings = {{"self-test", Health::kFailed,
                           "cannot make a folder in " + parent + ": " + std::strerror(errno),
-                          "set TMPDIR to a folder that you can write"}},
+                          "set TMPDIR to a folder that you can write to"}},
             .report = {{"passed", false}}};
   }
   SelfTestResult result = TryIn(folder, python);

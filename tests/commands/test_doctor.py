@@ -62,7 +62,7 @@ def test_each_fault_is_named(bare_site):
     flags = ["--certs-dir", "certs", "--port", 1, "--log-file", "open/x", "--devices", 4096]
     found = checks(site, *flags, python="python3", code=1)
     for name, start in {
-        "CANN": "failed: the environment names /nowhere",
+        "CANN": "failed: the environment points to /nowhere",
         "npu-smi": "failed: dcmi failed",
         "frameworks": "failed",
         "shim": "failed: No module named 'npushim'",
@@ -132,8 +132,8 @@ def test_npu_monitor_needs_a_preloaded_library_before_cann_9(bare_site):
     (home / "libmspti.so").symlink_to(LIBRARY)
     site.env["ASCEND_HOME_PATH"] = str(home)
     for version, plugin, preload, start in [
-        ("8.2.RC1", False, "", "skipped: only it needs"),
-        ("8.2.RC1", True, "", "warning: before CANN 9 it records nothing"),
+        ("8.2.RC1", False, "", "skipped: this Python does not have msMonitor's plugin"),
+        ("8.2.RC1", True, "", "warning: before CANN 9, npu-monitor records nothing"),
         ("8.2.RC1", True, "/nowhere/libmspti.so", "warning: LD_PRELOAD names /nowhere"),
         ("8.2.RC1", True, f"libm.so.6:{home}/libmspti.so", "ok: LD_PRELOAD has"),
         ("10.0.0", True, "", "ok: CANN 10.0.0 loads"),
@@ -159,6 +159,6 @@ def test_pid_says_why_a_process_is_not_listed(bare_site):
     job = site.start_job(listed=0)
     assert "no npud is running" in why(job.pid)
     site.start_daemon()
-    eventually(lambda: "it is listed, as rank 0" in why(job.pid))
+    eventually(lambda: "the process is listed as rank 0" in why(job.pid))
     elsewhere = site.start_job(listed=0, env={"NPUD_RUNTIME_DIR": "/nowhere"})
-    assert "it looks for npud in /nowhere" in why(elsewhere.pid)
+    assert "the process looks for npud in /nowhere" in why(elsewhere.pid)
