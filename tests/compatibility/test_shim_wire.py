@@ -35,14 +35,17 @@ def converse(site, version):
     job.run_until(2)
     eventually(lambda: tap.of_type("facts"), "the job to name its step source")
 
-    options = ["--record-shapes", "--with-stack", "--activities", "CPU"]
+    # If it is asked for an accelerator too, the released shim warns even on a host that has none.
+    cpu = ["--activities", "CPU"]
+    nputrace = ["nputrace", *cpu]
+    options = ["--record-shapes", "--with-stack", *cpu]
     site.capture(job, "--id", "whole", "--start-step", 3, "--iterations", 2, *options, run=4)
-    site.ctl("nputrace", "--id", "late", "--start-step", 1, "--iterations", 1, code=1)
-    site.ctl("nputrace", "--id", "held", "--start-step", 99, "--iterations", 1, "--require-all")
+    site.ctl(*nputrace, "--id", "late", "--start-step", 1, "--iterations", 1, code=1)
+    site.ctl(*nputrace, "--id", "held", "--start-step", 99, "--iterations", 1, "--require-all")
     site.ctl("cancel", "held")
     site.ctl("stacks")
 
-    site.ctl("nputrace", "--id", "cut", "--start-step", 7, "--iterations", 50)
+    site.ctl(*nputrace, "--id", "cut", "--start-step", 7, "--iterations", 50)
     job.run_until(9)
     site.await_rank(lambda rank: rank["state"] == "running")
     job.send("quit")
