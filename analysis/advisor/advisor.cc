@@ -235,7 +235,7 @@ Report Advise(const Query& query, const std::string& topic, const std::string& o
     const bool has_times =
         std::ranges::none_of(ranks, [](const RankSteps& rank) { return rank.steps.empty(); });
     report.headlines.emplace_back(
-        has_times ? "The checks found no problems."
+        has_times ? "No check found a problem."
                   : "Most checks could not run, because a trace has no step times.");
   }
   const std::string stem = "/mstt_advisor_" + Timestamp();

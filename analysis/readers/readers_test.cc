@@ -96,7 +96,7 @@ TEST(CsvReader, SkipsAShortRowAndNamesWhatItCannotRead) {
   EXPECT_EQ(table.Number(1), std::nullopt);
   ASSERT_TRUE(table.NextRow());
   EXPECT_THAT(ErrorOf([&] { table.Number(1); }), HasSubstr("table.csv: row 4, time: "));
-  EXPECT_THAT(ErrorOf([&] { table.NextRow(); }), HasSubstr("row 5 is cut short"));
+  EXPECT_THAT(ErrorOf([&] { table.NextRow(); }), HasSubstr("row 5 is truncated"));
 }
 
 TEST(ReadEvents, FindsEachEventWhateverItsStringsHold) {
@@ -158,7 +158,8 @@ TEST(ReadEvents, RefusesATraceThatIsCutAtAnyByte) {
   EXPECT_THAT(EventNames(folder.Write("trace.json", text)), ElementsAre("a\"}", "b"));
   for (size_t size = 1; size < text.size(); ++size) {
     const std::string path = folder.Write("trace.json", text.substr(0, size));
-    EXPECT_THAT(ErrorOf([&] { EventNames(path); }), StartsWith(path + ": it is cut short")) << size;
+    EXPECT_THAT(ErrorOf([&] { EventNames(path); }), StartsWith(path + ": the file is truncated"))
+        << size;
   }
 }
 
@@ -170,7 +171,7 @@ TEST(ReadEvents, ReadsGzipAndNoticesItsMissingEnd) {
   gzclose(file);
   EXPECT_THAT(EventNames(path), ElementsAre("a"));
   std::filesystem::resize_file(path, std::filesystem::file_size(path) - 4);
-  EXPECT_THAT(ErrorOf([&] { EventNames(path); }), HasSubstr("compressed data is cut short"));
+  EXPECT_THAT(ErrorOf([&] { EventNames(path); }), HasSubstr("compressed data is truncated"));
 }
 
 // The kernel runs after the host has left the step that launched it.
@@ -223,7 +224,7 @@ TEST(Load, ADamagedTraceGivesOrderedSpansOrAnErrorThatNamesIt) {
 
 TEST(FindSources, OrdersByNumberAndPassesOverItsOwnOutput) {
   const TempFolder folder;
-  EXPECT_THAT(ErrorOf([&] { FindSources(folder.path()); }), HasSubstr("it holds no *.json"));
+  EXPECT_THAT(ErrorOf([&] { FindSources(folder.path()); }), HasSubstr("the folder has no *.json"));
   for (const char* name : {"rank10.json", "rank2.JSON", "deep/rank1.json.gz", ".hidden.json",
                            "npud_merged.json", "cluster_analysis_output/times.json", "notes.txt"})
     folder.Write(name, R"({"traceEvents": []})");

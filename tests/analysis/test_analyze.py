@@ -111,7 +111,7 @@ def test_bare_msprof_output_is_read_and_what_it_lacks_is_said(site):
     profiles.write_table(output / "op_summary_20260101000000.csv", [headings, *rows])
     (rank,) = site.json("analyze", "summary", ".")["ranks"]
     assert times(rank) == [(None, 4, 5, 6)] and rank["top_kernels"][0]["name"] == "a\nb"
-    assert "would add operators" in rank["notes"][0]
+    assert "so operators, modules" in rank["notes"][0]
 
 
 def test_a_truncated_or_foreign_file_is_named(site):
@@ -224,7 +224,7 @@ def test_compare_puts_the_worst_first_and_keeps_names_as_text(site):
     assert book["CommunicationCompare"][1][0] == "allreduce"
     assert "<script" not in (site.folder / result["files"][1]).read_text()
     assert (
-        "compare takes one"
+        "compare needs exactly one"
         in site.ctl("analyze", "compare", "-d", ".", "-bp", "new.json", code=1).stderr
     )
 
@@ -313,7 +313,7 @@ def test_a_folder_of_odd_traces_is_read_for_what_it_is(site):
     assert (site.folder / "all.json.gz").stat().st_mode & 0o777 == 0o600
     result = site.json("analyze", "summary", ".")
     assert [rank["steps"][0]["computing_us"] for rank in result["ranks"]] == [*range(100, 112)]
-    assert "ranks 0-11: it does not record its rank" in result["notes"][0]
+    assert "ranks 0-11: the trace does not record its rank" in result["notes"][0]
     write_kineto(site.folder / "z.json", gpu_step(1, 0, 5, 5), rank=3)
     for command in ("summary", "merge"):
         assert "several captures" in site.ctl("analyze", command, ".").stdout
@@ -329,9 +329,7 @@ def test_one_collective_does_not_overrule_a_shared_clock(site):
 def test_a_file_of_an_earlier_run_is_named(site):
     words = ["analyze", "cluster", profiles.write_cluster(site.folder, 2), "-m"]
     assert "earlier run" not in site.ctl(*words, "all").stdout
-    assert (
-        "matrix.json is left from an earlier run" in site.ctl(*words, "communication_time").stdout
-    )
+    assert "matrix.json is from an earlier run" in site.ctl(*words, "communication_time").stdout
 
 
 def test_a_name_that_xml_cannot_hold_leaves_the_workbook_sound(site):
@@ -345,4 +343,4 @@ def test_captures_of_different_lengths_are_compared_by_the_step(site):
         events = [e for n in range(count) for e in gpu_step(n, n * (compute + 10), compute, 0)]
         write_kineto(site.folder / name, events)
     first = site.json("analyze", "compare", "-d", "new.json", "-bp", "base.json")["headlines"][0]
-    assert "takes 1.0 ms a step and the base (GPU) 2.0 ms: -49.9%" in first
+    assert "takes 1.0 ms per step and the base (GPU) takes 2.0 ms, a change of -49.9%" in first

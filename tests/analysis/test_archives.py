@@ -73,9 +73,9 @@ def test_nothing_is_written_outside_the_scratch_folder(site):
         (f"{outside}/notes.txt", b"text", {}),
     )
     result = site.json("analyze", "summary", "a.tgz")
-    assert len(result["ranks"]) == 1 and "1 link, left out" in result["notes"][-1]
+    assert len(result["ranks"]) == 1 and "1 link; links are skipped" in result["notes"][-1]
     write_tar(site.folder / "b.tgz", ("a/../../../outside/t.json", TRACE, {}))
-    assert "leads out of it" in site.ctl("analyze", "summary", "b.tgz", code=1).stderr
+    assert "points outside the archive" in site.ctl("analyze", "summary", "b.tgz", code=1).stderr
     assert list(outside.iterdir()) == []
 
 

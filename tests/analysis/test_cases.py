@@ -24,7 +24,7 @@ def analyze(bare_site):
         ("backlog-at-start", [50] * 3, 0, ""),
         ("no-flow-events", [100] * 5, 0, ""),
         ("two-gpus", [100] * 3, 0.5, ""),
-        ("impossible-dur", [100] * 3, 0, "1 kernel with an impossible length"),
+        ("impossible-dur", [100] * 3, 0, "1 kernel with an impossible duration"),
         ("control-char", [100] * 3, 0, "1 damaged event"),
         ("backslash", [100] * 3, 0, "1 damaged event"),
         ("stray-json", [100] * 3, 0, "config.json: it is not a trace"),

@@ -43,7 +43,7 @@ def test_ranks_of_different_captures_are_not_compared(bare_site):
             os.utime(write_kineto(path, gpu_step(1, 0, 100, 50), rank), (age, age))
     result = bare_site.json("analyze", "cluster", ".")
     assert result["rank_count"] == 2 and result["notes"][0].endswith("is used: new")
-    assert "no capture of that id" in bare_site.ctl("analyze", "cluster", "new", code=1).stderr
+    assert "no capture with that id" in bare_site.ctl("analyze", "cluster", "new", code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -66,12 +66,13 @@ def test_digits_in_groups_are_read_unless_they_are_ambiguous(
     if separator == ",":
         write(1, 2, "79,089")
         assert (
-            "thousands or decimals" in bare_site.ctl("analyze", "summary", "k.csv", code=1).stderr
+            "thousands separator or a decimal mark"
+            in bare_site.ctl("analyze", "summary", "k.csv", code=1).stderr
         )
 
 
 @pytest.mark.parametrize(
-    ("duration", "note"), [(-50, "1 damaged row"), (9e12, "impossible length")]
+    ("duration", "note"), [(-50, "1 damaged row"), (9e12, "impossible duration")]
 )
 def test_a_row_that_cannot_be_right_is_left_out_with_a_note(bare_site, duration, note):
     text = f"Name,Start Time(us),Duration(us)\nAdd,10,5\nMul,12,{duration:.0f}\nAdd,20,5\n"
@@ -104,7 +105,7 @@ def test_a_device_that_was_not_recorded_or_is_unknown_is_flagged(bare_site):
         site.folder / "b.json", [operator, span("cuda_runtime", "cudaLaunchKernel", 20, 1)]
     )
     refusal = site.ctl("analyze", "compare", "-bp", "a.json", "-d", "b.json", code=1).stderr
-    assert "b.json: it has launches but no kernels" in refusal
+    assert "b.json: the trace has kernel launches but no kernels" in refusal
     assert "could not run" in site.json("analyze", "advisor", "-d", "b.json")["headlines"][-1]
     events = [span("mtia_ccp_events", "mm", 20 + n, 1, 0, 7) for n in range(20)]
     write_kineto(site.folder / "c.json", [operator, *events])

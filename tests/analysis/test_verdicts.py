@@ -69,7 +69,7 @@ def test_collections_on_changing_ranks_are_named(bare_site):
 def test_a_slow_majority_is_no_all_clear(bare_site):
     write_ranks(bare_site.folder, lambda rank, _: ("cpu_op", "a::b", 30_000 * (rank != 1)))
     (headline,) = bare_site.json("analyze", "cluster", ".")["headlines"]
-    assert headline.startswith("Most ranks are slower than rank 1, by up to 30.0 ms a step (30%).")
+    assert headline.startswith("Most ranks are slower than rank 1 by up to 30.0 ms per step (30%).")
     advice = bare_site.json("analyze", "advisor", "-d", ".")["findings"]
     assert ("slow_majority", [0, 2, 3]) in [(each["check"], each["ranks"]) for each in advice]
 
@@ -121,12 +121,12 @@ def test_an_all_clear_needs_all_ranks_and_the_end_of_every_delay(bare_site):
 
     write_late_ends(bare_site.folder, lambda rank, step: 200_000 * ((rank, step) == (1, 7)))
     for command in ("cluster", "advisor"):
-        assert "Rank 1 takes 200.0 ms longer than its peers in step 7" in headlines(command)
+        assert "Rank 1 takes 200.0 ms longer than the other ranks in step 7" in headlines(command)
         assert "No " not in headlines(command)
     write_late_ends(bare_site.folder, lambda *_: 0)
-    assert headlines("cluster") == "No rank is slow, of the 4 that were compared."
+    assert headlines("cluster") == "No rank is slow among the 4 that were compared."
     (bare_site.folder / "2.json").unlink()
-    assert "may all wait for rank 2" in headlines("cluster")
+    assert "may all be waiting for rank 2" in headlines("cluster")
     assert bare_site.json("analyze", "cluster", ".")["missing_ranks"] == [2]
 
 
@@ -193,5 +193,5 @@ def test_the_vendors_flags_choose_ranks_and_steps(bare_site):
     assert result["operators"] == [
         {"name": "aten::new", "base_us": 100, "comparison_us": 200, "diff_us": 100}
     ]
-    assert "it has 1-2" in site.ctl(*compare, "--comparison_step", 3, code=1).stderr
+    assert "its steps are 1-2" in site.ctl(*compare, "--comparison_step", 3, code=1).stderr
     assert "--op-name-map" in site.ctl(*compare, "--op_name_map", "[1]", code=2).stderr
