@@ -123,7 +123,7 @@ absl::StatusOr<Authority> Authority::Open(const std::string& dir, KeyPassword& p
   auto candidates = ReadCertificates(dir + "/ca.crt");
   if (!candidates.ok()) return candidates.status();
   if (IsAbsent(dir + "/ca.key")) {
-    return Unusable(dir + " has no ca.key; give --dir the folder in which the CA was made");
+    return Unusable(dir + " has no ca.key; set --dir to the folder in which the CA was created");
   }
   auto key = ReadKey(dir + "/ca.key", password);
   if (!key.ok()) return key.status();
@@ -157,10 +157,12 @@ absl::StatusOr<Owned<X509>> Authority::Issue(const Request& request, const std::
 
 absl::StatusOr<bool> Authority::Revoke(X509* certificate, const std::string& path) const {
   if (X509_cmp(certificate, identity_.certificate()) == 0) {
-    return Unusable(path + " is the CA itself; to withdraw it, take it out of each host's ca.crt");
+    return Unusable(path +
+                    " is the CA itself; to stop trusting it, remove it from ca.crt on each host");
   }
   if (X509_verify(certificate, identity_.key.get()) != 1) {
-    return Unusable(path + " was not issued by " + dir_ + "/ca.crt; give --dir its CA's folder");
+    return Unusable(path + " was not issued by " + dir_ +
+                    "/ca.crt; set --dir to the folder of the CA that issued it");
   }
   // Two revocations at once must not lose one.
   const UniqueFd lock = Lock(dir_ + "/ca.key");

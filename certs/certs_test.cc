@@ -111,7 +111,7 @@ TEST_F(CertsTest, AnEncryptedKeyOpensOnlyWithItsPassword) {
                                                     nullptr, secret.data());
                     }));
   folder_.Write("password", "wrong\n");
-  EXPECT_THAT(ReadKey(path, password_).status().ToString(), HasSubstr("does not open " + path));
+  EXPECT_THAT(ReadKey(path, password_).status().ToString(), HasSubstr("does not decrypt " + path));
   folder_.Write("password", secret + "\r\n");
   EXPECT_EQ(AsPem(ReadKey(path, password_).value().get()), AsPem(key.get()));
 }

@@ -21,7 +21,8 @@ absl::StatusOr<std::string> ReadPemText(const std::string& path) {
     const bool denied = errno == EACCES;
     return Unusable(
         "cannot read " + path + ": " + std::strerror(errno) +
-        (denied ? "; let this user read it" : "; give a folder such as 'npuctl certs init' makes"));
+        (denied ? "; let this user read it"
+                : "; specify a certificate folder, such as one that 'npuctl certs init' creates"));
   }
   auto text = ReadUncheckedText(path, kMaxPemBytes);
   if (!text.ok()) return Unusable(text.error());
@@ -46,9 +47,9 @@ absl::StatusOr<std::vector<Owned<T>>> ReadAll(const std::string& path, const cha
   const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
   const std::string cause = TakeOpenSslError();
   if (at_end && !items.empty()) return items;
-  return Unusable(
-      path + " is not a usable PEM " + what + ": " +
-      (at_end ? "it holds none; convert DER or PKCS#12 with openssl" : cause + "; copy it again"));
+  return Unusable(path + " is not a usable PEM " + what + ": " +
+                  (at_end ? "the file contains none; convert DER or PKCS#12 with openssl"
+                          : cause + "; copy it again"));
 }
 
 }  // namespace
@@ -92,7 +93,7 @@ absl::StatusOr<Owned<EVP_PKEY>> ReadKey(const std::string& path, KeyPassword& pa
   ERR_clear_error();
   if (key) return key;
   return Unusable(encrypted
-                      ? "the password does not open " + path + "; check it"
+                      ? "the password does not decrypt " + path + "; check the password"
                       : path + " is not a usable PEM key; convert DER or PKCS#12 with openssl");
 }
 

@@ -190,7 +190,8 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
       }
       const std::string names = Join(hosts, ", ");
       return "the daemon's server.crt is valid for " + (names.empty() ? "no host at all" : names) +
-             ", not for '" + host + "'; give --hostname one of those, or issue it again";
+             ", not for '" + host +
+             "'; use one of those names in --hostname, or issue a new certificate";
     }
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
     case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
@@ -205,7 +206,8 @@ std::string TlsContext::ExplainFailure(const SSL* session, const std::string& ho
   }
   const std::string refused = "the daemon refused " + certificate_path_ + ": ";
   if (absl::StrContains(reason, "unknown ca") || absl::StrContains(reason, "decrypt error")) {
-    return refused + "its ca.crt did not issue it; use certificates from the daemon's CA";
+    return refused +
+           "the daemon's CA did not issue this certificate; use certificates from the daemon's CA";
   }
   if (absl::StrContains(reason, "alert") && absl::StrContains(reason, "certificate")) {
     return refused + reason.substr(reason.find("alert ") + std::strlen("alert "));

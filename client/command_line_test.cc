@@ -157,7 +157,7 @@ TEST(RequestFlags, PidZeroMeansEveryProcess) {
 
 TEST(RequestFlags, RefusesWhatTheDaemonWould) {
   for (const auto& [flags, error] : Values{{"--id a/b --iterations 1", "a capture id is"},
-                                           {"--with-stack", "say how much to capture"},
+                                           {"--with-stack", "specify how much to capture"},
                                            {"--iterations 0", "--iterations: it must be from 1"}}) {
     const absl::Status status = RequestFromFlags(Parse("nputrace " + flags).arguments).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status));

@@ -72,7 +72,8 @@ Daemon::~Daemon() {
 
 absl::Status Daemon::Reload() {
   if (!credentials_.Current()) {
-    spdlog::info("there are no certificates to reload; flags take effect on a restart");
+    spdlog::info(
+        "there are no certificates to reload; changes to flags take effect after a restart");
     return absl::OkStatus();
   }
   if (absl::Status status = credentials_.Load(); !status.ok()) return status;
@@ -101,7 +102,7 @@ absl::Status Daemon::OpenPort() {
   }
   if (!socket.ok()) return socket.status();
   spdlog::info("listening on {} {}", net::LocalAddress(socket->get()),
-               credentials_.Current() ? "under mutual TLS" : "without TLS or authentication");
+               credentials_.Current() ? "with mutual TLS" : "without TLS or authentication");
   port_.emplace(TcpServer::Services{loop_, core_, rate_limiter_, rpc_, runner_, credentials_},
                 *std::move(socket), Caller{"anonymous", geteuid(), config_.allow_anonymous});
   return absl::OkStatus();

@@ -58,21 +58,22 @@ absl::Status Run(const Config& config) {
   const sigset_t signals = BlockSignals();
   StartLog(config.verbose);
   for (const std::string& warning : config.warnings) spdlog::warn("{}", warning);
-  if (loaded.ok() && config.only_check) spdlog::info("the flags, and any certificates, are usable");
+  if (loaded.ok() && config.only_check) spdlog::info("the flags and any certificates are valid");
   if (!loaded.ok() || config.only_check) return loaded;
 
   const std::string remedy =
-      "; check that the file systems of --state-dir and of npud's other folders answer";
-  std::optional<TimeLimit> limit(std::in_place, kStartLimit, "the start takes too long" + remedy);
+      "; check that the file systems of --state-dir and of npud's other folders respond";
+  std::optional<TimeLimit> limit(std::in_place, kStartLimit,
+                                 "start-up is taking too long" + remedy);
   const auto daemon = Daemon::Start(config, credentials);
   if (!daemon.ok()) return daemon.status();
   limit.reset();
   NotifyServiceManager("READY=1");
   while (AwaitSignal(signals, **daemon) == SIGHUP) Reload(**daemon);
   NotifyServiceManager("STOPPING=1");
-  spdlog::info("shutting down; captures in progress go on in their jobs");
+  spdlog::info("shutting down; captures in progress continue in their jobs");
   // The daemon is destroyed before the limit is.
-  limit.emplace(kStopLimit, "the shutdown takes too long, so what is unsaved is lost" + remedy);
+  limit.emplace(kStopLimit, "shutdown is taking too long, so unsaved state is lost" + remedy);
   return absl::OkStatus();
 }
 

@@ -113,7 +113,7 @@ absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Environ
   posix_spawnattr_destroy(&attributes);
   if (cause == 0) return pid;
   return absl::NotFoundError("cannot run " + words[0] + ": " + std::strerror(cause) +
-                             (cause == ENOENT ? "; check its name, and PATH" : ""));
+                             (cause == ENOENT ? "; check the program name and PATH" : ""));
 }
 
 std::string ProgramResult::LastLine() const {
@@ -142,7 +142,7 @@ absl::StatusOr<ProgramResult> RunProgram(const std::vector<std::string>& words,
   waitpid(*pid, &status, 0);
   if (!in_time)
     return absl::DeadlineExceededError(
-        absl::StrCat(words[0], " did not end within ", limit.count(), " s"));
+        absl::StrCat(words[0], " did not finish within ", limit.count(), " s"));
   result.code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   return result;
 }

@@ -31,7 +31,7 @@ absl::StatusOr<std::vector<v1::StackList::Thread>> ReadStacksWithPySpy(int64_t p
     }
   } catch (const Json::exception& error) {
     return absl::UnknownError(
-        absl::StrCat("py-spy's output is not in its usual form: ", error.what()));
+        absl::StrCat("py-spy's output is not in the expected format: ", error.what()));
   }
   std::stable_partition(threads.begin(), threads.end(),
                         [](const auto& thread) { return thread.name() == "MainThread"; });

@@ -12,7 +12,8 @@ ExitCode RunCancel(const Arguments& arguments, Fleet& fleet) {
     if (const auto code = RunCancelRule(arguments, fleet, id)) return *code;
   }
   const Outcome outcome = Merge(id, replies, nullptr);
-  if (outcome.capture.state() == v1::DONE) PrintNotice("it was done before it could be cancelled");
+  if (outcome.capture.state() == v1::DONE)
+    PrintNotice("the capture finished before it could be cancelled");
   return ReportOutcome(arguments, outcome, Goal::kStopped);
 }
 

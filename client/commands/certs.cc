@@ -44,14 +44,14 @@ absl::StatusOr<certs::Request> ReadOrder(const Arguments& arguments,
 }
 
 absl::StatusOr<certs::Authority> OpenAuthority(const Arguments& arguments) {
-  if (CertsFolder(arguments).empty()) return Invalid("name the CA's folder, with --dir DIR");
+  if (CertsFolder(arguments).empty()) return Invalid("specify the folder of the CA with --dir DIR");
   certs::KeyPassword password(arguments.Get("--key-password-file"));
   return certs::Authority::Open(CertsFolder(arguments), password);
 }
 
 CommandResult RunInit(const Arguments& arguments) {
   const std::string dir = CertsFolder(arguments);
-  if (dir.empty()) return Invalid("say where to write, with --dir DIR");
+  if (dir.empty()) return Invalid("specify the output folder with --dir DIR");
   auto order = ReadOrder(
       arguments,
       arguments.Get("--hostname", std::string("localhost,127.0.0.1,::1,") + Uname().nodename));
@@ -67,17 +67,19 @@ CommandResult RunInit(const Arguments& arguments) {
               {"Wrote certificates for " + FoldHosts(order->hosts) + " to " + dir + ", valid for " +
                    Counted(order->days, "day") + ".",
                "  Each host needs:   ca.crt server.crt server.key",
-               "  Each caller needs: ca.crt client.crt client.key (they reach every user's jobs)",
-               "  Keep apart:        ca.key"});
+               "  Each client needs: ca.crt client.crt client.key (these give access to the jobs "
+               "of all users)",
+               "  Store separately:  ca.key"});
   return kSucceeded;
 }
 
 CommandResult RunIssue(const Arguments& arguments) {
   if (arguments.Has("--hosts") == arguments.Has("--user")) {
-    return Invalid("give either --hosts, for daemons, or --user, for a caller");
+    return Invalid(
+        "give either --hosts (for a daemon certificate) or --user (for a client certificate)");
   }
   const std::string out = arguments.Get("--output");
-  if (out.empty()) return Invalid("say where to write, with --output DIR");
+  if (out.empty()) return Invalid("specify the output folder with --output DIR");
   const auto order = ReadOrder(arguments, "");
   if (!order.ok()) return order.status();
   const auto authority = OpenAuthority(arguments);
@@ -93,14 +95,15 @@ CommandResult RunIssue(const Arguments& arguments) {
       arguments, json,
       {"Wrote certificates for " + (order->hosts.empty() ? order->user : FoldHosts(order->hosts)) +
            " to " + out + ", valid until " + DayOf(expiry) + ".",
-       order->hosts.empty() ? "They reach every user's jobs. Give that folder to --certs-dir."
-                            : "Copy that folder to the daemon's --certs-dir."});
+       order->hosts.empty()
+           ? "They give access to the jobs of all users. Pass that folder to --certs-dir."
+           : "Copy that folder to the daemon's --certs-dir."});
   return kSucceeded;
 }
 
 CommandResult RunRevoke(const Arguments& arguments) {
   const std::string path = arguments.Get("certificate");
-  if (path.empty()) return Invalid("name the certificate's file");
+  if (path.empty()) return Invalid("specify the certificate file");
   const auto authority = OpenAuthority(arguments);
   const auto chain = authority.ok() ? certs::ReadCertificates(path) : authority.status();
   const auto is_new = chain.ok() ? authority->Revoke(chain->front().get(), path) : chain.status();
@@ -113,13 +116,14 @@ CommandResult RunRevoke(const Arguments& arguments) {
                      {"crl", list}};
   PrintResult(arguments, json,
               {*is_new ? "Revoked " + subject + "." : subject + " was already revoked.",
-               "It works until each host has " + list + " and npud is reloaded there (SIGHUP)."});
+               "The certificate still works on each host until that host has " + list +
+                   " and npud is reloaded there (SIGHUP)."});
   return kSucceeded;
 }
 
 CommandResult RunInspect(const Arguments& arguments) {
   const std::string path = arguments.Get("path", CertsFolder(arguments));
-  if (path.empty()) return Invalid("name a certificate's file, or a folder");
+  if (path.empty()) return Invalid("specify a certificate file or a folder");
   std::vector<Row> rows = {{"FILE", "ROLE", "SUBJECT", "HOSTS", "KEY", "EXPIRES", "STATE"}};
   Json list = Json::array();
   Row problems;
@@ -138,7 +142,9 @@ CommandResult RunInspect(const Arguments& arguments) {
                     {"state", each.state},
                     {"problem", each.status.ok() ? Json() : Json(ErrorText(each.status))}});
     if (each.state == "unchecked" && each.path == path && list.size() == 1) {
-      PrintNotice(path + " has no usable ca.crt beside it to be checked against; give --dir DIR");
+      PrintNotice(path +
+                  " cannot be checked, because its folder has no usable ca.crt; specify the folder "
+                  "of the CA with --dir DIR");
     }
     const bool matters = each.in_use || each.path == path;
     if (matters && !each.status.ok()) problems.push_back(ErrorText(each.status));

@@ -19,7 +19,8 @@ FetchResult FetchWithProgress(const Arguments& arguments, Fleet& fleet, const st
 }
 
 CommandResult RunFetch(const Arguments& arguments) {
-  if (arguments.Get("--output").empty()) return Invalid("say where to write, with --output DIR");
+  if (arguments.Get("--output").empty())
+    return Invalid("specify the output folder with --output DIR");
   const auto fleet = OpenFleet(arguments);
   if (!fleet.ok()) return fleet.status();
   const std::string id = ResolveId(**fleet, arguments.Get("id"));
@@ -37,7 +38,8 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
   const size_t shown = std::min(failures.size(), kMaxFailureLines);
   for (size_t i = 0; i < shown; ++i) PrintNotice(failures[i]);
   if (shown < failures.size())
-    PrintNotice(absl::StrCat("and ", failures.size() - shown, " more; the manifest has them all"));
+    PrintNotice(
+        absl::StrCat("and ", failures.size() - shown, " more; the manifest lists all failures"));
   for (const std::string& line : gaps.lines) PrintNotice(line);
   PrintErrors(errors);
   const int64_t ranks = std::ssize(paths) + std::ssize(failures) + gaps.rank_count;
@@ -53,7 +55,7 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
   if (failures.empty() && errors.empty() && manifest_written.ok()) {
     return {result, gaps.any ? kPartial : kSucceeded};
   }
-  PrintNotice("to go on from here: " + CommandPrefix(arguments) + " fetch " +
+  PrintNotice("to resume the download: " + CommandPrefix(arguments) + " fetch " +
               ShellQuote(manifest["id"]) + " --output " + ShellQuote(path));
   return {result, paths.empty() ? kFailed : kPartial};
 }

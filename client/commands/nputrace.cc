@@ -60,7 +60,8 @@ Command NputraceCommand() {
         const auto is_given = [&](const Flag& flag) { return arguments.Has(flag.name); };
         if (std::ranges::none_of(RuleFlags(), is_given)) return RunCapture(arguments);
         if (arguments.Has("--steps-of"))
-          return Invalid("a rule cannot follow another role's steps", "--steps-of");
+          return Invalid("this flag cannot be used with a rule (--when-slower or --every)",
+                         "--steps-of");
         return RunAddRule(arguments);
       }};
 }

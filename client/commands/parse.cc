@@ -49,7 +49,7 @@ absl::Status ParseOne(const Arguments& arguments, const std::string& capture) {
   const std::string said = result->LastLine();
   if (said.find("No module named") == std::string::npos) return absl::UnknownError(said);
   return absl::NotFoundError(
-      said + "; name a Python that has npushim and the capture's framework with --python");
+      said + "; use --python to choose a Python that has npushim and the framework of the capture");
 }
 
 std::vector<absl::Status> ParseAll(const Arguments& arguments, const Row& captures, int at_a_time) {
@@ -74,13 +74,13 @@ CommandResult RunParse(const Arguments& arguments) {
   const auto jobs = arguments.Count("--jobs", std::clamp(cores / 8, 2, 8), 256);
   if (!jobs.ok()) return jobs.status();
   if (!arguments.Has("dir"))
-    return Invalid("name the folder, as in: npuctl parse profiling_result");
+    return Invalid("specify the folder, for example: npuctl parse profiling_result");
   std::error_code error;
   const auto root = std::filesystem::canonical(arguments.Get("dir"), error);
   const Row captures = error ? Row() : FindRawCaptures(root);
   if (captures.empty()) {
     const char* none =
-        "it holds no *_ascend_pt or *_ascend_ms folder; a PyTorch trace needs no parsing";
+        "it contains no *_ascend_pt or *_ascend_ms folder; a PyTorch trace needs no parsing";
     return absl::NotFoundError(arguments.Get("dir") + ": " + (error ? error.message() : none));
   }
   const std::vector<absl::Status> results = ParseAll(arguments, captures, *jobs);

@@ -69,7 +69,7 @@ void AddSamples(const v1::Record& record, const v1::Record::Span& span, int sign
 
 SampledRank Subtract(const v1::Record& before, const v1::Record* after, bool all_threads) {
   SampledRank rank{before.process()};
-  rank.error = after == nullptr     ? "it has exited, or its host no longer answers"
+  rank.error = after == nullptr     ? "the process has exited, or its host no longer responds"
                : after->has_error() ? after->error()
                                     : after->limitation();
   if (!rank.error.empty()) return rank;
@@ -81,7 +81,8 @@ SampledRank Subtract(const v1::Record& before, const v1::Record* after, bool all
   AddSamples(before, before.open(), -1, all_threads, rank.stacks);
   std::erase_if(rank.stacks,
                 [](const auto& each) { return each.second.count <= 0 || each.second.us <= 0; });
-  if (rank.stacks.empty()) rank.error = "it gave no sample in that time; is it stopped?";
+  if (rank.stacks.empty())
+    rank.error = "the process produced no samples in that time; check whether it is stopped";
   return rank;
 }
 

@@ -132,7 +132,7 @@ void AddFromPySpy(const v1::Selector& selector, std::vector<RankStack>& ranks,
       RankStack& rank = ranks.emplace_back();
       rank.mutable_process()->set_pid(pid);
       rank.mutable_process()->set_host(Uname().nodename);
-      rank.set_error("npud has no shim in it");
+      rank.set_error("the process has no shim that is connected to npud");
     }
     errors.clear();
   }

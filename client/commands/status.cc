@@ -125,7 +125,7 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
   if (running > 0) lines.push_back("npu-monitor is running in " + Counted(running, "job") + ".");
   if (!others.empty()) {
     lines.push_back("Not shown: " + Counted(std::ssize(others), "process") +
-                    " with the shim and no sign of training. --all lists them.");
+                    " with npushim but no sign of training. Use --all to list them.");
   }
   return PrintResult(arguments, json, lines, errors, fleet.size());
 }

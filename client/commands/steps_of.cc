@@ -25,15 +25,18 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
   const v1::TraceOptions asked = request.options();
   if (!asked.has_iterations() || asked.warmup() > 0 || asked.start_roundup() > 1 ||
       asked.has_profile_start_time())
-    return Invalid("it goes with --iterations and --start-step, and no other way to say when",
-                   "--steps-of");
+    return Invalid(
+        "this flag needs --iterations, and the only other timing flag that it allows is "
+        "--start-step",
+        "--steps-of");
   auto leader = StepLeader::Find(fleet, arguments.Get("--steps-of"), *request.mutable_selector());
   if (!leader.ok()) return leader.status();
   const std::string role = leader->process().role();
   const int64_t first = asked.start_step() < 0 ? leader->NextStepInReach() : asked.start_step();
   if (leader->HasBegun(first)) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "step ", first, " of the ", role, " has begun; it is at step ", leader->process().step()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("step ", first, " of the ", role,
+                     " has already begun; that process is at step ", leader->process().step()));
   }
   const std::string steps =
       absl::StrCat(asked.iterations() == 1 ? "step " : "steps ", first,
@@ -53,7 +56,7 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
       [&] { return within(began, asked.has_timeout_s() ? asked.timeout_s() : INFINITY); });
   if (WasInterrupted()) return kInterrupted;
   if (absl::IsCancelled(status))
-    return absl::DeadlineExceededError("--timeout: it did not begin in time");
+    return absl::DeadlineExceededError("--timeout: the requested step did not begin in time");
   if (!status.ok()) return status;
 
   const auto started = std::chrono::steady_clock::now();
@@ -75,9 +78,9 @@ CommandResult RunCaptureByStepsOf(const Arguments& arguments, Fleet& fleet,
                  request.id());
   }
   if (!status.ok()) {
-    PrintNotice("the capture does not hold all of " + steps + ": " +
+    PrintNotice("the capture does not contain all of " + steps + ": " +
                 (absl::IsCancelled(status) && !WasInterrupted()
-                     ? "that took longer than --max-duration or --timeout"
+                     ? "the steps took longer than --max-duration or --timeout"
                      : ErrorText(status)));
   }
   if (is_late) {

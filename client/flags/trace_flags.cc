@@ -63,7 +63,7 @@ Expected<request::ConfigFile> ParseConfigText(const std::string& saved) {
     });
   } catch (const std::exception&) {
     return Problem{(last_key.empty() ? "" : "at or after \"" + last_key.substr(0, 100) + "\": ") +
-                   "it is not valid JSON, or is cut short"};
+                   "it is not valid JSON, or is truncated"};
   }
   if (!json.is_object()) return Problem{"it is not a JSON object of options"};
   request::ConfigEntries entries;

@@ -32,7 +32,8 @@ absl::StatusOr<std::vector<std::string>> CommandFor(std::vector<std::string> wor
                              access(program.c_str(), X_OK) == 0;
   if (!is_python && first_line.ends_with('\r')) {
     PrintWarning(program +
-                 " has Windows line endings, which bash takes for text; convert it with dos2unix");
+                 " has Windows line endings, which bash treats as part of each command; convert it "
+                 "with dos2unix");
   }
   if (!starts_itself) words.insert(words.begin(), is_python ? DefaultPython() : "bash");
   return words;

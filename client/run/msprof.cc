@@ -84,7 +84,7 @@ v1::RankResult CheckProfFolder(const std::string& folder) {
   rank.set_size_bytes(BytesBelow(folder));
   rank.set_state(parsed > 0 ? v1::DONE : raw > 0 ? v1::PARTIAL : v1::FAILED);
   if (parsed == 0) {
-    rank.set_error(raw > 0 ? "msprof did not export it; try 'msprof --export=on --output=DIR'"
+    rank.set_error(raw > 0 ? "msprof did not export the data; try 'msprof --export=on --output=DIR'"
                            : "msprof recorded nothing from a device");
   }
   return rank;
@@ -117,8 +117,8 @@ absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, b
   const request::OptionSet& trace = settings.trace;
   if (trace.Has("storage_limit_mb")) {
     if (trace.Number("storage_limit_mb") < kLeastStorageMb)
-      return Invalid("msprof takes 200MB or more", "--storage-limit");
-    PrintWarning("at --storage-limit, msprof deletes its oldest data and goes on");
+      return Invalid("msprof needs a limit of 200MB or more", "--storage-limit");
+    PrintWarning("at --storage-limit, msprof deletes its oldest data and continues");
   }
   const std::string msprof = FindMsprof();
   if (msprof.empty() && must_exist) {
@@ -130,7 +130,8 @@ absl::StatusOr<Row> MsprofCommand(const RunSettings& settings, const Row& job, b
   for (const std::string& name : settings.chosen) {
     const bool is_off = trace.Has(name) && trace.Text(name) == "false" && name != "analyse";
     if (!used.contains(name) && !is_off)
-      PrintWarning(request::FlagOf(name) + " is ignored: msprof cannot take it here");
+      PrintWarning(request::FlagOf(name) +
+                   " is ignored: msprof does not support it with these settings");
   }
   words.insert(words.begin(), msprof.empty() ? "msprof" : msprof);
   words.insert(words.end(), job.begin(), job.end());
@@ -148,7 +149,7 @@ absl::StatusOr<RunResult> RunWithMsprof(const RunSettings& settings, const Row& 
   }
   const std::string why_nothing = "msprof wrote no PROF_* folder in " +
                                   settings.trace.Text("log_file") +
-                                  "; its own output above may say why";
+                                  "; msprof's output above may show the cause";
   return RunResult{*end, LocalOutcome(std::move(capture), {}, why_nothing)};
 }
 

@@ -44,7 +44,7 @@ v1::RankResult ReadResult(const Json& process, const Json& capture, const RunSet
     rank.set_error("the process died before its trace was written");
   } else if (rank.has_path() && !std::filesystem::exists(rank.path(), error)) {
     rank.set_state(v1::FAILED);
-    rank.set_error("the trace was written, but is no longer there");
+    rank.set_error("the trace was written, but the file no longer exists");
   }
   return rank;
 }
@@ -59,16 +59,16 @@ std::string WhyNothing(const RunSettings& settings, int64_t processes, int64_t m
            "with -S or an emptied environment";
   }
   if (settings.selector.Has("rank_list") && (most_steps > 0 || settings.mode == RunMode::kWhole)) {
-    return "no process had a rank in --rank-list, or it ended before the "
-           "window";
+    return "no process had a rank in --rank-list, or the process ended before the first step to "
+           "capture";
   }
   if (settings.mode == RunMode::kFunction) {
     return absl::StrCat(settings.function, " was called ", Counted(most_steps, "time"),
                         "; check its name, or lower --skip-first");
   }
   if (settings.mode == RunMode::kWhole) return "the job never used its framework or its device";
-  return "the job ended before the window, with no step that npushim could "
-         "see. If it has no optimizer, use --mode whole, --function or NPUD_STEP_FN";
+  return "the job ended before the capture could start, and npushim saw no step. If the job has no "
+         "optimizer, use --mode whole, --function or NPUD_STEP_FN";
 }
 
 Environment ShimEnvironment(const RunSettings& settings, const std::string& id,
@@ -107,7 +107,7 @@ Outcome ReadResults(const RunSettings& settings, const std::string& id, const st
         *capture.add_ranks() = ReadResult(process, each, settings);
     } catch (const Json::exception&) {
       capture.add_warnings("the result of pid " + entry.path().stem().string() +
-                           " cannot be read; is npushim as new as npuctl?");
+                           " cannot be read; check that npushim is not older than npuctl");
     }
   }
   v1::Selector selector;

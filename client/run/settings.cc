@@ -17,7 +17,7 @@ absl::StatusOr<RunMode> ChooseMode(const Arguments& arguments, bool prefers_whol
   const std::string mode = FoldWord(arguments.Get("--mode"));
   if (arguments.Has("--function") || mode == "function") {
     if (!mode.empty() && mode != "function")
-      return Invalid("--function is a mode of its own; leave out --mode");
+      return Invalid("--function cannot be used with --mode; remove --mode");
     if (SplitList(arguments.Get("--function"), ':').size() == 2) return RunMode::kFunction;
     return Invalid(
         IsNot(arguments.Get("--function"), "module:name, such as model:Net.forward").text,
@@ -34,12 +34,13 @@ absl::Status CheckSettings(RunSettings settings) {
     for (const char* name :
          {"iterations", "start_step", "warmup", "skip_first", "wait", "active", "repeat"}) {
       if (settings.chosen.contains(name))
-        return Invalid(request::FlagOf(name) +
-                       " counts steps, which --mode whole does not; leave one out");
+        return Invalid(
+            request::FlagOf(name) +
+            " counts steps, but --mode whole does not count steps; remove one of the two flags");
     }
   }
   if (settings.mode == RunMode::kFunction && settings.trace.Has("duration_ms")) {
-    return Invalid("--function captures whole calls; use --iterations instead of --duration-ms");
+    return Invalid("--function captures complete calls; use --iterations instead of --duration-ms");
   }
   const auto schedule = request::MakeSchedule(settings.schedule, settings.trace, 0);
   if (!schedule.ok()) return Invalid(schedule.error());
@@ -74,7 +75,7 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
       arguments, uses_msprof || (typed->dialect == request::Dialect::kWholeRun && !has_steps));
   if (!mode.ok()) return mode.status();
   if (uses_msprof && *mode != RunMode::kWhole)
-    return Invalid("msprof profiles the whole run; leave out --mode and --function");
+    return Invalid("msprof always profiles the complete run; remove --mode and --function");
 
   RunSettings settings = Defaults(*mode);
   settings.uses_msprof = uses_msprof;
@@ -90,7 +91,8 @@ absl::StatusOr<RunSettings> RunSettings::FromFlags(const Arguments& arguments) {
   }
   for (const auto& [name, items] : typed->selector.values()) {
     if (name == "rank_list") continue;
-    PrintWarning(request::FlagOf(name) + " is ignored: run profiles the job that it starts");
+    PrintWarning(request::FlagOf(name) +
+                 " is ignored: 'npuctl run' profiles the job that it starts");
     settings.selector.Erase(name);
   }
   // The job's script may change its directory.

@@ -126,8 +126,9 @@ class Parser {
       for (const Flag& each : flags_) {
         if (IsFlag(each.name)) names.push_back(each.name);
       }
-      Refuse(NotExpected(name, names,
-                         HasCommand() ? Advice() : "a command's own flags go after its name"));
+      Refuse(NotExpected(
+          name, names,
+          HasCommand() ? Advice() : "put the flags of a command after the command name"));
     } else {
       const size_t equals = word.find('=');
       const auto text =

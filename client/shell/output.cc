@@ -26,7 +26,7 @@ ExitCode FinishOutput(ExitCode code) {
   struct stat out {};
   if (fstat(STDOUT_FILENO, &out) != 0 || S_ISFIFO(out.st_mode) || S_ISSOCK(out.st_mode))
     return code;
-  PrintNotice("the output could not be written; is the disk full?");
+  PrintNotice("the output could not be written; check whether the disk is full");
   return code == kSucceeded ? kFailed : code;
 }
 

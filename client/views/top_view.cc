@@ -206,10 +206,10 @@ Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row n
   for (const v1::Process& process : processes) conditions.insert(ConditionOf(process));
   if (processes.empty() && !has_none) notes.insert(notes.begin(), "No process has that role.");
   if (conditions.contains(Condition::kStalled) || conditions.contains(Condition::kSlow)) {
-    notes.insert(notes.begin(), "For the rank, the cause and the line: npuctl why");
+    notes.insert(notes.begin(), "To find the rank, the cause and the source line: npuctl why");
   }
   if (has_none && !facts.empty())
-    notes.insert(notes.begin(), "No job is running. For how the last one ended: npuctl why");
+    notes.insert(notes.begin(), "No job is running. To see how the last job ended: npuctl why");
   Row lines;
   std::map<std::string, size_t> numbers;
   for (const auto& [key, summary] : summaries) {

@@ -46,11 +46,12 @@ std::string DescribeEnding(const v1::Record::Ending& ending) {
   }
   if (ending.by_ray())
     return ending.has_exit_code() ? "was ended by Ray"
-                                  : "vanished while idle, as when Ray ends a worker";
+                                  : "disappeared while idle, which happens when Ray ends a worker";
   if (ending.has_exit_code()) return absl::StrCat("exited with code ", ending.exit_code());
   if (!ending.has_orderly()) return "ended";
   return ending.orderly() ? "exited"
-                          : "vanished without Python's shutdown, as after a kill or a crash";
+                          : "disappeared without a normal Python shutdown, which happens after a "
+                            "kill or a crash";
 }
 
 }  // namespace npud

@@ -27,7 +27,7 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
       field != nullptr ? "the value given for " + request::FlagOf(field->name())
                        : absl::StrCat("field ", number, " of ", message.GetDescriptor()->name());
   return Invalid("npud " NPUD_VERSION " does not know " + what +
-                 "; upgrade npud, or leave the newer option out");
+                 "; upgrade npud, or remove the newer option");
 }
 
 }  // namespace

@@ -232,7 +232,7 @@ Expected<std::vector<int64_t>> ParseRanges(std::string_view text) {
     const auto first = ParseInteger(item.substr(0, dash));
     const auto last = ParseInteger(item.substr(dash + 1));
     if (!first.ok() || !last.ok() || *last < *first || *last > INT32_MAX) {
-      return IsNot(item, "a number or a rising range, as in 0-3,8");
+      return IsNot(item, "a number or an ascending range, as in 0-3,8");
     }
     if (numbers.size() + (*last - *first) >= kMaxListItems) {
       return Problem{"the list has more than " + std::to_string(kMaxListItems) +

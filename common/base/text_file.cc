@@ -44,7 +44,7 @@ Expected<std::string> ReadUncheckedText(const std::string& path, size_t max_byte
   }
   if (bytes.size() > max_bytes) {
     return Problem{path + " is over the limit of " + std::to_string(max_bytes >> 10) +
-                   " KB; is it the right file?"};
+                   " KB; check that it is the correct file"};
   }
   Expected<std::string> text = DecodeText(bytes);
   return text.ok() ? text : Problem{path + ": " + text.error()};

@@ -149,8 +149,8 @@ class Writer {
       const std::string what = odd != std::string::npos ? "'" + Printable(text.substr(odd, 1)) + "'"
                                                         : "a space at either end";
       status_.Update(absl::FailedPreconditionError(
-          absl::StrCat(reader_, " cannot take ", what, " in ", request::FlagOf(option),
-                       "; leave it out, or give the job npushim")));
+          absl::StrCat(reader_, " does not accept ", what, " in ", request::FlagOf(option),
+                       "; remove it, or run the job with npushim")));
     }
     absl::StrAppend(&config_.text, config_.text.empty() ? "" : "\n", key, "=", text);
   }
@@ -226,8 +226,8 @@ absl::StatusOr<Request> ReadCall(const Call& call) {
 absl::StatusOr<Config> ForKineto(const OptionSet& options) {
   if (options.Has("iterations") ? options.Has("profile_start_time") : options.Has("start_step")) {
     return absl::FailedPreconditionError(
-        "PyTorch without npushim starts and stops either by steps or by the clock; give "
-        "--start-step with --iterations, or --profile-start-time with --duration-ms");
+        "PyTorch without npushim starts and stops either by steps or by time; give --start-step "
+        "with --iterations, or --profile-start-time with --duration-ms");
   }
   // It copies the path into the trace without escaping it.
   Writer writer(options, "PyTorch without npushim", "#\"\\");
@@ -254,8 +254,7 @@ absl::StatusOr<Config> ForTorchNpu(const OptionSet& options, const v1::Selector&
                                    int64_t known_step) {
   if (!options.Has("iterations") || options.Has("profile_start_time")) {
     return absl::FailedPreconditionError(
-        "msMonitor's plugin cannot capture by the clock; use --iterations, or give the job "
-        "npushim");
+        "msMonitor's plugin cannot capture by time; use --iterations, or run the job with npushim");
   }
   const int64_t start =
       options.Has("start_step") ? options.Integer("start_step") - options.Integer("warmup") : -1;
@@ -280,7 +279,8 @@ absl::StatusOr<Config> ForTorchNpu(const OptionSet& options, const v1::Selector&
   auto config = writer.Finish();
   if (config.ok() && !ranks.empty() && options.IsOn("analyse") && !options.IsOn("async_mode")) {
     config->warnings.emplace_back(
-        "--analyse is ignored: with --rank-list, msMonitor's plugin needs --async-mode for it");
+        "--analyse is ignored: with --rank-list, msMonitor's plugin parses only if --async-mode is "
+        "also given");
   }
   return config;
 }

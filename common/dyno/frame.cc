@@ -23,7 +23,7 @@ absl::StatusOr<json> ParseObject(std::string_view text) {
     return Invalid(absl::StrCat("the JSON is nested more than ", kMaxNesting, " deep"));
   } catch (const json::parse_error& error) {
     return Invalid(absl::StrCat("invalid JSON at byte ", error.byte,
-                                "; dyno cannot send a value that holds a quote or a backslash"));
+                                "; dyno cannot send a value that contains a quote or a backslash"));
   } catch (const json::exception&) {
     return Invalid("invalid JSON: a number is too large");
   }
@@ -56,7 +56,7 @@ absl::StatusOr<size_t> BodyBytes(std::string_view header) {
   std::memcpy(&length, header.data(), std::min(header.size(), kHeaderBytes));
   if (length <= kMaxFrameBytes) return length;
   return Invalid(absl::StrCat("a frame of ", length, " bytes is over the limit of ", kMaxFrameBytes,
-                              "; is one side using TLS and the other not?"));
+                              "; check whether only one side uses TLS"));
 }
 
 absl::StatusOr<Call> ParseCall(std::string_view text) {

@@ -110,7 +110,7 @@ Expected<Words> ReadGflagsSyntax(const Words& words, const std::set<std::string>
     }
     if (name == "flagfile") {
       if (++files > kMaxFlagFiles)
-        return Problem{"--flagfile: too many files; does one name itself?"};
+        return Problem{"--flagfile: too many files; check whether a flag file includes itself"};
       const auto included = ReadFlagFile(value.value_or(""));
       if (!included.ok()) return included.problem();
       left.insert(left.end(), included->rbegin(), included->rend());
@@ -122,7 +122,7 @@ Expected<Words> ReadGflagsSyntax(const Words& words, const std::set<std::string>
       const auto on = ParseBool(value.value_or("true"));
       if (on.ok() && !*on) continue;
       warnings.push_back("--" + Printable(name) +
-                         " is ignored: npud does not have that part of dynolog");
+                         " is ignored: npud does not have that dynolog feature");
     } else {
       plain.push_back("--" + name);
       if (value) plain.push_back(*value);

@@ -137,7 +137,7 @@ class Reader {
     if (mindspore) {
       if (stop_step_ && trace.Has("iterations")) {
         return Problem{
-            R"("stop_step" is MindSpore's and "active" is torch_npu's; keep one of them)"};
+            R"("stop_step" is for MindSpore and "active" is for torch_npu; use only one)"};
       }
       if (start != off && stop_step_ == -1)
         config_.why_off = R"("stop_step" is -1, which means off)";

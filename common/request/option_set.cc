@@ -70,8 +70,8 @@ Expected<Items> Read(const Option& option, std::string_view text) {
   }
   const auto bytes = static_cast<double>(text.size());
   if (bytes < option.least || bytes > option.most) {
-    return Problem{"it takes " + FormatNumber(option.least) + " to " + FormatNumber(option.most) +
-                   " bytes, not " + FormatNumber(bytes)};
+    return Problem{"its length must be " + FormatNumber(option.least) + " to " +
+                   FormatNumber(option.most) + " bytes, not " + FormatNumber(bytes)};
   }
   return option.kind == Kind::kText ? Items{std::string(text)} : SplitList(text);
 }

@@ -30,7 +30,8 @@ Expected<void> CheckInsideRoots(const std::string& path, const std::vector<std::
   };
   if (roots.empty() || (is_plain && std::any_of(roots.begin(), roots.end(), holds_it))) return {};
   return Problem{"this host's npud allows output only under " + Join(roots, " or ") +
-                 ", and not in " + path + "; give --log-file an absolute path there"};
+                 ", and not in " + path +
+                 "; give --log-file an absolute path in an allowed folder"};
 }
 
 }  // namespace npud::request

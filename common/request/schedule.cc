@@ -28,7 +28,8 @@ Expected<Schedule> MakeSchedule(const OptionSet& schedule, OptionSet& trace, int
     result.first = trace.Integer("start_step") - warmup;
   }
   if (result.first < 0) {
-    return Problem{"--warmup runs before --start-step, so it cannot be the larger of the two"};
+    return Problem{
+        "--warmup runs before --start-step, so --warmup cannot be larger than --start-step"};
   }
   trace.Erase("start_step");
   trace.Erase("start_roundup");

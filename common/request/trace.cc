@@ -17,7 +17,7 @@ void EraseDefaults(OptionSet& options) {
 
 Expected<void> CheckWindow(const OptionSet& options, Length length) {
   if (length == Length::kRequired && !options.Has("iterations") && !options.Has("duration_ms")) {
-    return Problem{"say how much to capture, with --iterations N or --duration-ms MS"};
+    return Problem{"specify how much to capture with --iterations N or --duration-ms MS"};
   }
   for (const char* other : {"profile_start_time", "start_roundup"}) {
     if (options.Has("start_step") && options.Has(other)) {
@@ -28,7 +28,8 @@ Expected<void> CheckWindow(const OptionSet& options, Length length) {
     return Problem{"--start-roundup and --profile-start-time both set the start; give one of them"};
   }
   if (options.Has("start_step") && options.Integer("warmup") > options.Integer("start_step")) {
-    return Problem{"--warmup runs before --start-step, so it cannot be the larger of the two"};
+    return Problem{
+        "--warmup runs before --start-step, so --warmup cannot be larger than --start-step"};
   }
   if (options.Number("duration_ms") > options.Number("max_duration_s") * 1000) {
     return Problem{"--duration-ms " + options.Text("duration_ms") + " is over the limit of " +
@@ -52,7 +53,7 @@ Expected<Warnings> NormalizeTrace(OptionSet& options, Length length) {
   EraseDefaults(options);
   const std::string name = options.Text("trace_name");
   if (name.find('/') != std::string::npos || name == "." || name == "..") {
-    return Problem{"--trace-name takes a file's name; its folder goes in --log-file"};
+    return Problem{"--trace-name takes only a file name; specify the folder with --log-file"};
   }
   if (const auto window = CheckWindow(options, length); !window.ok()) return window.problem();
   return warnings;

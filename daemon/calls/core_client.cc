@@ -50,7 +50,7 @@ absl::StatusOr<v1::Capture> CoreClient::Start(const Caller& caller,
   auto capture = AskRanks(caller, [&] {
     auto id = core_.Start(caller, request);
     if (id.ok()) {
-      spdlog::info("capture {}: asked for by {}", *id, Printable(caller.name));
+      spdlog::info("capture {}: requested by {}", *id, Printable(caller.name));
     } else {
       ++GlobalCounters().refused_requests;
       spdlog::info("refused {}: {}", Printable(caller.name), Printable(ErrorText(id.status())));
@@ -148,7 +148,7 @@ absl::Status CoreClient::AwaitForCaller(const std::function<bool()>& is_ready,
     const Time deadline = std::chrono::steady_clock::now() + kAbandonCheckPeriod;
     absl::Status status = AwaitOnLoop([&] { return ready = is_ready(); }, deadline);
     if (ready || !status.ok()) return status;
-    if (abandoned && abandoned()) return absl::CancelledError("the caller left");
+    if (abandoned && abandoned()) return absl::CancelledError("the client disconnected");
   }
 }
 

@@ -22,7 +22,7 @@ bool IsReadOnly(std::string_view request) {
 }
 
 void LogRepeats(const std::string& line, int64_t repeats) {
-  spdlog::info("{} ({} times since this was last said)", line, repeats);
+  spdlog::info("{} ({} times since this was last logged)", line, repeats);
 }
 
 }  // namespace
@@ -45,12 +45,12 @@ absl::Status RateLimiter::Admit(const Caller& caller, const std::string& request
   ++bucket.refusals;
   if (now >= bucket.next_warning) {
     bucket.next_warning = now + std::chrono::seconds(1);
-    spdlog::warn("refused {}: over --max-request-rate ({} times since this was last said)",
+    spdlog::warn("refused {}: over --max-request-rate ({} times since this was last logged)",
                  Printable(caller.name), std::exchange(bucket.refusals, 0));
   }
-  return absl::ResourceExhaustedError(
-      absl::StrCat(caller.name, " is over npud's limit of ", rate_,
-                   " requests a second; ask less often, or raise its --max-request-rate"));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      caller.name, " is over npud's limit of ", rate_,
+      " requests per second; send fewer requests, or raise npud's --max-request-rate"));
 }
 
 void RateLimiter::Log(const Caller& caller, const std::string& request, Time now) {

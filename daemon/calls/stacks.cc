@@ -13,23 +13,26 @@ constexpr std::chrono::milliseconds kGilTimeout{300};
 bool ReadAnswer(const Process* process, Time asked, v1::StackList::Rank& rank) {
   const StackReader* reader = process != nullptr ? process->link->features().stacks : nullptr;
   if (reader == nullptr) {
-    rank.set_error(process == nullptr ? "it has exited"
+    rank.set_error(process == nullptr ? "the process has exited"
                    : process->identity.kind == LinkKind::kShim
-                       ? "its npushim cannot read stacks; run 'npuctl doctor' in its Python"
-                       : "it has no npushim to ask");
+                       ? "npushim cannot read stacks in this process; run 'npuctl doctor' with the "
+                         "job's Python"
+                       : "the process has no npushim");
     return true;
   }
   const StackReader::Stacks& stacks = reader->LatestStacks();
   if (std::max(stacks.taken, stacks.taken_without_gil) < asked) {
     rank.set_error(stacks.heard >= asked
                        ? "native code has held the GIL for over a second, so Python cannot run"
-                       : "it does not answer; is it stopped, or is its npushim older than npud?");
+                       : "the process does not answer; check whether it is stopped, or whether its "
+                         "npushim is older than npud");
     return false;
   }
   rank.clear_error();
   rank.clear_threads();
   rank.clear_workers();
-  if (stacks.threads.empty()) rank.set_error("it has no Python stack that npushim could read");
+  if (stacks.threads.empty())
+    rank.set_error("the process has no Python stack that npushim could read");
   for (const v1::StackList::Thread& thread : stacks.threads) {
     *(thread.name().starts_with(ipc::kWorkerPrefix) ? rank.add_workers() : rank.add_threads()) =
         thread;

@@ -64,7 +64,7 @@ TEST(ParseConfig, ARefusalNamesTheFlagFile) {
   folder.Write("flags", "--verbose\n\nport=1\n");
   EXPECT_THAT(RefusalOf({"--flagfile", path}), HasSubstr(path + ", line 3"));
   folder.Write("flags", "--flagfile=" + path);
-  EXPECT_THAT(RefusalOf({"--flagfile", path}), HasSubstr("name itself"));
+  EXPECT_THAT(RefusalOf({"--flagfile", path}), HasSubstr("includes itself"));
 }
 
 TEST(ParseConfig, EverySpellingOrderAndPlaceOfAFlagMeansTheSame) {

@@ -42,14 +42,15 @@ std::string WhyDeviceIsTaken(const Process& process, const Process& holder) {
   const std::string& role = process.facts.role;
   if (process.job == holder.job && role != holder.facts.role && !role.empty() &&
       !holder.facts.role.empty()) {
-    return absl::StrCat("it shares its device with the role ", holder.facts.role,
-                        ", and a device takes one capture at a time; the roles have to take turns: "
-                        "capture again with --role ",
-                        role, ", or use --activities CPU for all at once");
+    return absl::StrCat("the process shares its device with the role ", holder.facts.role,
+                        ", and a device allows only one capture at a time; capture the roles one "
+                        "after the other: capture again with --role ",
+                        role, ", or use --activities CPU to capture all roles at once");
   }
-  return absl::StrCat("its device takes one capture at a time, and pid ", holder.identity.pid,
-                      " (rank ", holder.rank(), ") has it; wait for capture ", holder.capture_id,
-                      ", choose with --pids, or use --activities CPU");
+  return absl::StrCat("the device allows only one capture at a time, and pid ", holder.identity.pid,
+                      " (rank ", holder.rank(), ") is using it; wait for capture ",
+                      holder.capture_id,
+                      ", select one process with --pids, or use --activities CPU");
 }
 
 }  // namespace
@@ -88,7 +89,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
     }
     if (uses_device && IsMonitored(*process, monitors)) {
       End(rank.result, v1::REFUSED,
-          "npu-monitor is running in its job; end it with 'npuctl npu-monitor --npu-monitor-stop'");
+          "npu-monitor is running in this job; stop it with 'npuctl npu-monitor "
+          "--npu-monitor-stop'");
       continue;
     }
     if (uses_device && !process->facts.device.empty()) {
@@ -102,7 +104,8 @@ void Coordinator::ArmRanks(Capture& capture, const std::vector<const Process*>& 
     order.pid = process->identity.pid;
     order.job = rank.result.job();
     if (!process->link->Arm(order)) {
-      End(rank.result, v1::FAILED, "the process is not taking requests; is it stopped?");
+      End(rank.result, v1::FAILED,
+          "the process is not accepting requests; check whether it is stopped");
       continue;
     }
     rank.process = process->id;

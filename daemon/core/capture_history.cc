@@ -123,7 +123,8 @@ Coordinator::Capture* Coordinator::Rebuild(uid_t user, const RankReport& report)
     capture.header.set_created_unix_ms(std::min(*created, host_.NowUnixMs()));
     PutNewestInOrder();
   }
-  capture.header.add_warnings("npud restarted; this is what the ranks have reported since");
+  capture.header.add_warnings(
+      "npud restarted; this result has only what the ranks have reported since the restart");
   return &capture;
 }
 

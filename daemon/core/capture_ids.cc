@@ -71,8 +71,8 @@ absl::StatusOr<const Coordinator::Capture*> Coordinator::FindById(const Caller& 
   if (found.size() > 1) {
     std::vector<std::string> ids;
     for (const auto& [full_id, capture] : found) ids.push_back(Printable(full_id));
-    return absl::FailedPreconditionError("several users have a capture '" + id + "'; name one of " +
-                                         Join(ids, ", "));
+    return absl::FailedPreconditionError("several users have a capture '" + id +
+                                         "'; specify one of " + Join(ids, ", "));
   }
   // A job's messages, and `status`, give the key where that is the capture's name in jobs.
   if (const auto by_key = captures_.find(id);

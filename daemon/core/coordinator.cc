@@ -72,7 +72,7 @@ void Coordinator::OnReport(ProcessId id, RankReport report) {
   if (const auto created = report.origin.created_unix_ms;
       created && !capture.ranks_before_restart && *created != capture.header.created_unix_ms()) {
     End(rank->result, v1::REFUSED,
-        "the process has had an earlier capture with this id; use a new one");
+        "the process has had an earlier capture with this id; use a new id");
     rank->presumed_dead = false;
     return on_change_(capture.key);
   }
@@ -272,7 +272,8 @@ absl::StatusOr<v1::Capture> Coordinator::GetByKey(const Caller& caller,
   if (const auto found = captures_.find(key); found != captures_.end()) {
     if (auto view = View(caller, found->second)) return *std::move(view);
   }
-  return absl::NotFoundError("the capture has made room for newer ones; see 'npuctl captures'");
+  return absl::NotFoundError(
+      "the record of this capture was removed to make space for newer ones; see 'npuctl captures'");
 }
 
 absl::StatusOr<std::string> Coordinator::Cancel(const Caller& caller, const std::string& id,
@@ -328,8 +329,8 @@ absl::StatusOr<v1::Capture> Coordinator::SetMonitor(const Caller& caller,
   }
   if (relayed.ranks().empty()) {
     return absl::NotFoundError(
-        "no job with msMonitor's plugin is connected; start npud with --enable-ipc-monitor, as "
-        "the job's user, and the job with MSMONITOR_USE_DAEMON=1");
+        "no job with msMonitor's plugin is connected; start npud as the job's user with "
+        "--enable-ipc-monitor, and start the job with MSMONITOR_USE_DAEMON=1");
   }
   relayed.set_state(OverallState(relayed));
   return relayed;

@@ -370,7 +370,7 @@ TEST_F(CoreTest, AProcessThatOnlyClosedItsConnectionHasNotDied) {
   EXPECT_EQ(Get("c").state(), v1::RUNNING);
   Advance(Coordinator::kReconnectTimeout);
   EXPECT_EQ(Get("c").state(), v1::FAILED);
-  EXPECT_THAT(Get("c").ranks(0).error(), HasSubstr("runs on"));
+  EXPECT_THAT(Get("c").ranks(0).error(), HasSubstr("is still running"));
 }
 
 TEST_F(CoreTest, UsersNeitherSeeNorTouchEachOthersCaptures) {
@@ -424,7 +424,7 @@ TEST_F(CoreTest, RolesThatShareADeviceAreToldToTakeTurns) {
   facts.role = "Rollout";
   Connect(11, facts);
   EXPECT_THAT(Get(Start("both").value()).ranks(1).error(),
-              testing::HasSubstr("take turns: capture again with --role Rollout"));
+              testing::HasSubstr("one after the other: capture again with --role Rollout"));
   Report(actor, "both", v1::DONE);
   EXPECT_EQ(Get(Start("turn", "role", "Rollout").value()).ranks(0).state(), v1::PENDING);
 }

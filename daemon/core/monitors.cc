@@ -33,8 +33,9 @@ absl::Status RelayToMonitor(const Process& plugin, const request::OptionSet& opt
   for (const Process* process : processes.VisibleTo({.uid = plugin.identity.uid})) {
     if (!options.IsOn("npu_monitor_stop") && !process->capture_id.empty() &&
         Serves(plugin, *process)) {
-      return absl::FailedPreconditionError("capture " + process->capture_id +
-                                           " is in progress in its job; wait for it, or cancel it");
+      return absl::FailedPreconditionError(
+          "capture " + process->capture_id +
+          " is in progress in this job; wait for it, or cancel it");
     }
   }
   return plugin.link->features().plugin->SetMonitor(options);

@@ -61,8 +61,9 @@ bool ProcessRegistry::IsRejecting(uid_t user) const {
 std::optional<std::string> ProcessRegistry::LimitWarning(const Caller& caller) const {
   for (const auto& [user, time] : last_rejected_) {
     if (!caller.Sees(user) || !IsRejecting(user)) continue;
-    return absl::StrCat("some processes of uid ", user,
-                        " are left out, being over npud's limit; raise its --max-processes");
+    return absl::StrCat(
+        "some processes of uid ", user,
+        " are not listed, because that user is over npud's limit; raise npud's --max-processes");
   }
   return std::nullopt;
 }

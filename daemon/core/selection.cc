@@ -67,8 +67,9 @@ std::optional<std::string> StandInWarning(int64_t pid, const Process* named,
   std::vector<int64_t> pids;
   for (const Process* worker : workers) pids.push_back(worker->identity.pid);
   return absl::StrCat("pid ", pid, named != nullptr ? " (" + NameOf(*named) + ")" : "",
-                      " runs no model, so it stands for its workers, pid ",
-                      TruncateList(FormatRanges(pids)), "; --exact-pids takes the process itself");
+                      " runs no model, so its workers are selected instead: pid ",
+                      TruncateList(FormatRanges(pids)),
+                      "; use --exact-pids to select the process itself");
 }
 
 // A pid means the targets at or below it; failing those, the process itself. That of a driver or a
@@ -117,8 +118,8 @@ std::string WhyNoTargets(const Processes& visible) {
   }
   std::vector<int64_t> pids;
   for (const Process* process : visible) pids.push_back(process->identity.pid);
-  return "no process has begun to train yet; try again when 'npuctl status' lists one, or choose "
-         "from the others with --pids " +
+  return "no process has begun to train yet; try again when 'npuctl status' lists one, or select "
+         "from the other processes with --pids " +
          FormatRanges(pids);
 }
 
@@ -140,7 +141,7 @@ std::string WhyNoRole(const Processes& processes) {
   for (const Process* process : processes) roles.insert(process->facts.role);
   roles.erase("");
   return "no process here has that --role; " +
-         (roles.empty() ? "none has any, and NPUD_ROLE gives one"
+         (roles.empty() ? "no process has a role; set NPUD_ROLE in the job to assign one"
                         : "the roles are " + absl::StrJoin(roles, ", "));
 }
 
@@ -175,7 +176,7 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
                (selector.job_id() == 0 ||
                 process->facts.scheduler_job == std::to_string(selector.job_id()));
       })) {
-    return absl::NotFoundError("that job is not here; the jobs are " + JobsOf(chosen));
+    return absl::NotFoundError("that job is not on this host; the jobs are " + JobsOf(chosen));
   }
   const auto& pods = selector.pod_uids();
   if (!Narrow(chosen, [&](const Process* process) {
@@ -193,7 +194,8 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
       !Narrow(chosen, [](const Process* process) { return !process->facts.directs; }) &&
       !Narrow(chosen, [](const Process* process) { return process->facts.backend != "none"; })) {
     return absl::NotFoundError(
-        "no process here runs a model; to capture one that directs others, name it with --role");
+        "no process here runs a model; to capture a process that controls other processes, select "
+        "it with --role");
   }
   // A plugin stands for all the ranks of its host, and applies the list itself.
   const auto& ranks = selector.rank_list();
@@ -201,10 +203,11 @@ absl::StatusOr<Selection> Select(const v1::Selector& selector, const Processes& 
         return ranks.empty() || process->identity.kind == LinkKind::kPlugin ||
                std::binary_search(ranks.begin(), ranks.end(), process->rank());
       })) {
-    return absl::NotFoundError("no rank in --rank-list is here; the ranks are " + RanksOf(chosen));
+    return absl::NotFoundError("no rank in --rank-list is on this host; the ranks are " +
+                               RanksOf(chosen));
   }
   if (selector.has_process_limit() && std::ssize(chosen) > selector.process_limit()) {
-    selection.warnings.push_back(absl::StrCat("--process-limit leaves out ",
+    selection.warnings.push_back(absl::StrCat("--process-limit excludes ",
                                               std::ssize(chosen) - selector.process_limit(), " of ",
                                               chosen.size(), " processes"));
     chosen.resize(selector.process_limit());

@@ -54,7 +54,8 @@ void Coordinator::OnDeparture(Capture& capture, Rank& rank, Departure departure)
     EndWithoutReport(rank,
                      absl::StrCat("the process died or closed its connection to npud ",
                                   had_begun ? "during the capture" : "before the capture began",
-                                  "; npud cannot see which from its pid namespace or /proc"));
+                                  "; npud cannot tell which happened, because its pid namespace or "
+                                  "/proc does not show the process"));
   }
 }
 
@@ -66,7 +67,8 @@ void Coordinator::EndWithoutReport(Rank& rank, const std::string& error, bool un
     End(result, v1::FAILED, error);
     if (!unconfirmed) result.clear_steps_captured();  // They were lost with the process.
   } else if (unconfirmed) {
-    End(result, v1::PARTIAL, "npud restarted while it was being parsed; the raw data is kept");
+    End(result, v1::PARTIAL,
+        "npud restarted while the capture was being parsed; the raw data is kept");
   } else {
     End(result, v1::PARTIAL, "the parser ended without a result; the raw data is kept");
   }
@@ -86,8 +88,8 @@ void Coordinator::EndAbsentRank(Rank& rank, Awaited awaited) const {
   EndWithoutReport(
       rank,
       absl::StrCat(host_.FindProcess(rank.result.pid())
-                       ? "the process runs on, but has closed its connection to npud, as happens "
-                         "when it closes all its descriptors or calls exec"
+                       ? "the process is still running, but has closed its connection to npud, "
+                         "which happens when it closes all its descriptors or calls exec"
                        : "the process closed its connection to npud, and then exited",
                    had_begun ? kLook : "; the capture had not begun"),
       /*unconfirmed=*/had_begun);
@@ -113,11 +115,11 @@ void Coordinator::ExpireRank(const Capture& capture, Rank& rank, Awaited awaited
     if (!IsWaiting(rank.result.state())) return on_change_(capture.key);
     End(rank.result, v1::FAILED,
         absl::StrCat("the process did not answer within ", kAnswerTimeout.count(),
-                     " s; is it stopped?"));
+                     " s; check whether it is stopped"));
   } else if (!IsPastRecording(rank.result.state())) {
     rank.result.set_error(rank.result.state() == v1::RUNNING
                               ? "the process does not answer, and its profiler is still on"
-                              : "the process does not answer; is it stopped?");
+                              : "the process does not answer; check whether it is stopped");
     rank.result.set_state(v1::FINISHING);
     rank.result.set_stuck(true);
   } else {

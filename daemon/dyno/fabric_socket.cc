@@ -47,7 +47,7 @@ absl::StatusOr<std::unique_ptr<FabricSocket>> FabricSocket::Bind(const std::stri
   UniqueFd socket = answers ? UniqueFd() : BindDatagram(name);
   if (answers || (!socket && errno == EADDRINUSE && IsAbstract(name))) {
     return absl::AlreadyExistsError("another dynolog or npud is serving " + name +
-                                    "; stop it, or leave out --enable-ipc-monitor");
+                                    "; stop it, or remove --enable-ipc-monitor");
   }
   if (!socket)
     return absl::UnavailableError("cannot listen on " + name + ": " + std::strerror(errno));

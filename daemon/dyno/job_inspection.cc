@@ -95,8 +95,8 @@ absl::StatusOr<TraceLocation> PrepareTraceLocation(const ucred& job, const std::
   if (path.is_relative()) path = std::filesystem::read_symlink(proc + "/cwd", error) / path;
   if (error) {
     return absl::FailedPreconditionError(
-        "PyTorch without npushim makes no folder, and npud cannot see this job's; give --log-file "
-        "the absolute path of one that exists");
+        "PyTorch without npushim does not create the output folder, and npud cannot see the "
+        "folders of this job; set --log-file to the absolute path of an existing folder");
   }
   if (!output_roots.empty()) {
     for (std::string& root : output_roots) root = Resolved(root);
@@ -145,14 +145,14 @@ std::optional<v1::RankResult> LookForTrace(const TraceLocation& location) {
   if (!file) {
     result.set_state(v1::FINISHING);
     result.set_unconfirmed(true);
-    result.set_error("the trace is there, but npud may not read it to check it");
+    result.set_error("the trace exists, but npud does not have permission to read and check it");
     return result;
   }
   const JsonCheck check = CheckJson(file.get(), {"cpu_op\"", "kernel\""});
   const bool has_events = check.valid && check.counts[0] + check.counts[1] > 0;
   result.set_state(has_events ? v1::DONE : v1::FAILED);
   if (!has_events)
-    result.set_error(check.valid ? "the trace holds no operator or kernel"
+    result.set_error(check.valid ? "the trace contains no operator or kernel"
                                  : "the trace is not valid JSON");
   return result;
 }

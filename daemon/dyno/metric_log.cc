@@ -25,9 +25,10 @@ absl::Status MetricLog::Prepare(const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "--metric-log-dir: cannot write to ", folder, ": ",
-      error ? error.message() : std::strerror(errno), "; choose a folder of npud's user"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("--metric-log-dir: cannot write to ", folder, ": ",
+                   error ? error.message() : std::strerror(errno),
+                   "; choose a folder that npud's user can write to"));
 }
 
 void MetricLog::Add(const dyno::fabric::Record& record) {
@@ -37,7 +38,7 @@ void MetricLog::Add(const dyno::fabric::Record& record) {
   if (series_.size() >= kMaxLoggedSeries && !series_.contains({run, tag})) {
     return WarnOnce(absl::StrCat("there are over ", kMaxLoggedSeries, " series"));
   }
-  if (waiting_count_ >= kMaxWaitingScalars) return WarnOnce("its disk does not keep up");
+  if (waiting_count_ >= kMaxWaitingScalars) return WarnOnce("the disk is too slow");
   series_.emplace(run, tag);
   std::shared_ptr<EventFile>& file = files_[run];
   if (!file) file = std::make_shared<EventFile>(folder_ / run / "tfevents.pb");
@@ -63,7 +64,7 @@ void MetricLog::WriteWaiting() {
 
 void MetricLog::WarnOnce(const std::string& problem) {
   if (problem == std::exchange(last_problem_, problem)) return;
-  spdlog::warn("--metric-log-dir leaves out records: {}", problem);
+  spdlog::warn("--metric-log-dir is dropping records: {}", problem);
 }
 
 }  // namespace npud

@@ -144,7 +144,7 @@ absl::Status ShimlessJob::SetMonitor(const request::OptionSet& options) {
   }
   if (!options.IsOn("npu_monitor_stop") && !monitor_config_.empty()) {
     return absl::FailedPreconditionError(
-        "it has not taken the last request yet; try again in a few seconds");
+        "the process has not received the previous request yet; try again in a few seconds");
   }
   const auto config = dyno::ForMonitor(options);
   if (config.ok()) monitor_config_ = config->text;
@@ -189,12 +189,13 @@ void ShimlessJob::Queue(const absl::StatusOr<dyno::Config>& config) {
   v1::RankResult& result = order_->report.result;
   for (const std::string& warning : config->warnings) result.add_warnings(warning);
   result.add_warnings(
-      "the process has no npushim: it takes the request when it next polls, and does not say which "
-      "steps it captures");
+      "the process has no npushim: it receives the request at its next poll, and does not report "
+      "which steps it captures");
   order_->timer =
       services_.loop.RunAt(std::min(order_->deadline, services_.host.Now() + kPollLimit), [this] {
         End(v1::FAILED,
-            "the process did not take the request in time; is it stopped, or already tracing?");
+            "the process did not receive the request in time; check whether it is stopped or "
+            "already tracing");
       });
   Report(order_->report);
 }
@@ -204,10 +205,11 @@ void ShimlessJob::OnHandedOver() {
   order_->timer.reset();
   if (!order_->location)
     return End(v1::PENDING,
-               "handed to msMonitor's plugin, which does not say whether it writes a trace");
+               "the request was passed to msMonitor's plugin, which does not report whether it "
+               "writes a trace");
   if (order_->location->directory) return CheckForTrace();
-  End(v1::PENDING,
-      "handed to PyTorch; npud cannot look into " + order_->location->folder + " for the trace");
+  End(v1::PENDING, "the request was passed to PyTorch; npud cannot check " +
+                       order_->location->folder + " for the trace");
 }
 
 void ShimlessJob::CheckForTrace() {
@@ -221,7 +223,7 @@ void ShimlessJob::CheckForTrace() {
                End(v1::FAILED, "the process ended without writing " + path);
              } else if (services_.host.Now() >= order_->deadline) {
                End(v1::PENDING, "PyTorch has the request, but " + path +
-                                    " has not appeared; its own log may say why");
+                                    " has not appeared; PyTorch's log may show the cause");
              } else {
                order_->timer = services_.loop.RunAt(services_.host.Now() + kCheckPeriod,
                                                     [this] { CheckForTrace(); });

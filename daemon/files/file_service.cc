@@ -19,8 +19,9 @@ using OpenFile = std::shared_ptr<const UniqueFd>;
 constexpr size_t kMaxListedFiles = 100'000;
 
 absl::Status NoAccess(const std::string& path, const std::string& cause) {
-  return absl::FailedPreconditionError("npud cannot read " + path + " (" + cause +
-                                       "), and does not hold it open; copy it from that host");
+  return absl::FailedPreconditionError(
+      "npud cannot read " + path + " (" + cause +
+      "), and does not have it open; copy it from that host yourself");
 }
 
 absl::Status CheckFetchable(const v1::RankResult& rank) {
@@ -29,7 +30,7 @@ absl::Status CheckFetchable(const v1::RankResult& rank) {
         "the capture has not ended; wait for it with 'npuctl wait'");
   }
   if (rank.path().starts_with('/')) return absl::OkStatus();
-  return absl::NotFoundError("it has no files: " +
+  return absl::NotFoundError("this rank has no files: " +
                              (rank.error().empty() ? StateName(rank.state()) : rank.error()));
 }
 
@@ -46,7 +47,7 @@ absl::StatusOr<OpenFile> OpenByPath(const RankFiles& rank, const std::string& na
   struct stat entry {};
   if (!at || fstat(at.get(), &entry) != 0) return NoAccess(path, std::strerror(errno));
   if (!S_ISREG(entry.st_mode) || entry.st_uid != rank.owner) {
-    return NoAccess(path, "it is not a plain file of the job's user");
+    return NoAccess(path, "it is not a regular file that the job's user owns");
   }
   UniqueFd file(open(("/proc/self/fd/" + std::to_string(at.get())).c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return NoAccess(path, std::strerror(errno));
@@ -63,7 +64,7 @@ absl::StatusOr<OpenFile> OpenOne(const RankFiles& rank, const std::string& name)
 absl::StatusOr<int64_t> SizeOfPlainFile(const OpenFile& file) {
   struct stat entry {};
   if (fstat(file->get(), &entry) == 0 && S_ISREG(entry.st_mode)) return entry.st_size;
-  return absl::FailedPreconditionError("the job handed over something that is not a plain file");
+  return absl::FailedPreconditionError("the job passed something that is not a regular file");
 }
 
 absl::StatusOr<std::vector<std::string>> NamesOf(const RankFiles& rank) {
@@ -79,7 +80,7 @@ absl::StatusOr<std::vector<std::string>> NamesOf(const RankFiles& rank) {
   size_t seen = 0;
   for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (++seen > kMaxListedFiles) return NoAccess(root, "it holds too many files");
+    if (++seen > kMaxListedFiles) return NoAccess(root, "it contains too many files");
     if (fs::is_regular_file(entry->symlink_status(error))) {
       names.push_back(ValidUtf8(entry->path().lexically_relative(root.parent_path()).string()));
     }
@@ -97,7 +98,7 @@ absl::Status ListRank(const RankFiles& rank, v1::FileList::Rank& listed) {
     const auto file = OpenOne(rank, name);
     // A name below the path may be another user's to keep secret.
     if (!file.ok() && names->size() > 1)
-      return NoAccess(rank.result.path(), "not all of it is readable");
+      return NoAccess(rank.result.path(), "some of its files are not readable");
     const auto size = file.ok() ? SizeOfPlainFile(*file) : file.status();
     if (!size.ok()) return size.status();
     v1::FileList::File& entry = *listed.add_files();
@@ -124,7 +125,7 @@ absl::Status StreamFile(int file, int64_t size, int64_t offset,
     digest.Add(bytes);
     // Empty chunks show that the daemon is alive while it reads what the caller already has.
     chunk.set_zstd(at < offset ? "" : codec.Pack(bytes));
-    if (!send(chunk)) return absl::CancelledError("the caller left");
+    if (!send(chunk)) return absl::CancelledError("the client disconnected");
   }
   chunk.Clear();
   chunk.set_sha256(digest.Finish());

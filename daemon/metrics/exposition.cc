@@ -60,19 +60,21 @@ void ExposeRank(const v1::Process& process, const std::string& labels, Expositio
             process.seconds_since_step());
   }
   if (process.has_idle())
-    out.Add("npud_rank_idle", "1 while it waits for work.", labels, process.idle() ? 1 : 0);
+    out.Add("npud_rank_idle", "1 while the rank waits for work.", labels, process.idle() ? 1 : 0);
   if (!process.has_step_times()) return;
   const v1::StepTimes& times = process.step_times();
   for (const auto& [stat, seconds] :
        {std::pair("last", *times.latest_s().rbegin()), std::pair("median", times.median_s()),
         std::pair("p99", times.p99_s())}) {
-    out.Add("npud_rank_step_seconds", "Length of the latest 512 steps.",
+    out.Add("npud_rank_step_seconds", "Duration of the latest 512 steps.",
             labels + "," + Label("stat", stat), seconds);
   }
-  out.Add("npud_rank_stalled", "1 after no step for 10 s and 10 median steps.", labels,
-          times.stalled() ? 1 : 0);
+  out.Add("npud_rank_stalled",
+          "1 if the time since the last step is over both 10 s and 10 times the median step time.",
+          labels, times.stalled() ? 1 : 0);
   if (times.has_slowdown()) {
-    out.Add("npud_rank_slowdown_ratio", "The latest steps against those before.", labels,
+    out.Add("npud_rank_slowdown_ratio",
+            "Duration of the latest steps divided by that of earlier steps.", labels,
             times.slowdown());
   }
 }
@@ -89,8 +91,10 @@ void ExposeRanks(const v1::HostStatus& status, Exposition& out) {
       ++omitted;
     }
   }
-  out.Add("npud_ranks_omitted", "Processes past the limit, or with another's job and rank.", "",
-          omitted);
+  out.Add("npud_ranks_omitted",
+          "Processes that have no metrics, because they are over the limit or have the same job "
+          "and rank as another.",
+          "", omitted);
 }
 
 // As 'npuctl why' would say on this host alone.
@@ -108,7 +112,7 @@ void ExposeLostTime(CoreClient& core, Exposition& out) {
   }
   for (const auto& [key, seconds] : lost) {
     out.Add("npud_job_lost_seconds",
-            "Time lost in the last 10 minutes, by this host's ranks alone.",
+            "Time lost in the last 10 minutes, based only on the ranks of this host.",
             Label("job_key", key.first) + "," + Label("cause", NameOf(key.second)),
             std::min(seconds, why::Options().last_s));
   }
@@ -147,15 +151,16 @@ std::string RenderMetrics(CoreClient& core, const Expiries& expiries) {
                                     std::pair("connection", counters.refused_connections.load()),
                                     std::pair("limit", counters.refused_over_limit.load())}) {
     out.Add("npud_refusals_total",
-            "Requests that armed nothing, failed TLS, and what was over a limit.",
+            "Requests that armed no rank, failed TLS connections, and refusals because of a limit.",
             Label("what", what), static_cast<double>(count));
   }
   for (const auto& [series, total] : records) {
     const std::string labels = Label("kind", series.first) + "," + Label("device", series.second);
     out.Add("npud_monitor_records_total", "Records from npu-monitor.", labels,
             static_cast<double>(total.count));
-    out.Add("npud_monitor_duration_total", "The sum of their durations, in the plugin's unit.",
-            labels, total.duration);
+    out.Add("npud_monitor_duration_total",
+            "Total duration of the records from npu-monitor, in the plugin's unit.", labels,
+            total.duration);
   }
   for (const auto& [file, seconds] : expiries) {
     out.Add("npud_certificate_expiry_timestamp_seconds", "When a certificate in use expires.",

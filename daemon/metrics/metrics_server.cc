@@ -25,7 +25,7 @@ std::string HttpReply(const char* status, const std::string& body, bool with_bod
 std::string AnswerScrape(const std::string& line, const std::function<std::string()>& render) {
   const std::vector<std::string> words = SplitList(line, ' ');
   if (words.size() != 3) {
-    return HttpReply("400 Bad Request", "This port speaks HTTP; get /metrics\n", true);
+    return HttpReply("400 Bad Request", "This port serves HTTP; request /metrics\n", true);
   }
   if (words[0] != "GET" && words[0] != "HEAD")
     return HttpReply("405 Method Not Allowed", "Use GET\n", true);

@@ -74,7 +74,7 @@ void EndedRecords::OnDeparture(Rank rank, Departure departure, int socket) {
     if (memory)
       ReadRecord(memory->get(), request, now, rest);
     else
-      rest.set_error("it had no recorder");
+      rest.set_error("the process had no recorder");
     return rest;
   };
   entry.pidfd = OpenPeerProcess(socket);

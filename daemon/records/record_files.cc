@@ -23,7 +23,7 @@ std::map<std::string, daemon::StoredRecord> LoadRecordFiles(const std::string& f
         record.format_version() == kRecordFormatVersion) {
       records[entry.path().filename()] = std::move(record);
     } else {
-      spdlog::warn("{} is damaged, or is from a newer npud; it is left out", entry.path().string());
+      spdlog::warn("{} is damaged, or is from a newer npud; it is skipped", entry.path().string());
     }
   }
   return records;

@@ -267,7 +267,7 @@ class RecordWriter {
 void ReadRecord(int memory, const v1::GetRecordsRequest& request, Time now, v1::Record& record) {
   const auto copy = std::make_unique<Layout>();
   if (!Copy(memory, *copy)) {
-    record.set_error("its record is of a version that this npud cannot read; upgrade npud");
+    record.set_error("its record has a format version that this npud cannot read; upgrade npud");
     return;
   }
   const Layout::Header& header = copy->header;

@@ -94,7 +94,7 @@ bool RpcServers::Serve(const Caller& caller, UniqueFd connection) {
     servers_.push_front(std::make_unique<Server>(core_, rules_, caller, rate_limiter_.For(caller)));
   } else {
     const std::string text =
-        absl::StrCat("npud is serving its limit of ", kMaxCallers, " callers; try again later");
+        absl::StrCat("npud is serving its limit of ", kMaxCallers, " clients; try again later");
     HandToRefuser(caller, absl::ResourceExhaustedError(text), std::move(connection));
     return false;
   }
@@ -109,7 +109,7 @@ bool RpcServers::Serve(const Caller& caller, UniqueFd connection) {
 absl::Status RpcServers::TooManyConnections() const {
   return absl::ResourceExhaustedError(
       absl::StrCat("you are at npud's limit of ", max_connections_,
-                   " connections; close some, or raise its --max-connections"));
+                   " connections; close some connections, or raise npud's --max-connections"));
 }
 
 void RpcServers::Shutdown() {

@@ -143,7 +143,8 @@ class ShimServer::Connection : public JobLink,
     ipc::Message message;
     UniqueFd attachment;
     const ipc::Transfer transfer = ipc::Receive(socket_.get(), &message, &attachment);
-    if (transfer == ipc::Transfer::kMalformed) spdlog::warn("dropped a shim that sent nonsense");
+    if (transfer == ipc::Transfer::kMalformed)
+      spdlog::warn("disconnected a shim that sent a malformed message");
     if (transfer != ipc::Transfer::kDone) return transfer == ipc::Transfer::kWouldBlock;
     if (process_ == 0) {
       const auto hello = ipc::As<ipc::Hello>(message);

@@ -31,7 +31,7 @@ absl::Status Saver::AwaitSaved() {
   const uint64_t noted = changes_noted_;
   const auto deadline = writing_since_.value_or(std::chrono::steady_clock::now()) + timeout_;
   if (wake_.wait_until(lock, deadline, [&] { return changes_tried_ >= noted; })) return last_write_;
-  return absl::DeadlineExceededError("the disk under --state-dir is slow to answer");
+  return absl::DeadlineExceededError("the disk under --state-dir is responding too slowly");
 }
 
 bool Saver::IsSaved(const std::string& id) const {

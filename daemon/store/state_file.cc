@@ -27,7 +27,7 @@ absl::StatusOr<std::unique_ptr<StateFile>> StateFile::Open(const std::string& di
   if (!UniqueFd(open(file->path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600))) {
     return absl::FailedPreconditionError(
         absl::StrCat("cannot open ", file->path_, ": ", std::strerror(errno),
-                     "; give --state-dir a folder npud can write"));
+                     "; set --state-dir to a folder that npud can write to"));
   }
   sqlite3* database = nullptr;
   sqlite3_open_v2(file->path_.c_str(), &database, SQLITE_OPEN_READWRITE, nullptr);
@@ -50,8 +50,8 @@ absl::Status StateFile::Prepare() {
     status.Update(Run(absl::StrCat("PRAGMA user_version = ", kFormatVersion)));
   } else if (version[0] != std::to_string(kFormatVersion)) {
     return absl::FailedPreconditionError(
-        absl::StrCat(path_, " has format ", version[0], ", and this npud knows ", kFormatVersion,
-                     "; upgrade npud, or give another --state-dir"));
+        absl::StrCat(path_, " has format ", version[0], ", but this npud supports format ",
+                     kFormatVersion, "; upgrade npud, or give another --state-dir"));
   }
   if (status.ok()) status = Run("COMMIT");
   // On a full disk it stays as it is, and is only slower.
@@ -107,12 +107,14 @@ absl::Status StateFile::Run(const std::string& sql, const std::vector<std::strin
                                         " is full; free some space");
   }
   return absl::FailedPreconditionError(
-      result == SQLITE_BUSY ? "another npud uses " + path_ + "; give each its own --state-dir"
+      result == SQLITE_BUSY ? "another npud uses " + path_ + "; give each npud its own --state-dir"
                             : path_ + ": " + sqlite3_errmsg(database_.get()));
 }
 
 absl::Status StateFile::Damaged() const {
-  return absl::DataLossError(path_ + " is damaged, or is not npud's; move it away to start afresh");
+  return absl::DataLossError(
+      path_ +
+      " is damaged, or is not an npud state file; move it away to start with an empty state");
 }
 
 }  // namespace npud

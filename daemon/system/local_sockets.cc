@@ -33,7 +33,7 @@ absl::Status LocalSockets::Open() {
     const std::string path = folder_.path() + socket.name;
     auto listening = folder_.Listen(socket.type, socket.name);
     if (!listening.ok()) return listening.status();
-    if (socket.file) spdlog::warn("{} had been removed, and is back", path);
+    if (socket.file) spdlog::warn("{} had been removed, and npud has created it again", path);
     socket.file.emplace(path);
     socket.listener.emplace(loop_, *std::move(listening), socket.on_connection);
   }

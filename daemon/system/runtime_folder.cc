@@ -83,7 +83,7 @@ absl::Status RuntimeFolder::Prepare() const {
   struct stat folder {};
   if (dir_.per_user && (lstat(path().c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) ||
                         folder.st_uid != geteuid())) {
-    return absl::FailedPreconditionError(path() + " is not this user's own folder" + kRemedy);
+    return absl::FailedPreconditionError(path() + " is not a folder that this user owns" + kRemedy);
   }
   return access(path().c_str(), W_OK) == 0 ? absl::OkStatus() : Failed("write to " + path());
 }

@@ -30,7 +30,7 @@ std::string Needs(const Demand& demand) {
   const std::string who = demand.captures > 1
                               ? "the traces of " + std::to_string(demand.captures) + " ranks"
                               : "the trace";
-  return "saving " + who + " takes about " + Megabytes(demand.needed_bytes);
+  return "saving " + who + " needs about " + Megabytes(demand.needed_bytes);
 }
 
 // How long the fastest captures would take to use up what is left. Negative if nothing is.
@@ -46,13 +46,14 @@ Expected<void> CheckDiskToBegin(int64_t free_bytes, const std::string& folder) {
   if (free_bytes >= 2 * kLeastDiskReserve) return {};
   return Problem{"the disk under " + folder + " has only " + Megabytes(free_bytes) +
                  " free, and a capture needs " + Megabytes(2 * kLeastDiskReserve) +
-                 "; free some, or choose another --log-file"};
+                 "; free some disk space, or choose another --log-file"};
 }
 
 Expected<void> CheckMemoryToBegin(int64_t free_bytes) {
   if (free_bytes >= kMemoryToBeginBytes) return {};
   return Problem{"only " + Megabytes(free_bytes) + " of memory is free, and a capture needs " +
-                 Megabytes(kMemoryToBeginBytes) + "; free some, or raise the job's limit"};
+                 Megabytes(kMemoryToBeginBytes) +
+                 "; free some memory, or raise the job's memory limit"};
 }
 
 Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
@@ -75,7 +76,7 @@ Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
     const int64_t reserve = std::max(kLeastDiskReserve, first_free_disk_ / 2);
     if (is_spent(SecondsLeft(disk, reserve, kFastestDisk))) {
       return Problem{"ended early, because the disk has only " + Megabytes(disk.free_bytes) +
-                     " free, the job keeps " + Megabytes(reserve) +
+                     " free, the reserve for the job is " + Megabytes(reserve) +
                      (disk.needed_bytes > 0 ? ", and " + Needs(disk) : "")};
     }
   }
@@ -86,8 +87,8 @@ Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
   for (const Demand& memory : sample.memory) {
     if (!is_spent(SecondsLeft(memory, reserve, kFastestMemory))) continue;
     return Problem{"ended early, because only " + Megabytes(memory.free_bytes) +
-                   " of memory is free, the job keeps " + Megabytes(reserve) + ", and " +
-                   Needs(memory)};
+                   " of memory is free, the reserve for the job is " + Megabytes(reserve) +
+                   ", and " + Needs(memory)};
   }
   if (is_spent(SecondsLeft({limits_.storage_bytes - sample.cost.trace_bytes}, 0, kFastestDisk))) {
     return Problem{"ended at its --storage-limit of " + Megabytes(limits_.storage_bytes)};
@@ -96,8 +97,9 @@ Expected<std::chrono::milliseconds> Budget::Check(const Sample& sample) {
     // After a slow start there would else be no trace at all.
     const double allowed_s = std::max(*limit - sample.paused_s, *limit / 4);
     if (is_spent((allowed_s - sample.cost.stop_s) / kFastestPause)) {
-      return Problem{"ended early, to keep the profiler's stop within its --max-pause of " +
-                     std::to_string(std::llround(*limit * 1000)) + " ms"};
+      return Problem{
+          "ended early, to keep the pause for stopping the profiler within the --max-pause of " +
+          std::to_string(std::llround(*limit * 1000)) + " ms"};
     }
   }
   return std::chrono::ceil<std::chrono::milliseconds>(

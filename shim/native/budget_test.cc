@@ -43,7 +43,7 @@ TEST(Budget, KeepsTheRoomThatACheckpointHasOnceTaken) {
   };
   EXPECT_EQ(check(1000, 300), "");
   EXPECT_EQ(check(600, 10), "");
-  EXPECT_THAT(check(1000, 300), HasSubstr("the traces of 4 ranks takes about 300 MB"));
+  EXPECT_THAT(check(1000, 300), HasSubstr("the traces of 4 ranks needs about 300 MB"));
   EXPECT_TRUE(budget.fits_disk());
   check(1000, 590);
   EXPECT_FALSE(budget.fits_disk());

@@ -93,8 +93,8 @@ Expected<void> CaptureTracker::Arm(Plan plan, Time now, int64_t now_unix_ms) {
   if (active_) return Refuse(plan, CheckFree().problem());
   if (plan.start_step == 0 && !steps_.is_between_steps()) {
     plan.request.warnings.emplace_back(
-        "step 0 has no step before it to begin from, so the trace begins "
-        "at the request, before or inside that step");
+        "step 0 has no previous step that marks its start, so the trace begins at the time of the "
+        "request, before or during step 0");
   }
   Report& report = NewReport(plan, State::kArmed);
   report.held = plan.held;
@@ -168,7 +168,7 @@ CaptureTracker::Wake CaptureTracker::Advance(Time now) {
   } else if (active_->phase != Phase::kStopping) {
     AdvanceRecording(now, wake);
   } else if (Reached(active_->phase_since + kStoppingPatience, now, wake)) {
-    MarkStuck("the profiler's stop has not returned, so the profiler is still on");
+    MarkStuck("the call that stops the profiler has not returned, so the profiler is still on");
   }
   return wake;
 }
@@ -181,11 +181,10 @@ std::optional<Request> CaptureTracker::Claim(bool at_boundary, pthread_t thread,
   const int64_t step = steps_.step();
   const int64_t begin = plan.start_step - plan.warmup;
   if (plan.start_step >= 0 && step > begin) {
-    EndArmed(State::kFailed,
-             "the process was at step " + std::to_string(step) + " before it could begin at step " +
-                 std::to_string(begin) +
-                 ": its count jumped (by set_step, or to another step source), or it was "
-                 "compiling; use --start-step -1");
+    EndArmed(State::kFailed, "the process was at step " + std::to_string(step) +
+                                 " before it could begin at step " + std::to_string(begin) +
+                                 ": its step count jumped (because of set_step or a new step "
+                                 "source), or it was compiling; use --start-step -1");
     return std::nullopt;
   }
   const bool reached =
@@ -359,20 +358,21 @@ void CaptureTracker::AdvanceArmed(Time now, Wake& wake) {
   }
   if (plan.held) {
     if (!Reached(active_->armed_at + kHoldLimit, now, wake)) return;
-    return EndArmed(State::kFailed, "the client that armed it never let it start; ask again");
+    return EndArmed(State::kFailed,
+                    "the client armed the capture but never started it; run the command again");
   }
   if (!Reached(active_->due_at, now, wake)) return;
   if (plan.start_step < 0) steps_.SetTrigger(StepCounter::kEveryStep);
   const Time quiet_since = std::max(active_->due_at, steps_.last_step());
   if (!plan.timeout && Reached(quiet_since + kStallLimit, now, wake)) {
-    return EndArmed(State::kFailed, "no step came for " + SecondsText(kStallLimit) + where +
-                                        "; --timeout sets a longer wait");
+    return EndArmed(State::kFailed, "the job ran no step for " + SecondsText(kStallLimit) + where +
+                                        "; use --timeout to wait longer");
   }
   if (!plan.timeout && !plan.needs_steps() && steps_.is_idle() &&
       Reached(active_->due_at + kClockPatience, now, wake)) {
     return EndArmed(State::kFailed, "the job was idle for " + SecondsText(kClockPatience) +
-                                        ", and this profiler can start only on a thread that is at "
-                                        "work; --timeout sets a longer wait");
+                                        ", and this profiler can start only on a thread that is "
+                                        "busy; use --timeout to wait longer");
   }
   if (!StartsBetweenSteps()) return;
   const bool stepping = steps_.has_stepped();
@@ -381,7 +381,7 @@ void CaptureTracker::AdvanceArmed(Time now, Wake& wake) {
     return EndArmed(State::kFailed, "the job was idle, or its main thread was blocked, for " +
                                         SecondsText(kClockPatience) +
                                         ", so the profiler could not start; if the model runs on "
-                                        "another thread, name its step with NPUD_STEP_FN");
+                                        "another thread, set NPUD_STEP_FN to its step function");
   }
   wake.interrupt_main_thread =
       !stepping || steps_.is_idle() || Reached(active_->due_at + kBoundaryGrace, now, wake);
@@ -407,7 +407,7 @@ void CaptureTracker::AdvanceRecording(Time now, Wake& wake) {
   if (Reached(asked + (on_time && !steps_.is_idle() ? kClockPatience : kUrgentPatience), now,
               wake)) {
     MarkStuck(
-        (on_time ? "the time is up" : active_->stop->reason) +
+        (on_time ? "the capture time has ended" : active_->stop->reason) +
         (steps_.is_idle()
              ? ", but the job is idle, so its profiler is still on; it stops, and the trace is "
                "written, when the job next has work"

@@ -124,7 +124,7 @@ TEST_F(TrackerTest, EndsWhenNoStepComes) {
   Arm("c", {{"start_step", "10"}, {"iterations", "1"}});
   EXPECT_EQ(Advance(0s).next, now_ + CaptureTracker::kStallLimit);
   Advance(CaptureTracker::kStallLimit);
-  EXPECT_THAT(Reported("c", "error"), HasSubstr("no step came for 600 s"));
+  EXPECT_THAT(Reported("c", "error"), HasSubstr("ran no step for 600 s"));
   EXPECT_EQ(Advance(0s).next, Time::max());
 }
 

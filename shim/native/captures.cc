@@ -90,7 +90,7 @@ void Captures::OnMessage(const ipc::Message& message, Lock& lock) {
         {ipc::State::kDone,
          tracker_.has_begun()
              ? ""
-             : "it had no work during the capture, so its profiler could not start"},
+             : "the process had no work during the capture, so its profiler could not start"},
         Clock::now());
   } else if (const auto release = ipc::As<ipc::Release>(message)) {
     if (is_pending(release->capture)) pending_->release = release;
@@ -169,7 +169,8 @@ void Captures::OnAbandoned() {
   if (tracker_.plan() == nullptr || connection_.is_closed()) return;
   tracker_.RequestStop(
       tracker_.plan()->id(),
-      {ipc::State::kPartial, "ended early, because the shim lost its descriptors or its memory"},
+      {ipc::State::kPartial,
+       "ended early, because the shim lost its file descriptors or ran out of memory"},
       Clock::now());
   if (tracker_.plan() != nullptr) Interrupt();
 }

@@ -36,7 +36,8 @@ class Feature {
 
   // Writes to the job's log, which can block: call it without the lock.
   void SayThatItFailed(const std::exception& error) const {
-    dprintf(STDERR_FILENO, "npushim: '%s' failed and has turned itself off (%s); the job goes on\n",
+    dprintf(STDERR_FILENO,
+            "npushim: '%s' failed and has turned itself off (%s); the job continues\n",
             NameOf(capability()).data(), error.what());
   }
 };

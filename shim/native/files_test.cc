@@ -73,9 +73,9 @@ TEST_F(OutputFolderTest, RefusesWhatCannotBeWrittenAndLeavesNothing) {
   std::ofstream(root_ + "/file") << "12345";
   fs::create_symlink("loop", root_ + "/loop");
   EXPECT_THAT(PrepareOutputFolder(root_ + "/file/x", {}).error(), HasSubstr("is a file"));
-  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", {}).error(), HasSubstr("leads nowhere"));
+  EXPECT_THAT(PrepareOutputFolder(root_ + "/loop", {}).error(), HasSubstr("is a broken link"));
   EXPECT_THAT(PrepareOutputFolder(root_ + "/new/a=b", {.ascend_names = true}).error(),
-              HasSubstr("takes only"));
+              HasSubstr("accepts only"));
   EXPECT_FALSE(fs::exists(root_ + "/new"));
   EXPECT_EQ(TreeBytes(root_), 5 + 4);
 }

@@ -82,7 +82,7 @@ Expected<OutputFolder> Walk(const std::string& absolute, bool create) {
       if (!IsOurs(entry)) return Refusal(path + " is a link that another user controls");
       char target[PATH_MAX];
       const ssize_t size = readlink(path.c_str(), target, sizeof target);
-      if (size <= 0 || ++links > kMaxLinks) return Refusal(path + " is a link that leads nowhere");
+      if (size <= 0 || ++links > kMaxLinks) return Refusal(path + " is a broken link");
       if (target[0] == '/') folder.path.clear();
       PushComponents({target, static_cast<size_t>(size)}, pending);
       continue;
@@ -120,18 +120,19 @@ Expected<OutputFolder> PrepareOutputFolder(const std::string& requested, const P
     return inside.problem();
   if (rules.ascend_names && !HasAscendName(folder->path)) {
     return Refusal(
-        "this profiler takes only letters, digits, Chinese characters, spaces and "
-        "._-/~ in a path, which rules out " +
+        "this profiler accepts only letters, digits, Chinese characters, spaces and ._-/~ in a "
+        "path, so it cannot use " +
         folder->path);
   }
   if (const size_t at = folder->path.find_first_of(rules.refused); at != std::string::npos) {
-    return Refusal("CANN does not take the character " + Printable(folder->path.substr(at, 1)) +
-                   " in a path, which rules out " + folder->path);
+    return Refusal("CANN does not accept the character " + Printable(folder->path.substr(at, 1)) +
+                   " in a path, so it cannot use " + folder->path);
   }
   const std::string checked = folder->path;
   if (access(checked.c_str(), W_OK | X_OK) == 0) return folder;
   folder = Walk(checked, /*create=*/true);
-  if (folder.ok() && folder->path != checked) return Refusal(checked + " changed as it was made");
+  if (folder.ok() && folder->path != checked)
+    return Refusal(checked + " changed while it was being created");
   if (folder.ok() && access(folder->path.c_str(), W_OK | X_OK) != 0) {
     return Cannot("write to", folder->path);
   }

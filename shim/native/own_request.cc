@@ -45,7 +45,8 @@ Expected<OwnRequest> ReadConfigEntries(const ipc::Options& entries, bool is_mind
       request::ReadConfig(entries, is_mindspore ? Dialect::kMindSpore : Dialect::kTorchNpu);
   if (!config.ok()) return config.problem();
   if (config->dialect == Dialect::kWholeRun) {
-    return Problem{R"("start": that profiles a whole run; give the file to 'npuctl run --config')"};
+    return Problem{
+        R"("start": this key profiles a complete run; pass the file to 'npuctl run --config')"};
   }
   if (config->why_off) return OwnRequest{.is_off = true};
   Expected<OwnRequest> own = Describe(config->trace, config->selector, request::Length::kRequired);

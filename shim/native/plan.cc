@@ -112,7 +112,8 @@ Expected<void> CheckAgainstFacts(const ipc::Facts& facts, Plan& plan) {
       return Problem{"the process has not initialised an accelerator; use --activities CPU"};
     }
     if (activities.empty() && HostHasAccelerator()) {
-      request.warnings.emplace_back("the process uses no accelerator, so only the CPU is captured");
+      request.warnings.emplace_back(
+          "the process has not initialised an accelerator, so only the CPU is captured");
     }
   }
   if (plan.needs_steps() && !Offers(facts.capabilities, ipc::Capability::kSteps)) {

@@ -96,12 +96,13 @@ void Complete(ipc::Stacks& stacks) {
     if (!fits(thread.name)) break;
     if (thread.frames.size() > kMaxFrames) {
       thread.frames.resize(kMaxFrames);
-      thread.frames.emplace_back("(and further frames)");
+      thread.frames.emplace_back("(more frames are not shown)");
     }
     thread.frames.erase(std::ranges::find_if_not(thread.frames, fits), thread.frames.end());
     stacks.threads.push_back(std::move(thread));
   }
-  if (bytes > kMaxStacksBytes) stacks.threads.push_back({"(there is more than fits)"});
+  if (bytes > kMaxStacksBytes)
+    stacks.threads.push_back({"(the output is too large, so the rest is not shown)"});
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ def test_a_job_keeps_the_path_or_refuses_the_file(bare_site):
     for saved in [GBK, TEXT.encode("utf-16")[:-1]]:
         job.forget_output()
         path.write_bytes(saved)
-        job.expect("profiler_config.json.*UTF-8.*training goes on")
+        job.expect("profiler_config.json.*UTF-8.*training continues")
     path.write_bytes(TEXT.encode("utf-16"))
     job.expect("is armed")
     job.run_until(4)

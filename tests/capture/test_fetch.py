@@ -125,5 +125,5 @@ def test_an_ascend_folder_keeps_its_layout_and_nothing_else_is_given_out(site):
             text=True,
         )
         assert result.stdout == "" and (
-            "NotFound" in result.stderr or "not a plain file" in result.stderr
+            "NotFound" in result.stderr or "not a regular file" in result.stderr
         )

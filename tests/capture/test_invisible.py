@@ -345,7 +345,7 @@ def profile_inside_backward(site, job, plans):
         job.run(2)
         job.evaluate(f"seen.clear() or plan.update({plan})")
         job.run(2)
-        assert "inside backward, took over" in site.json("wait", code=1)["ranks"][0]["error"]
+        assert "inside backward, which took over" in site.json("wait", code=1)["ranks"][0]["error"]
         assert not job.evaluate("torch.autograd._profiler_enabled()")
         job.evaluate("plan.update({'after backward': 'whole'})")
         job.run(1)

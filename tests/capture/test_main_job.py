@@ -141,7 +141,7 @@ def test_the_demo(bare_site):
         [ROOT / "scripts" / "demo.sh"], env={"DEMO_OUTPUT": str(bare_site.folder)}
     )
     assert demo.wait() == 0, demo.output
-    demo.expect("under mutual TLS")
+    demo.expect("with mutual TLS")
     paths = sorted(bare_site.folder.glob("*.pt.trace.json"))
     assert [traces.load(path)["distributedInfo"]["rank"] for path in paths] == [0, 1]
     for path in paths:

@@ -162,7 +162,10 @@ def test_a_model_on_another_thread_is_captured_there_and_other_threads_are_named
     site.ctl("nputrace", "--iterations", 9)
     job.run(3)
     job.finish()
-    assert "the thread that was stepping ended" in site.json("wait", code=3)["ranks"][0]["error"]
+    assert (
+        "the thread that was running the steps ended"
+        in site.json("wait", code=3)["ranks"][0]["error"]
+    )
 
 
 FAULTY = """

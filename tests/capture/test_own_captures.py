@@ -102,7 +102,7 @@ def test_the_watched_file_is_written_read_and_survives_mistakes(bare_site):
     ]:
         job.forget_output()
         path.write_text(text)
-        job.expect(f"{reason}.*training goes on")
+        job.expect(f"{reason}.*training continues")
     edited = json.dumps({**defaults, "start_step": 9, "warmup": 1, "active": 2}, indent=1)
     traces.assert_iterations(
         capture(edited.upper().replace("\n", "\r\n").encode("utf-8-sig"), 13), [10, 11]
@@ -211,6 +211,6 @@ def test_a_block_neither_hangs_nor_raises_however_it_is_left(bare_site, block, s
 def test_a_folder_in_place_of_the_watched_file_costs_no_descriptor(bare_site):
     (bare_site.folder / "conf/profiler_config.json").mkdir(parents=True)
     job = bare_site.start_job(listed=0, env={"NPUD_CONFIG_DIR": "conf"})
-    job.expect("cannot read it")
+    job.expect("cannot read the file")
     count = "sum(os.path.isdir(f'/proc/self/fd/{n}') for n in range(99))"
     eventually(lambda: job.evaluate(count) == 0)

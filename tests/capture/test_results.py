@@ -210,6 +210,6 @@ def test_a_job_that_closes_its_descriptors_is_not_said_to_have_died(site, steps,
     site.await_rank(lambda rank: rank["state"] == ("running" if steps else "armed"))
     job.evaluate("[os.closerange(3, fd := leash._socket.fileno()), os.closerange(fd + 1, 99)]")
     (rank,) = site.json("wait", code=code)["ranks"]
-    assert rank["state"] == "failed" and "the process runs on" in rank["error"]
+    assert rank["state"] == "failed" and "the process is still running" in rank["error"]
     job.run(2)
     job.finish()

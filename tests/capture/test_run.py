@@ -233,7 +233,7 @@ def test_on_ascend_it_parses_at_once_or_leaves_that_to_parse(site):
         == 3
     )
     assert parsed.stat().st_mtime_ns == written_at
-    assert "holds no *_ascend_pt" in site.ctl("parse", ROOT / "docs", code=1).stderr
+    assert "contains no *_ascend_pt" in site.ctl("parse", ROOT / "docs", code=1).stderr
 
 
 def test_msprof_gets_translated_options_and_its_output_is_checked(site):

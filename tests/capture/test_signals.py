@@ -203,7 +203,7 @@ def test_the_limit_also_applies_when_the_capturing_thread_ends(site):
     job.run(1000)
     job.finish()
     (rank,) = site.json("wait", code=1)["ranks"]
-    assert "the thread that was stepping ended, and saving" in rank["error"]
+    assert "the thread that was running the steps ended, and saving" in rank["error"]
 
 
 @pytest.mark.full

@@ -118,7 +118,7 @@ REFUSED_WITH_A_REASON = {
     # The peers say only "failed", or nothing.
     **dict.fromkeys(["missing_pids", "pids_wrong_type"], '"pids"'),
     **dict.fromkeys(["trace_wrong_pid", "upstream_cli_gputrace_no_match"], "pid 77"),
-    "trace_wrong_job": "that job is not here",
+    "trace_wrong_job": "that job is not on this host",
     # This job has no plugin, and no accelerator.
     **{
         f"monitor_{name}": "no job with msMonitor's plugin"
@@ -168,7 +168,7 @@ def test_dynologs_flags_and_flag_file(bare_site, save):
     ]
     assert "version" in call(daemon.expect(r"on 127.0.0.1:(\d+)")[1], {"fn": "getVersion"})
     for content, reason in [
-        ("--flagfile=flags", "name itself"),
+        ("--flagfile=flags", "includes itself"),
         ("port=1", "line 1"),
         ("--prot=1", "--prot"),
     ]:

@@ -96,7 +96,7 @@ def test_a_poller_is_said_to_have_done_only_what_is_known(site):
     assert site.json("cancel", code=1)["ranks"][0]["unconfirmed"]
     for name in ("a=b", "a\nb", "a#b"):
         assert (
-            "cannot take"
+            "does not accept"
             in site.json("nputrace", "--iterations", 1, "--log-file", name, code=1)["ranks"][0][
                 "error"
             ]

@@ -80,7 +80,7 @@ def test_a_folder_that_cannot_be_written_is_named_and_stops_nothing(site):
     send = start(site)
     site.daemon.expect("--metric-log-dir: cannot write to metrics")
     send({"kind": "Kernel", "duration": 1})
-    site.daemon.expect("leaves out records: cannot write metrics/device_0/tfevents.pb")
+    site.daemon.expect("is dropping records: cannot write metrics/device_0/tfevents.pb")
     run(site, "rm metrics")
     send({"kind": "Kernel", "duration": 2})
     await_scalars(site, {"device_0 Kernel": [[0, 2]]})

@@ -127,7 +127,7 @@ def test_options_ranks_and_modes(site):
     assert jobs[1].evaluate("os.umask(0)") == 0
     assert len(os.listdir(site.folder / "profiling_result")) == 1
     odd = site.ctl("nputrace", "--iterations", 1, "--log-file", "a=b", code=1)
-    assert "takes only letters" in odd.stdout
+    assert "accepts only letters" in odd.stdout
 
 
 def test_losses_are_bit_identical_and_an_exit_leaves_a_partial_capture(site):

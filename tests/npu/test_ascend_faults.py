@@ -77,7 +77,7 @@ def test_each_hidden_failure_is_reported_and_the_next_capture_works(site, stack)
     if stack.version == USUAL:
         assert "/a=b/" in site.json("wait")["ranks"][0]["path"]
     else:
-        assert "takes only letters" in odd["error"]
+        assert "accepts only letters" in odd["error"]
 
     job.evaluate("os.environ.update(PROFILING_MODE='false')")
     (rank,) = site.capture(job, "--iterations", 1, run=2, code=1)
@@ -115,7 +115,7 @@ def test_done_needs_device_data_unless_the_npu_was_idle(site, stack):
         capture("--profiler-level", "Level_none", "--msprof-tx", code=0)
     site.env.update(stack.env)
     parsed = site.json("parse", rank["path"], "--python", stack.python, code=1)["captures"]
-    assert "has the host's side alone" in parsed[0]["error"]
+    assert "has only host data" in parsed[0]["error"]
 
     job.evaluate("os.environ.update(MSPROF_FAULT='no tasks')")
     for kind in ("Text", "Db"):
@@ -270,7 +270,7 @@ def test_one_capture_for_each_npu_with_every_step_source(site):
     ]
     ((refused, error),) = refusals(site).items()
     (holder,) = {jobs[0].pid, jobs[1].pid} - {refused}
-    assert f"its device takes one capture at a time, and pid {holder} " in error
+    assert f"the device allows only one capture at a time, and pid {holder} " in error
 
 
 def test_one_capture_for_each_npu_between_containers(site, root):

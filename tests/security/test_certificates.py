@@ -179,7 +179,7 @@ def test_a_sites_own_keys_and_chains(site, make_key, convert):
     if convert:
         unasked = site.ctl(*status, code=4, start_new_session=True)
         assert "is encrypted; give --key-password-file" in unasked.stderr
-        assert "does not open" in site.ctl(*status, secret[0], "ca/ext", code=4).stderr
+        assert "does not decrypt" in site.ctl(*status, secret[0], "ca/ext", code=4).stderr
 
     site.ctl("certs", "revoke", "--dir", "ca", "ca/middle.crt")
     reload(site)

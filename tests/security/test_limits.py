@@ -17,7 +17,7 @@ def test_request_rate(bare_site, root):
     users.start_daemon(site, "--max-request-rate", 1, "--certs-dir", "NO_CERTS", "--port", 0)
     port = site.daemon.expect(r"listening on 127.0.0.1:(\d+)")[1]
     refusal = eventually(lambda: dyno_wire.call(port, {"fn": "getStatus"}).get("error"))
-    assert "anonymous is over npud's limit of 1 requests a second" in refusal
+    assert "anonymous is over npud's limit of 1 requests per second" in refusal
     assert "--max-request-rate" in eventually(lambda: site.ctl("status", code=None).stderr)
     users.ctl(site, FIRST, "status")
     site.daemon.expect("refused root: over --max-request-rate")
@@ -85,7 +85,7 @@ def test_processes_of_one_user(bare_site, root):
     held = [shim_wire.connect(site.runtime_dir, rank) for rank in range(2)]
     late = site.start_job(listed=0)
     site.daemon.expect("refused a process of root: over --max-processes")
-    assert "raise its --max-processes" in site.ctl("status").stdout
+    assert "raise npud's --max-processes" in site.ctl("status").stdout
     late.run(2)
     other = users.start_job(site, FIRST)
     site.processes(3)

@@ -55,7 +55,10 @@ def variant(site, certs, kind):
 @pytest.mark.parametrize(
     ("kind", "complaint"),
     [
-        ("foreign", "the daemon refused {}/client.crt: its ca.crt did not issue it"),
+        (
+            "foreign",
+            "the daemon refused {}/client.crt: the daemon's CA did not issue this certificate",
+        ),
         ("ca", "the daemon's server.crt was not issued by {}/ca.crt"),
         ("key", "{0}/client.key is not the key of {0}/client.crt"),
         ("expired", "{}/client.crt expired on Jan  2 00:00:00 2020"),

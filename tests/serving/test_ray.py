@@ -63,7 +63,7 @@ def test_two_jobs_are_listed_captured_and_analysed_by_themselves_and_by_role(clo
     os.remove(rank["path"])
     instead = site.json("nputrace", "--pids", plain.pid, "--iterations", 1)
     assert {each["job"] for each in instead["ranks"]} == {other}
-    assert "stands for its workers" in instead["warnings"][0]
+    assert "its workers are selected instead" in instead["warnings"][0]
     site.ctl("cancel")
 
     # One whole iteration on all roles. They start early, so they hold the one before it too.

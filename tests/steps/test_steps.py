@@ -432,7 +432,7 @@ def test_a_model_or_a_class_is_no_step_function(site, name):
     source = "\n    class Net: pass" + TRAINING_LOOP
     job = site.start_job(source, env={"NPUD_STEP_FN": f"__main__:{name}"})
     job.run(2)
-    job.expect(f"{name} is not a function; name one, or a method")
+    job.expect(f"{name} is not a function; specify a function, or a method")
     assert job.evaluate("isinstance(Net, type)") and site.processes(1)[0]["step"] == 2
 
 

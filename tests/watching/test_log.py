@@ -48,7 +48,7 @@ def test_a_read_that_is_forgotten_has_its_count_logged(site):
     site.ctl("rules")
     assert [line.split(": ")[1] for line in requests_logged(site) if "ListRules" in line] == [
         "ListRules",
-        "ListRules (4 times since this was last said)",
+        "ListRules (4 times since this was last logged)",
         "ListRules",
     ]
 

@@ -185,7 +185,7 @@ def test_a_state_file_that_cannot_be_used_is_named_and_left_alone(bare_site):
         database.execute("PRAGMA user_version = 99")
     assert "has format 99" in refusal()
     path.write_text("notes\n" * 100)
-    assert "is damaged, or is not npud's" in refusal()
+    assert "is damaged, or is not an npud state file" in refusal()
     assert path.read_text() == "notes\n" * 100
 
 

@@ -68,8 +68,8 @@ def test_a_held_gil_and_a_stopped_process_are_told_apart(site):
         "may_run ("
     )
     job.signal(signal.SIGSTOP)
-    eventually(lambda: "is it stopped" in error(), "the process to stop")
-    assert "No stack: it does not answer" in site.ctl("stacks", code=1).stdout
+    eventually(lambda: "check whether it is stopped" in error(), "the process to stop")
+    assert "No stack: the process does not answer" in site.ctl("stacks", code=1).stdout
     job.signal(signal.SIGCONT)
     (site.folder / "gate").write_text("")
     assert error() == ""
@@ -95,8 +95,8 @@ def test_the_stepping_thread_is_first_and_large_stacks_are_cut(site):
     assert [thread["name"] for thread in group["threads"]] == ["trainer"]
     threads = site.json("stacks", "--threads")["groups"][0]["threads"]
     assert [thread["name"] for thread in threads[:2]] == ["trainer", "MainThread"]
-    assert threads[2]["frames"][100:] == ["(and further frames)"]
-    assert threads[-1]["name"] == "(there is more than fits)"
+    assert threads[2]["frames"][100:] == ["(more frames are not shown)"]
+    assert threads[-1]["name"] == "(the output is too large, so the rest is not shown)"
     assert "\x1b" not in site.ctl("stacks", "--threads").stdout
     assert job.evaluate("[__import__('gc').isenabled(), threading.active_count()]") == [True, 32]
     job.finish()

@@ -72,7 +72,7 @@ def test_a_death_is_logged_counted_shown_and_kept_across_a_restart(bare_site):
         r"Rank 1 was killed by SIGKILL, .* ago. Ranks 0,2 exited with code 0, .* later",
         finding["evidence"],
     )
-    assert "For how the last one ended: npuctl why" in site.ctl("top", "--once").stdout
+    assert "To see how the last job ended: npuctl why" in site.ctl("top", "--once").stdout
 
 
 def test_an_exception_comes_with_its_line_and_stays_text(site):

@@ -9,9 +9,10 @@ constexpr char kDynoDurationMs[] = "500";
 // It is nputrace, with the names and the defaults of Meta's dyno.
 CommandResult RunGputrace(const Arguments& typed) {
   request::OptionSet place(request::TraceTable());
-  const Expected<void> set = typed.Has("--log-file")
-                                 ? request::SetTracePath(place, typed.Get("--log-file"))
-                                 : Problem{"say where to write, as in --log-file /tmp/trace.json"};
+  const Expected<void> set =
+      typed.Has("--log-file")
+          ? request::SetTracePath(place, typed.Get("--log-file"))
+          : Problem{"specify the trace file, for example --log-file /tmp/trace.json"};
   if (!set.ok()) return Invalid(set.error(), "--log-file");
   Arguments arguments = typed;
   auto& values = arguments.values;

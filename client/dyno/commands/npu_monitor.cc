@@ -14,7 +14,7 @@ CommandResult RunNpuMonitor(const Arguments& arguments) {
   if (!fleet.ok()) return fleet.status();
   if (!typed->IsOn("npu_monitor_start") && !typed->IsOn("npu_monitor_stop")) {
     PrintWarning(
-        "the plugin takes all its settings anew; those not given go back to their "
+        "the plugin replaces all of its settings; settings that you did not give return to their "
         "defaults");
   }
   v1::MonitorOptions options;
@@ -24,8 +24,8 @@ CommandResult RunNpuMonitor(const Arguments& arguments) {
   const ExitCode code = ReportOutcome(arguments, Merge("", replies, &everything), Goal::kArmed);
   if (code == kSucceeded && !arguments.json()) {
     PrintLine(
-        "The plugin takes the request at its next poll; 'npuctl status' then shows whether it "
-        "runs.");
+        "The plugin receives the request at its next poll; 'npuctl status' then shows whether the "
+        "monitor is running.");
   }
   return code;
 }

@@ -226,12 +226,14 @@ def _over_budget() -> str | None:
     cost = _native.estimate()
     if not cost.fits_memory:
         return (
-            f"the recording was dropped, because saving it would take about {cost.memory_bytes >> 20}"
-            " MB for this rank, and too little memory is free by now; try again with fewer steps"
+            "the recording was dropped, because saving it would take about "
+            f"{cost.memory_bytes >> 20} MB for this rank, and too little memory is free now; try "
+            "again with fewer steps"
         )
     if not cost.fits_pause:
         return (
-            "the recording was dropped, because the job's thread could not end it in time, and the "
-            f"stop would take about {cost.stop_s:.1f} s; raise --max-pause, or ask for less"
+            "the recording was dropped, because the job's thread could not end it in time, and "
+            f"stopping the profiler would take about {cost.stop_s:.1f} s; raise --max-pause, or "
+            "request a shorter capture"
         )
     return None

@@ -20,7 +20,10 @@ from npushim._safety import contained, say
 from npushim._writers import Writers
 
 JOB_PROFILER = "the job's profiler"
-OVERTAKEN = "the job's own profiler, on another thread or inside backward, took over from it"
+OVERTAKEN = (
+    "the job started its own profiler on another thread or inside backward, which took over from "
+    "this capture"
+)
 _EXIT_VARIABLE = "NPUD_MAX_EXIT_DELAY"
 _DEFAULT_EXIT_DELAY_S = 8.0
 # How long the exit waits for another thread to begin its profiler's stop.
@@ -194,7 +197,7 @@ class Captures(Feature):
     @contained
     def on_thread_end(self) -> None:
         """The job may well be waiting for the capture's thread, to save a checkpoint and exit."""
-        event = "the thread that was stepping ended"
+        event = "the thread that was running the steps ended"
         if self.active is not None:
             _limit_exit(self.active, event, _exit_limit_s())
         self.end_early(event)
@@ -290,7 +293,8 @@ class Captures(Feature):
     def _obstacle(self) -> str | None:
         if os.environ.get("MS_PROFILER_OPTIONS", "").strip():
             return (
-                "MS_PROFILER_OPTIONS is set, so the job is already being profiled; start it without"
+                "MS_PROFILER_OPTIONS is set, so the job is already being profiled; start the job "
+                "without that variable"
             )
         return next(iter(self.obstacles.values()), None) or self.connection.backend.obstacle()
 
@@ -308,8 +312,8 @@ class Captures(Feature):
         if not self.connection.backend.is_safe_point():
             if capture is not None and at_boundary:
                 capture.warn(
-                    "a step ended inside backward or a graph capture, so the trace has it "
-                    "under one label with the next"
+                    "a step ended inside backward or a graph capture, so the trace has that step "
+                    "and the next step under one label"
                 )
             return
         with self._uninterrupted():
@@ -404,7 +408,7 @@ def _limit_exit(capture: Capture, event: str, limit_s: float) -> bool:
     delay_s = cost.stop_s + max(cost.stop_s, cost.write_s)
     if delay_s > limit_s and not capture.request.awaits_data:
         capture.drop_reason = (
-            f"{event}, and saving the trace could have held it up for {delay_s:.1f} s, which is "
+            f"{event}, and saving the trace could have delayed it for {delay_s:.1f} s, which is "
             f"over {_name_limit(limit_s)}"
         )
     return bool(capture.drop_reason)

@@ -44,8 +44,9 @@ class OtherThreads:
         if not is_much and used_s < _LEAST_WORK_S:
             return "", False
         text = (
-            f"only one thread is covered; others used a core for {used_s * 1000:.0f} ms, and any CPU "
-            f"operators of theirs are not in the trace ({', '.join(name for _, name in busy[:5])})"
+            f"only one thread is recorded; other threads used {used_s * 1000:.0f} ms of CPU time, "
+            "and their CPU operators are not in the trace "
+            f"({', '.join(name for _, name in busy[:5])})"
         )
         return text, is_much
 

@@ -54,7 +54,7 @@ class ParserProcess:
     def __init__(self, request: Request, path: str, state: _native.State, error: str) -> None:
         """`state` and `error` are the capture's result if parsing succeeds."""
         if not sys.executable:
-            raise OSError("this Python does not know its own program")
+            raise OSError("the path of this Python's executable is unknown")
         self._request = request
         self._path = path
         os.makedirs(os.path.dirname(log_path(path)), 0o750, exist_ok=True)

@@ -31,7 +31,7 @@ def conflict(profiler: Profiler) -> str | None:
     flag = "--with-stack" if profiler.request.switch("with_stack") else "--with-modules"
     return (
         f"the job has its own profile hook, from cProfile or sys.setprofile, which {flag} would "
-        f"remove; capture without {flag}, or try again after it"
+        f"remove; capture without {flag}, or try again after the job removes its hook"
     )
 
 
@@ -49,12 +49,12 @@ def stop(profiler: Profiler) -> None:
     if profiler.traces_python and _native.has_lost_tracer():
         profiler.warnings.append(
             "the job set its own profile hook, so its Python calls from then on are not in the "
-            "trace, and those that were under way last until the trace ends"
+            "trace, and calls that were in progress appear to last until the trace ends"
         )
     if profiler.traces_python and _native.is_tracer_silenced():
         profiler.warnings.append(
             "the job's thread was late to stop the profiler, so the Python calls end before the "
-            "trace does, and those that were under way last until its end"
+            "trace does, and calls that were in progress appear to last until the trace ends"
         )
     spare(profiler, profiler.stop)
 

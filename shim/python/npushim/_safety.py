@@ -69,7 +69,7 @@ class Guard:
     def _fail(self, error: Exception) -> None:
         if self.failure is None:
             self.failure = f"{self._title} failed and has turned itself off ({describe(error)})"
-            say(f"{self.failure}; the job goes on; run 'npuctl doctor' in its Python")
+            say(f"{self.failure}; the job continues; run 'npuctl doctor' with the job's Python")
             self.attempt(self._on_failure)
 
 

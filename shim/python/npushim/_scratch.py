@@ -72,8 +72,8 @@ def kept_from_filling(folder: str, expected_bytes: int) -> Iterator[None]:
         is_over = True
     if is_full:
         raise _native.Problem(
-            "the disk was about to fill up while the trace was written, so the trace was removed; "
-            "free some, or choose another --log-file"
+            "the disk was about to fill up while the trace was written, so the trace was "
+            "removed; free some disk space, or choose another --log-file"
         )
 
 

@@ -94,7 +94,7 @@ def _send(verdict: Verdict, capture_dir: str) -> None:
 
 def _give_up_after(seconds: int, capture_dir: str) -> None:
     def give_up(*_: object) -> None:
-        reason = f"the parser had not ended after {seconds} s"
+        reason = f"the parser had not finished after {seconds} s"
         _send(Verdict(_native.PARTIAL, f"{reason}; {retry_hint(capture_dir)}"), capture_dir)
         os.killpg(0, signal.SIGKILL)  # The job gave it a process group of its own.
 
@@ -108,7 +108,8 @@ def _check_room(capture_dir: str) -> None:
     if needed > min(free_disk, free_memory):
         lacking = "disk" if free_disk < free_memory else "memory"
         raise CaptureError(
-            f"not parsed: that needs about {needed >> 20} MB of {lacking}, which is not free"
+            f"not parsed: parsing needs about {needed >> 20} MB of {lacking}, and less than that "
+            "is free"
         )
 
 
@@ -142,7 +143,9 @@ def _parse_for_job(capture_dir: str, plan: dict[str, Any]) -> Verdict:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m npushim.parse", description=__doc__)
     parser.add_argument("dir", type=os.path.abspath)
-    parser.add_argument("--force", action="store_true", help="replace sound results")
+    parser.add_argument(
+        "--force", action="store_true", help="parse again even if valid results exist"
+    )
     parser.add_argument("--for-job", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.for_job is not None:

@@ -16,7 +16,9 @@ REFUSED_IN_PATHS = "\"'\\%<>|&$;`\b\t\n\v\f\r\x7f"
 def msprof_obstacle(variables: Iterable[str]) -> str | None:
     for name in variables:
         if os.environ.get(name):
-            return f"{name} is set, so msprof is in charge of profiling; start the job without it"
+            return (
+                f"{name} is set, so msprof controls profiling; start the job without that variable"
+            )
     return None
 
 
@@ -57,12 +59,12 @@ def member(enumeration: Any, name: str, option: str) -> Any:
 def reset_warnings(asked: Mapping[str, Any], effective: Mapping[str, Any]) -> list[str]:
     """One warning for each option that the vendor changed. Both are keyed by option name."""
     causes = {
-        "aic_metrics": "AI Core metrics need Level1 or Level2, and those levels collect some",
+        "aic_metrics": "AI Core metrics need Level1 or Level2, and those levels always collect some metrics",
         "profiler_level": "Level_none needs --msprof-tx",
         "msprof_tx": "Level_none records nothing else",
         "op_attr": "it needs --export-type Db",
         "mstx_domain_include": "it needs --msprof-tx",
-        "mstx_domain_exclude": "it needs --msprof-tx, and gives way to --mstx-domain-include",
+        "mstx_domain_exclude": "it needs --msprof-tx, and --mstx-domain-include overrides it",
         "record_shapes": "it needs --activities CPU",
     }
     return [

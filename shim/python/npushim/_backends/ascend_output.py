@@ -18,8 +18,8 @@ RESULTS = "ASCEND_PROFILER_OUTPUT"
 IDLE_WARNING = "the NPU was idle: the job gave it no task during the capture"
 
 _LIKELY_CAUSE = (
-    "another process is probably profiling this NPU; end that and try again. "
-    "The job's CANN log has the cause"
+    "another process is probably profiling this NPU; stop that process and try again. The job's "
+    "CANN log has the cause"
 )
 # How the files of a device begin that hold samples or bookkeeping, and no tasks.
 _WITHOUT_TASKS = (
@@ -48,7 +48,7 @@ def check_raw(capture_dir: str, request: Request, *, on_npu: bool, has_info: boo
             return Output(capture_dir, warning="the job was idle: it ran no operator and no task")
         raise CaptureError(
             f"the profiler wrote no framework data to {folder}; perhaps the thread that it "
-            "recorded was idle, or the model runs on another"
+            "recorded was idle, or the model runs on another thread"
         )
     if found is not DeviceData.MISSING:
         warning = IDLE_WARNING if found is DeviceData.IDLE else None
@@ -92,7 +92,7 @@ def check_parsed(capture_dir: str) -> None:
     if not has_tasks and raw is DeviceData.PRESENT:
         raise CaptureError(f"the NPU's tasks are in the raw data, but not in {result}{hint}")
     if not has_tasks and raw is DeviceData.MISSING:
-        raise CaptureError(f"{result} has the host's side alone: CANN recorded no task of the NPU")
+        raise CaptureError(f"{result} has only host data: CANN recorded no task of the NPU")
 
 
 def recorded_setting(folder: Path, name: str) -> Any:

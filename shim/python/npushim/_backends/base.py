@@ -12,7 +12,7 @@ from npushim import _native
 from npushim._request import Request
 from npushim._safety import describe
 
-JOB_PROFILER_IS_ON = "the job is running its own profiler; try again after it"
+JOB_PROFILER_IS_ON = "the job is running its own profiler; try again after that profiler stops"
 
 
 CaptureError = _native.Problem  # A failure whose text is already written for the user.

@@ -157,7 +157,8 @@ class KinetoProfiler(Profiler):
         if not estimate.fits_disk:
             raise CaptureError(
                 f"the trace, of about {estimate.disk_bytes >> 20} MB, was not written, because it "
-                "would have filled the job's disk; free some, or choose another --log-file"
+                "would have filled the job's disk; free some disk space, or choose another "
+                "--log-file"
             )
         _native.prepare_folder(request.output_dir)
         # The trace appears under its name only when it is whole and has its mode.
@@ -171,7 +172,7 @@ class KinetoProfiler(Profiler):
             suffix = os.path.basename(draft)[len(name) :]
             path = os.path.join(request.output_dir, (request.text("trace_name") or name) + suffix)
             if ".json" not in os.path.basename(path) and os.path.lexists(path):
-                self.warnings.append(f"{path} exists and is no trace, so it is left as it is")
+                self.warnings.append(f"{path} exists and is not a trace, so it was not changed")
                 path = os.path.join(request.output_dir, name + suffix)
             os.replace(draft, path)
         return Output(path, problem, gil_held_s)
@@ -212,7 +213,8 @@ class KinetoProfiler(Profiler):
         if self._save_and_free(path):
             return 0.0
         self.warnings.append(
-            "this PyTorch can export only while training waits; the pause shows it"
+            "this PyTorch can export the trace only while training is paused; the reported pause "
+            "includes that time"
         )
         # So it goes to a local folder first, which does not hang.
         local = tempfile.gettempdir()
@@ -252,16 +254,19 @@ class KinetoProfiler(Profiler):
         if damage_at >= 0 and disk_is_full:
             raise CaptureError("the disk filled up while the trace was written, so it was removed")
         if damage_at >= 0:
-            return f"the trace is damaged at byte {damage_at}, perhaps by an odd event name"
+            return (
+                f"the trace is damaged at byte {damage_at}, perhaps because of an unusual event "
+                "name"
+            )
         if self._on_cuda and kernels == 0:
-            return "the trace holds no kernels: none ran, or CUPTI could not attach"
+            return "the trace contains no kernels: none ran, or CUPTI could not attach"
         if self.request.wants("CPU") and labels < step_count:
-            return f"the trace holds only {labels} of the {step_count} steps"
+            return f"the trace contains only {labels} of the {step_count} steps"
         if self.request.wants("CPU") and operators + kernels == 0:
             if self.missed_work:
                 self.warnings[:] = [each for each in self.warnings if each != self.missed_work]
-                return f"the trace holds no operators: {self.missed_work}"
-            self.warnings.append("the trace holds no operators: the job was idle, or ran none")
+                return f"the trace contains no operators: {self.missed_work}"
+            self.warnings.append("the trace contains no operators: the job was idle, or ran none")
         return None
 
     def _fit_storage_limit(self, path: str) -> str:
@@ -272,7 +277,7 @@ class KinetoProfiler(Profiler):
             shutil.copyfileobj(plain, packed, 1 << 20)
         if os.path.getsize(path + ".gz") > limit:
             raise CaptureError(
-                "the trace is over --storage-limit even compressed, so it was removed"
+                "the trace is over --storage-limit even after compression, so it was removed"
             )
         self.warnings.append("the trace is compressed, to fit --storage-limit")
         return path + ".gz"

@@ -229,7 +229,7 @@ def parse(capture_dir: str) -> None:
     # A CPU capture has no info file, which the offline parser needs; so the online one is set up.
     raw = next(Path(capture_dir, "FRAMEWORK").glob("cpu_op_execute_timestamp_*.txt"), None)
     if raw is None:
-        raise CaptureError(f"{capture_dir} holds no raw data")
+        raise CaptureError(f"{capture_dir} contains no raw data")
     context = private.context()
     context.rank_id = raw.stem.rpartition("_")[2]
     context.on_trace_ready_output_path = os.path.dirname(capture_dir)

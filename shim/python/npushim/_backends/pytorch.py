@@ -138,6 +138,8 @@ class PyTorch(Backend):
             from npushim._backends.all_threads import AllThreadsProfiler
 
             if self._ascend or self._uses_cuda():
-                raise CaptureError("the job has opened its device since it was armed; try again")
+                raise CaptureError(
+                    "the job opened its device after the capture was armed; try again"
+                )
             return AllThreadsProfiler(self.torch, request, rank, uses_cuda=False)
         return kineto.KinetoProfiler(self.torch, request, rank, self._uses_cuda())

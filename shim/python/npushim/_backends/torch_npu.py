@@ -124,8 +124,9 @@ class TorchNpu:
         device = self.find_device()
         if device and self.thread_device() < 0 and request.wants("NPU"):
             raise CaptureError(
-                f"the job uses NPU {device} on another thread, and the profiler would open NPU 0 on "
-                "this one; name the step of the thread that runs the model with NPUD_STEP_FN"
+                f"the job uses NPU {device} on another thread, and the profiler would open NPU 0 "
+                "on this thread; set NPUD_STEP_FN to the step function of the thread that runs "
+                "the model"
             )
         return _NpuProfiler(self, request, rank)
 
@@ -166,7 +167,8 @@ class _NpuProfiler(Profiler):
         self.growing_path = self._interface.prof_path
         if not self.growing_path:
             raise CaptureError(
-                "torch_npu's profiler is off, because msprof was in charge at its import"
+                "torch_npu's profiler is off, because msprof controlled profiling when torch_npu "
+                "was imported"
             )
         if request.warmup and hasattr(self._interface, "warmup_trace"):
             self._is_only_warm = True
@@ -249,8 +251,8 @@ class _NpuProfiler(Profiler):
             for name in switches:
                 private.turn_off(config, name)
             self.warnings.append(
-                f"--msprof-tx is ignored: the job cannot load {_MARKER_LIBRARY}; install the whole "
-                "CANN toolkit, and source its set_env.sh before the job starts"
+                f"--msprof-tx is ignored: the job cannot load {_MARKER_LIBRARY}; install the "
+                "complete CANN toolkit, and source its set_env.sh before the job starts"
             )
         else:
             self._has_markers = True

@@ -37,7 +37,8 @@ def install_step_boundary(steps: Steps, setting: str) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             say(
                 f"NPUD_STEP_FN={source.name} is a generator, so a step lasts from one call to the "
-                "next; for exact steps and idle time, name the function that makes each value"
+                "next; for exact steps and idle time, specify the function that produces each "
+                "value"
             )
             steps.lose_entry(Priority.NAMED_FUNCTION)
         patch.ensure(owner, name, source.counting)
@@ -85,7 +86,9 @@ def _attach(wanted: _Wanted, module: Any) -> None:
     try:
         owner = functools.reduce(getattr, path[:-1], module)
         if not _can_be_wrapped(getattr(owner, path[-1])):
-            raise TypeError(f"{path[-1]} is not a function; name one, or a method such as forward")
+            raise TypeError(
+                f"{path[-1]} is not a function; specify a function, or a method such as forward"
+            )
         wanted.wrap(owner, path[-1])
     except (AttributeError, TypeError) as error:
         # A launcher is a __main__ too, and knows nothing of the script's functions.

@@ -97,7 +97,10 @@ class _Watch:
                 file.write(json.dumps(defaults, indent=2) + "\n")
         except OSError as error:
             if not os.path.exists(self._path):
-                self._complain(f"cannot write it ({error.strerror}); it is read if it appears")
+                self._complain(
+                    f"cannot write the file ({error.strerror}); npushim will read it if it is "
+                    "created later"
+                )
 
     def _look(self, at_launch: bool) -> None:
         saved: bytes | None
@@ -113,10 +116,10 @@ class _Watch:
             # It has stayed as it is, so it is not just being written.
             problem, self._unsaid_problem = self._unsaid_problem, None
             if problem:
-                self._complain(f"{problem}; training goes on")
+                self._complain(f"{problem}; training continues")
             return
         self._seen = version
-        self._unsaid_problem = f"cannot read it ({version})" if saved is None else None
+        self._unsaid_problem = f"cannot read the file ({version})" if saved is None else None
         try:
             if saved is not None:
                 self._apply(saved, at_launch)
@@ -157,12 +160,12 @@ def _entries(saved: bytes) -> dict[str, list[str]]:
         if isinstance(content, dict):
             return {key: [value] for key, value in _flattened(content, "")}
     except UnicodeDecodeError:
-        reason = "it is neither UTF-8 nor UTF-16, or is cut short; save it as UTF-8"
+        reason = "it is neither UTF-8 nor UTF-16, or is truncated; save it as UTF-8"
         raise _native.Problem(reason) from None
     except json.JSONDecodeError as error:
         key = re.findall(r'"([^"\n]*)"\s*:', text[: error.pos + 1])[-1:]
         near = f', at or after "{key[0]}"' if key else ""
-        reason = f"line {error.lineno}{near}: it is not valid JSON, or is cut short"
+        reason = f"line {error.lineno}{near}: it is not valid JSON, or is truncated"
         raise _native.Problem(reason) from None
     except (ValueError, RecursionError):
         pass

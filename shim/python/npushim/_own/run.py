@@ -139,7 +139,7 @@ class _Run:
         if schedule is not None:
             schedule.close()
             self._results = {k: v for k, v in self._results.items() if k in schedule.ids}
-            remedy = "run it for longer, or lower --skip-first or --repeat"
+            remedy = "run the job for longer, or lower --skip-first or --repeat"
             missed = schedule.missed_window("the job", remedy)
             may_train = _native.current_step() > 0 or not self._steps.guard.is_on
             if missed and may_train and self._requester.is_for_this_rank():
@@ -147,7 +147,8 @@ class _Run:
         if self._has_passed_over_calls and not self._calls:
             reason = (
                 "the function was called only while a graph was captured, or inside backward, "
-                "where a capture cannot span calls; name another, or use --iterations 1"
+                "where a capture cannot span calls; specify another function, or use "
+                "--iterations 1"
             )
             self._on_result(windows.without_data("none", _native.FAILED, reason))
         if schedule is not None or self._calls:

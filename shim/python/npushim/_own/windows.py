@@ -168,7 +168,10 @@ class Windows:
 
     def _begin(self, step: int) -> None:
         request, is_wanted = self._requester.request, self._requester.is_for_this_rank()
-        late = f"it began at step {step}, the first that was seen, and not {self.next_step}"
+        late = (
+            f"the capture began at step {step}, the first step that npushim saw, instead of step "
+            f"{self.next_step}"
+        )
         warnings = [late] * (step != self.next_step)
         is_last = len(self.ids) + 1 == self._count
         self.next_step = None if is_last or not is_wanted else step + request.period

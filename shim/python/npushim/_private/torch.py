@@ -76,7 +76,7 @@ update_default_group = Name(
 )
 default_store = Name(
     "torch.distributed.distributed_c10d:_get_default_store",
-    without="only the launcher's variables tell this job from others",
+    without="only the launcher's variables distinguish this job from others",
     fallback=nothing,
 )
 when_cuda_initialised = Name("torch:cuda._lazy_call", without=f"a GPU {_LATER}", fallback=nothing)
@@ -84,12 +84,12 @@ when_cuda_initialised = Name("torch:cuda._lazy_call", without=f"a GPU {_LATER}",
 # Captures.
 dispatch_modes = Name(
     "torch:_C._len_torch_dispatch_stack",
-    without="a capture by the clock starts and stops only where a step ends",
+    without="a capture by time starts and stops only where a step ends",
     fallback=lambda: 1,
 )
 enable_record_function = Name(
     "torch:autograd._enable_record_function",
-    without="a child that is forked during a capture goes on recording into its own memory",
+    without="a child that is forked during a capture continues to record into its own memory",
     fallback=nothing,
 )
 on_profiler_stop = Name(

@@ -18,7 +18,7 @@ thread_device = Name(
 )
 check_path = Name(
     "torch_npu.profiler._profiler_path_creator:PathManager.check_input_directory_path",
-    without="an output folder that the profiler does not take fails the capture at its start",
+    without="an output folder that the profiler does not accept makes the capture fail when it starts",
     fallback=nothing,
 )
 
