@@ -408,3 +408,21 @@ def test_a_signal_during_a_compiled_steps_boundary_reaches_the_job(site):
     site.ctl("nputrace", "--iterations", 1)
     job.run_freely()
     assert job.wait() == 9 and "Exception ignored" not in job.output, job.output
+
+
+def test_a_rank_that_was_forked_after_its_parent_used_the_profiler(site):
+    source = """
+        with torch.profiler.profile():
+            torch.ones(2)
+        if os.fork():
+            os._exit(os.wait()[1])
+        model, optimizer = make_model()
+        for i in iterations():
+            backward(model, i)
+            optimizer.step()
+    """
+    job = site.start_job(source, listed=0)
+    job.run(1)
+    eventually(lambda: job.pids[0] in [each["pid"] for each in site.json("status")["processes"]])
+    (rank,) = site.capture(job, "--pids", job.pids[0], "--iterations", 1, run=3)
+    assert rank["state"] == "done"

@@ -16,6 +16,7 @@ from npushim import _native
 from npushim._safety import callback
 
 _PATIENCE_S = 0.25
+_PF_FORKNOEXEC = 0x40  # Among the kernel's flags for a process.
 
 _may_be_running: bool | None = None  # None until Kineto is first used.
 
@@ -30,8 +31,18 @@ def ended_after() -> Iterator[None]:
         yield
     finally:
         # With this variable, the thread also asks a daemon for requests.
-        if "KINETO_USE_DAEMON" not in os.environ and _await_sleep(_threads() - earlier):
+        may_stop = "KINETO_USE_DAEMON" not in os.environ and not _is_forked()
+        if may_stop and _await_sleep(_threads() - earlier):
             _may_be_running = not _native.stop_kineto_thread()
+
+
+def _is_forked() -> bool:
+    """Kineto may then have the handle of the parent's thread, and would wait for it for ever."""
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        return True
+    return bool(int(fields[6]) & _PF_FORKNOEXEC)
 
 
 def _threads() -> set[Path]:
