@@ -8,7 +8,8 @@ add_library(npud_cli STATIC ${sources})
 target_link_libraries(npud_cli PUBLIC npud_client npud_analysis)
 set_target_properties(npud_client npud_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 
-add_executable(npuctl main.cc)
+add_executable(npuctl main.cc grpc_cores.cc)
+target_link_options(npuctl PRIVATE -Wl,--wrap=gpr_cpu_num_cores,--wrap=gpr_cpu_current_cpu)
 target_link_libraries(npuctl PRIVATE npud_cli)
 
 npud_test(client_test FOLDERS . LIBRARIES npud_cli)

@@ -130,6 +130,23 @@ TEST(Outcome, WhicheverHostsAreLostTheirRanksAreCounted) {
   }
 }
 
+TEST(RosterFilter, KeepsEachEntryOnceAndStillNamesEveryLostHost) {
+  Replies replies = Cluster(100);
+  for (const int place : {7, 50, 51}) replies[place].reply = absl::NotFoundError("no such capture");
+  RosterFilter filter;
+  int entries = 0;
+  for (size_t index = 0; index < replies.size(); ++index) {
+    if (!replies[index].reply.ok()) continue;
+    // A later reply of the same host takes the place of its earlier one.
+    v1::Capture earlier = *replies[index].reply;
+    filter.DropRepeats(index, earlier);
+    filter.DropRepeats(index, *replies[index].reply);
+    entries += replies[index].reply->roster().hosts_size();
+  }
+  EXPECT_EQ(entries, 100);
+  EXPECT_THAT(Merge("c", replies, nullptr).gaps.ranks.at("job"), ElementsAre(7, 50, 51));
+}
+
 TEST(Outcome, AnotherRequestWithTheSameIdDoesNotStandInForAHost) {
   Replies replies = Cluster(2);
   replies[1].reply->clear_roster();

@@ -38,4 +38,6 @@ target_compile_definitions(npud_api PUBLIC NPUD_VERSION="${PROJECT_VERSION}")
 npud_sources(sources net)
 add_library(npud_net STATIC ${sources})
 target_link_libraries(npud_net PUBLIC npud_certs)
+# Asio 1.22 does not see that Clang has coroutines.
+target_compile_definitions(npud_net PUBLIC ASIO_HAS_CO_AWAIT=1 ASIO_HAS_STD_COROUTINE=1)
 npud_test(common_test FOLDERS api dyno net LIBRARIES npud_api npud_net)

@@ -233,7 +233,8 @@ void ForEachProfile(const std::vector<Source>& sources, Depth depth,
   };
   std::vector<std::future<void>> readers(std::min<size_t>(
       sources.size(), std::clamp(std::thread::hardware_concurrency(), 1U, kMaxReaders)));
-  for (auto& reader : readers) reader = std::async(std::launch::async, work);
+  for (auto& reader : readers)
+    reader = std::async(std::launch::async | std::launch::deferred, work);
   for (auto& reader : readers) reader.get();
 }
 

@@ -66,7 +66,7 @@ void SlownessSearch::ReportAlwaysLate(Diagnosis finding, StepSet steps) {
       break;
     }
   }
-  finding.evidence += " It has been so from the first step that was judged.";
+  finding.evidence += " This has been the case since the first analysed step.";
   Report(std::move(finding), steps);
 }
 
@@ -95,7 +95,7 @@ void SlownessSearch::ExplainCommonCost(const Comparison& comparison, const Cells
     finding.lost_s = cost.own_s;
     finding.evidence =
         absl::StrCat("That is ", Percent(cost.own_s, wall),
-                     " of the mean rank's time, in steps of ", PerStep(wall, mean.actual), ".");
+                     " of an average rank's time, in steps of ", PerStep(wall, mean.actual), ".");
     Report(std::move(finding), StepsOf(recent));
   }
   if (const double throttled = std::min(mean.actual[Tally::kThrottled], wall - mean.waited_s);
@@ -115,7 +115,7 @@ void SlownessSearch::ExplainCommonCost(const Comparison& comparison, const Cells
       lost_s > kLeastShareOverPeers * wall) {
     Report({.cause = Cause::kImbalance,
             .lost_s = lost_s,
-            .evidence = "The mean rank waits for others for " + Percent(mean.waited_s, wall) +
+            .evidence = "On average, a rank waits for others for " + Percent(mean.waited_s, wall) +
                         " of the time. The late rank changes from step to step."},
            StepsOf(recent));
   }

@@ -109,8 +109,8 @@ Diagnosis BlameAll(const Comparison& comparison, const std::vector<const Rank*>&
     finding.cause = sees_all ? Cause::kImbalance : Cause::kUnknown;
   if ((works_more || take_turns) && ranks.size() > 1) {
     finding.evidence = absl::StrCat(
-        "The mean rank worked ", PerStep(mean.own_s, mean.actual),
-        " longer in each, and waited for ", Percent(mean.waited_s, wall), " of the time. ",
+        "On average, a rank worked ", PerStep(mean.own_s, mean.actual),
+        " longer in each step, and waited for ", Percent(mean.waited_s, wall), " of the time. ",
         take_turns ? "The late rank changes from step to step. " : "", finding.evidence);
   }
   finding.evidence = StepLengths(mean) + finding.evidence;
@@ -132,12 +132,16 @@ std::string PerStep(double seconds, const Tally& tally) {
 
 std::vector<Diagnosis> BlameLateRanks(const Comparison& comparison) {
   const bool is_with_past = comparison.is_with_past();
-  std::map<Cause, std::vector<const Excess*>> by_cause;
+  // Ranks that are late in different functions of their own have different problems.
+  std::map<std::pair<Cause, std::string>, std::vector<const Excess*>> by_cause;
   for (const Excess* rank : comparison.LateRanks()) {
     // Time that the rank had to spare has cost nothing.
     const double slower_s = is_with_past ? rank->extra(Tally::kWall) : rank->own_s;
-    if (rank->own_s >= 0.3 * slower_s && slower_s > 0)
-      by_cause[Diagnose(comparison, *rank).cause].push_back(rank);
+    if (rank->own_s < 0.3 * slower_s || slower_s <= 0) continue;
+    const Diagnosis own = Diagnose(comparison, *rank);
+    const bool has_own_code =
+        own.cause == Cause::kHostCode && !own.is_usual_work && !own.where.empty();
+    by_cause[{own.cause, has_own_code ? FunctionOf(own.where[0]) : ""}].push_back(rank);
   }
   std::vector<Diagnosis> findings;
   for (const auto& [cause, late] : by_cause) {
@@ -156,9 +160,9 @@ std::vector<Diagnosis> BlameLateRanks(const Comparison& comparison) {
     finding.evidence = absl::StrCat(
         is_with_past ? StepLengths(mean) : "", "Without its waits, ", RanksText(finding.ranks),
         " took ", PerStep(std::min(mean.own_s, finding.lost_s), mean.actual),
-        is_with_past ? " a step more than usual" : " a step more than the others",
-        ". It waited for ", Percent(mean.waited_s, wall), " of the time, and the others for ",
-        Percent(others_waited, wall), ". ", finding.evidence);
+        is_with_past ? " more per step than usual" : " more per step than the others",
+        late.size() > 1 ? ". Each waited for " : ". It waited for ", Percent(mean.waited_s, wall),
+        " of the time, and the others for ", Percent(others_waited, wall), ". ", finding.evidence);
     finding.needs_capture = finding.cause == Cause::kCompute;
     if (comparison.run().is_pipeline && IsOrdinaryWork(finding.cause) && finding.is_usual_work)
       finding.cause = Cause::kPipelineStage;

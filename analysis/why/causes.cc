@@ -58,7 +58,7 @@ constexpr CauseWords kCauseWords[] = {
      "Find what stops the process: a signal, a debugger, a container freeze or a paused virtual "
      "machine."},
     {"rank_died", "after a rank died", "Read that rank's log, fix the cause, and restart the job."},
-    {"unknown", "for a reason that the recorder cannot tell",
+    {"unknown", "for an unknown reason",
      "A capture shows the operators and the collectives. Run 'npuctl why --capture' while a job is "
      "slow."},
 };
@@ -158,7 +158,7 @@ std::string CounterEvidence(Cause cause, const Excess& excess, bool is_with_past
                           ".");
     default:
       if (excess.extra(Tally::kCpu) < 0.2 * excess.own_s)
-        return "It used hardly any more processor time.";
+        return "It used almost no extra CPU time.";
       return absl::StrCat("It used a core for ", both(Tally::kCpu, Duration), ".");
   }
 }

@@ -251,12 +251,12 @@ std::vector<const Excess*> Comparison::LateRanks() const {
   const bool explains_a_clear_loss =
       is_with_past_ && latest.extra(Tally::kWall) > 0.25 * latest.usual[Tally::kWall] &&
       latest.own_s > 0.6 * latest.extra(Tally::kWall);
-  // Among many ranks, one is more likely to stand out by chance.
-  const double least_score =
-      (explains_a_clear_loss ? kLeastScoreForAClearLoss
-       : is_with_past_       ? kLeastScoreWithPast
-                             : kLeastScoreWithPeers) +
-      0.25 * std::log2(std::max(static_cast<double>(ranks_.size()) / 8, 1.0));
+  // Among many ranks, one is more likely to stand out by chance. These may be the pick of more.
+  const size_t rank_count = ranks_.size() + run_->ranks.size() - run_->read_count;
+  const double least_score = (explains_a_clear_loss ? kLeastScoreForAClearLoss
+                              : is_with_past_       ? kLeastScoreWithPast
+                                                    : kLeastScoreWithPeers) +
+                             0.25 * std::log2(std::max(static_cast<double>(rank_count) / 8, 1.0));
   std::vector<const Excess*> late;
   double late_s = 0;
   double others_s = 0;

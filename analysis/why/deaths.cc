@@ -45,7 +45,7 @@ const char* RemedyForEnding(const v1::Record::Ending& ending, bool has_peers) {
   if (HasLostAWorker(ending))
     return "A worker has failed or did not answer. Ask all of the job's hosts, and read its log.";
   if (ending.has_exception())
-    return "Fix that error; the rank's log has its whole traceback. Then restart the job.";
+    return "Fix that error, and then restart the job. The rank's log has the full traceback.";
   if (ending.signal() == SIGKILL ||
       (!ending.has_signal() && !ending.has_exit_code() && !ending.orderly())) {
     return "Run 'dmesg -T' on that host to see whether it ran out of memory, and check the "
@@ -67,6 +67,7 @@ const char* RemedyForEnding(const v1::Record::Ending& ending, bool has_peers) {
 }  // namespace
 
 bool EndedForAPeer(const Run& run, const Rank& rank) {
+  if (rank.is_summary()) return rank.record().summary().lost_a_peer();
   const v1::Record::Ending& ending = rank.record().ending();
   if (ending.has_exception()) {
     const auto mentions = [&](const char* words) {
@@ -115,7 +116,8 @@ std::optional<Finding> ExplainDeath(const Run& run, bool peers_hang) {
         EndedAgo(ended[0]) - EndedAgo(rank) > kSameMomentSeconds, EndedForAPeer(run, *rank),
         !died(rank), !rank->record().ending().has_exception() && rank->record().ending().orderly());
   };
-  const Rank& first = *std::ranges::min(ended, {}, innocence);
+  const Rank& first = *std::ranges::min(
+      ended, {}, [&](const Rank* rank) { return std::pair(innocence(rank), rank->is_summary()); });
   const v1::Record::Ending& ending = first.record().ending();
   Finding finding{.cause = Cause::kRankDied,
                   .began_s_ago = ending.ago_s(),
@@ -147,7 +149,7 @@ std::optional<Finding> ExplainDeath(const Run& run, bool peers_hang) {
   if (ended.size() < run.ranks.size()) {
     absl::StrAppend(&finding.evidence, " ",
                     Counted(static_cast<int64_t>(run.ranks.size() - ended.size()), "rank"),
-                    " did not end.");
+                    run.ranks.size() - ended.size() == 1 ? " is" : " are", " still running.");
   }
   if (!first.spans().empty() && !ending.orderly()) {
     const auto resident = [](const v1::Record::Span* span) {
@@ -162,7 +164,7 @@ std::optional<Finding> ExplainDeath(const Run& run, bool peers_hang) {
     finding.ranks.clear();
     finding.cause = Cause::kUnknown;
     finding.remedy = run.missing.empty()
-                         ? "The error is one of communication. Check the links between the hosts, "
+                         ? "This is a communication error. Check the links between the hosts, "
                            "and that all ranks call the same collectives."
                          : "It has lost a peer, perhaps " + run.DescribeMissing() +
                                ". Ask all of the job's hosts.";

@@ -170,7 +170,7 @@ std::string HangSearch::WhoWaits(const Positions& culprits) const {
   });
   if (pending.empty())
     return absl::StrCat(RanksTitle(NumbersOf(others)), wait(others),
-                        others.size() == 1 ? " in " : " too, the first of them in ",
+                        others.size() == 1 ? " in " : " too. The first of them is in ",
                         PlaceText(*others[0]), ".");
   const Collective& collective = *pending[0]->pending;
   const Positions entered = Those(pending, [&](const Position& each) {
@@ -192,7 +192,7 @@ Standstill HangSearch::Hung(Finding finding, const Positions& culprits,
                             const std::string& what) const {
   const Position& first = *(culprits.empty() ? all_ : culprits)[0];
   const int64_t step = std::clamp<int64_t>(first.rank->record().process().step(), 0, INT64_MAX - 1);
-  if (culprits.size() < run_.ranks.size() || !run_.missing.empty())
+  if (culprits.size() < run_.read_count || !run_.missing.empty())
     finding.ranks = NumbersOf(culprits);
   finding.steps = {{step, step + 1}};
   finding.lost_s = seconds_;
@@ -215,7 +215,7 @@ Standstill HangSearch::Hung(Finding finding, const Positions& culprits,
         "It was at this line in ",
         Percent(first.open.spots.contains(first.spot) ? first.open.spots.at(first.spot) : 0,
                 first.open[Tally::kWall]),
-        " of that time, and used a core for ",
+        " of that time. Its CPU use was ",
         Percent(first.open[Tally::kCpu], first.open[Tally::kWall]), ".");
   return {JobState::kHung, "It has made no step for " + FormatSeconds(seconds_) + ".",
           std::move(finding)};
@@ -257,7 +257,7 @@ Standstill HangSearch::ExplainStuck(const Positions& stuck) const {
   const v1::Activity activity = first.spot.second;
   const bool is_moving = std::ranges::all_of(stuck, &Position::is_moving);
   const bool has_known_cause = first.reading.waiting == Waiting::kNever;
-  if (stuck.size() == run_.ranks.size()) {
+  if (stuck.size() == run_.read_count) {
     const std::string since = "It has made no step for " + FormatSeconds(seconds_) + ". ";
     if (is_moving && !has_known_cause)
       return {JobState::kIdle,
@@ -294,11 +294,13 @@ Standstill HangSearch::ExplainStuck(const Positions& stuck) const {
   finding.remedy = first.rank->has_ended()
                        ? "Find why that line did not end, before you start the job again."
                        : "Find why that line does not end. 'npuctl stacks --threads' shows every "
-                         "thread and worker. If it cannot go on, restart the job.";
+                         "thread and worker. If it cannot continue, restart the job.";
   return Hung(finding, stuck,
               has_known_cause                   ? absl::StrCat("stuck ", PhraseFor(finding.cause))
               : activity == v1::ACTIVITY_PYTHON ? "stuck in code that runs and holds the GIL"
-                                                : "stuck in its own code");
+              : stuck.size() > 1 && (stuck.size() < run_.read_count || !run_.missing.empty())
+                  ? "stuck in their own code"
+                  : "stuck in its own code");
 }
 
 Standstill HangSearch::ExplainAllWaiting() const {
@@ -331,7 +333,7 @@ Standstill HangSearch::ExplainAllWaiting() const {
     break;
   }
   // With a rank out of sight, those in sight may all be waiting for it, each in its own place.
-  const bool sees_all = run_.missing.empty() && all_.size() == run_.ranks.size();
+  const bool sees_all = run_.missing.empty() && all_.size() == run_.read_count;
   const Positions elsewhere = Those(all_, [&](const Position& each) {
     return !each.is_usual_place && each.pending == nullptr &&
            !run_.stacks.IsCollective(each.spot.first);
@@ -404,10 +406,34 @@ Standstill HangSearch::Explain() const {
         frozen, "stopped");
   }
   const Positions stuck = FindStuck();
-  return stuck.empty() ? ExplainAllWaiting() : ExplainStuck(stuck);
+  // Ranks that all block where they always have, as at a barrier, may wait for one out of sight.
+  const auto blocks_as_usual = [&](const Position* each) {
+    return each->is_usual_place && !each->is_moving && each->spot.second == v1::ACTIVITY_LOCK &&
+           each->reading.waiting >= Waiting::kLikely &&
+           run_.stacks.PlaceOf(each->spot.first) == run_.stacks.PlaceOf(all_[0]->spot.first);
+  };
+  const bool may_wait_for_missing =
+      !run_.missing.empty() && all_.size() > 1 && std::ranges::all_of(all_, blocks_as_usual);
+  return stuck.empty() || may_wait_for_missing ? ExplainAllWaiting() : ExplainStuck(stuck);
 }
 
 }  // namespace
+
+std::string StandstillOf(const Run& run, const Rank& rank) {
+  if (IsFrozen(rank)) return "frozen";
+  if (!rank.has_history() || rank.SecondsWithoutStep() < kLeastHangSeconds) return "";
+  const Position position = PositionOf(run, rank);
+  std::string text = absl::StrCat(rank.record().process().step(), " ", position.is_moving, " ",
+                                  static_cast<int>(position.reading.waiting));
+  if (position.is_moving) return text;
+  // Hosts may have the code in different folders.
+  for (const std::string& frame : run.stacks.Where(position.spot.first))
+    text += frame.substr(frame.rfind('/') + 1);
+  if (const Collective* pending = position.pending)
+    absl::StrAppend(&text, pending->name(),
+                    pending->name() == "all_reduce" ? pending->inputs() : "");
+  return text;
+}
 
 std::optional<Standstill> ExplainStandstill(const Run& run, const std::vector<const Rank*>& ranks) {
   if (ranks.empty()) return std::nullopt;

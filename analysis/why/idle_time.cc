@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "analysis/why/stacks.h"
+#include "analysis/why/run.h"
 
 namespace npud::why {
 namespace {
@@ -116,12 +116,14 @@ std::vector<v1::Record> WithoutIdleTime(const std::vector<const v1::Record*>& re
     is_stuck.push_back(record->process().idle() && loop_work.Has(record->latest().stack()) &&
                        record->latest().unchanged_s() > kLeastStuckSeconds);
   }
+  const size_t read_count =
+      records.size() - std::ranges::count_if(records, [](auto* each) { return IsSummary(*each); });
   std::vector<v1::Record> shortened;
   for (const v1::Record* record : records) {
     v1::Record& copy = shortened.emplace_back(*record);
     for (RecordSpan& span : *copy.mutable_spans()) {
       const auto [least, ranks] = shared[{span.first_step(), span.steps()}];
-      Shorten(span, IdleUs(span), is_loop ? 0 : ranks == records.size() ? least : IdleUs(span));
+      Shorten(span, IdleUs(span), is_loop ? 0 : ranks == read_count ? least : IdleUs(span));
     }
     ShortenOpenSpan(copy, is_loop || is_stuck[shortened.size() - 1]);
   }

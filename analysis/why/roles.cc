@@ -70,7 +70,7 @@ Answer JoinParts(std::vector<Answer> parts) {
     if (described.insert(part.role).second) {
       absl::StrAppend(&whole.headline, whole.headline.empty() ? "" : "\n", name, part.headline,
                       groups > 1 ? " The role has " + Counted(groups - 1, "more group") +
-                                       ", of which none is worse."
+                                       ", and none of them is worse."
                                  : "");
       for (const std::string& note : part.notes) whole.notes.push_back(name + note);
     } else if (!part.missing_ranks.empty()) {

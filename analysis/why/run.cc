@@ -134,6 +134,7 @@ Run::Run(const std::vector<const v1::Record*>& records) {
   int64_t world_size = 0;
   for (const v1::Record* record : records) {
     const Rank& rank = ranks.emplace_back(*record, stacks);
+    read_count += rank.is_summary() ? 0 : 1;
     has_accelerator = has_accelerator || record->accelerator();
     world_size = std::max(world_size, std::min(record->process().world_size(), kMaxWorldSize));
     for (int stack = 1; stack <= record->frames_size() / 4 && !is_pipeline; ++stack) {

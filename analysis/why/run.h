@@ -42,6 +42,10 @@ struct Tally {
   void Add(const Tally& other, double factor);
 };
 
+inline bool IsSummary(const v1::Record& record) {
+  return record.has_summary() && !record.summary().is_read_in_full();
+}
+
 class Rank {
  public:
   Rank(const v1::Record& record, Stacks& stacks);
@@ -50,6 +54,8 @@ class Rank {
   int64_t number() const { return record_->process().rank(); }
   bool has_ended() const { return record_->has_ending(); }
   bool has_history() const { return !record_->has_error(); }
+  // Its record was not read, so all that is known is how it began and ended.
+  bool is_summary() const { return IsSummary(*record_); }
   // In order of steps. What came before the job last set its step back is left out.
   std::span<const v1::Record::Span* const> spans() const { return spans_; }
 
@@ -92,6 +98,7 @@ struct Run {
   std::vector<Rank> ranks;       // In order of their numbers.
   std::vector<int64_t> missing;  // Ranks of the world that have no history here.
   std::vector<int64_t> others;   // Those of them that have another role.
+  size_t read_count = 0;         // Of the ranks that are not summaries.
   bool has_accelerator = false;
   bool is_pipeline = false;
 };

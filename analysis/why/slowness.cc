@@ -151,7 +151,7 @@ bool SlownessSearch::ExplainShift() {
           finding.cause != Cause::kUnknown) {
         result.notes.push_back(
             absl::StrFormat("Steps %d to %d took %.1f times as long, in the job's own "
-                            "work. That is over.",
+                            "work. That slowdown has ended.",
                             steps[0].first, steps.back().end - 1, ratio));
         continue;
       }
@@ -221,7 +221,7 @@ void SlownessSearch::ExplainStalls() {
           steps, absl::StrCat(Counted(static_cast<int64_t>(count), "long step"), " took ",
                               FormatSeconds(finding.lost_s), " more, with no rank late",
                               finding.where.empty() ? "" : ", in " + finding.where[0],
-                              ". An evaluation does that, and so does a wait for a device."));
+                              ". An evaluation or a wait for a device can cause this."));
       continue;
     }
     Remove(steps);

@@ -12,8 +12,6 @@ inline constexpr double kLeastUnexplainedSeconds = 1.2;
 inline constexpr double kLeastStallSeconds = 0.8;
 inline constexpr double kLeastNotedShare = 0.05;  // Of the time.
 
-inline std::string FunctionOf(const std::string& frame) { return frame.substr(0, frame.find(' ')); }
-
 inline bool IsBusyHost(const Finding& finding) {
   return finding.ranks.empty() && finding.cause == Cause::kCpuContention;
 }

@@ -25,6 +25,9 @@ struct Reading {
   Cause cause = Cause::kUnknown;  // If the time is the rank's own.
 };
 
+// The name in a frame's text.
+inline std::string FunctionOf(const std::string& frame) { return frame.substr(0, frame.find(' ')); }
+
 class Stacks {
  public:
   Stacks() : nodes_(1) {}

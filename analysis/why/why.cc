@@ -12,6 +12,7 @@
 #include "analysis/why/idle_time.h"
 #include "analysis/why/roles.h"
 #include "analysis/why/slowness.h"
+#include "analysis/why/summaries.h"
 #include "common/api/endings.h"
 #include "common/api/peers.h"
 #include "common/api/wording.h"
@@ -75,10 +76,10 @@ void DescribeUsualWork(const Run& run, const std::vector<const Rank*>& ranks, co
                                   })->second;
     const StackId hottest =
         std::ranges::max_element(stacks, {}, [](auto& each) { return each.second; })->first;
-    answer.notes.push_back(
-        absl::StrFormat("The job spends %.0f%% of its time in waits, as for other ranks or a "
-                        "device, and %.0f%% in its busiest function: %s.",
-                        100 * mean.waited_s / wall, 100 * total / wall, run.stacks.Frame(hottest)));
+    answer.notes.push_back(absl::StrFormat(
+        "The job spends %.0f%% of its time waiting, for example for other ranks or a "
+        "device. It spends %.0f%% in its busiest function: %s.",
+        100 * mean.waited_s / wall, 100 * total / wall, run.stacks.Frame(hottest)));
   }
   if (!options.with_pictures) return;
   answer.flames = run.stacks.Flames(all, all);
@@ -104,7 +105,7 @@ std::string Caveats(const Run& run) {
     const auto rank = std::ranges::lower_bound(run.ranks, number, {}, &Rank::number);
     const bool is_known = rank != run.ranks.end() && rank->number() == number;
     reasons[" could not be judged: " +
-            (is_known ? rank->record().error() : "no host that was asked has it")]
+            (is_known ? rank->record().error() : "no record was found on the hosts that answered")]
         .push_back(number);
   }
   for (const Rank& rank : run.ranks) {
@@ -113,6 +114,12 @@ std::string Caveats(const Run& run) {
           rank.number());
   }
   std::string text;
+  if (run.read_count < run.ranks.size()) {
+    text =
+        absl::StrCat(" npuctl read the records of ", run.read_count, " of the ", run.ranks.size(),
+                     " ranks. The hosts checked all ranks, and npuctl chose the most unusual ones "
+                     "and a sample of the rest.");
+  }
   for (const auto& [reason, ranks] : reasons)
     absl::StrAppend(&text, " ", RanksTitle(ranks), reason, ".");
   return text;
@@ -122,7 +129,9 @@ std::string Caveats(const Run& run) {
 bool ExplainStop(const Run& run, Answer& answer) {
   const auto running = RanksThat(run, std::not_fn(&Rank::has_ended));
   const auto ended = RanksThat(run, std::mem_fn(&Rank::has_ended));
-  auto standstill = ExplainStandstill(run, running.empty() ? ended : running);
+  std::vector<const Rank*> read = running.empty() ? ended : running;
+  std::erase_if(read, std::mem_fn(&Rank::is_summary));
+  auto standstill = ExplainStandstill(run, read);
   const bool hangs = standstill && standstill->state == JobState::kHung;
   const bool waits_in_vain =
       hangs && !running.empty() && standstill->finding->cause == Cause::kUnknown;
@@ -141,9 +150,10 @@ bool ExplainStop(const Run& run, Answer& answer) {
       return rank->SecondsWithoutStep() < finding->began_s_ago - 1;
     });
     answer.state = has_stepped_since && !standstill ? JobState::kSlow : JobState::kHung;
-    answer.headline = absl::StrCat(ended.size(), " of its ", run.ranks.size(), " ranks ",
-                                   ended.size() == 1 ? "has" : "have", " ended, and the others ",
-                                   answer.state == JobState::kHung ? "make no steps." : "go on.");
+    answer.headline =
+        absl::StrCat(ended.size(), " of its ", run.ranks.size(), " ranks ",
+                     ended.size() == 1 ? "has" : "have", " ended, and the others ",
+                     answer.state == JobState::kHung ? "make no steps." : "continue.");
   } else if (standstill) {
     std::tie(answer.state, answer.headline, finding) =
         std::tie(standstill->state, standstill->headline, standstill->finding);
@@ -154,12 +164,16 @@ bool ExplainStop(const Run& run, Answer& answer) {
   return true;
 }
 
+const Rank& FirstReadRank(const Run& run) {
+  return *std::ranges::min_element(run.ranks, {}, &Rank::is_summary);
+}
+
 // For ranks that all wait for work. Empty for others, and in a short gap between steps.
 std::string DescribeIdleness(const Run& run) {
   const auto is_idle = [](const Rank& rank) {
     return rank.record().process().idle() && !rank.has_ended();
   };
-  const Rank& first = run.ranks[0];
+  const Rank& first = FirstReadRank(run);
   const bool has_stepped = first.record().process().has_seconds_since_step();
   if (!std::ranges::all_of(run.ranks, is_idle) ||
       (has_stepped && first.SecondsWithoutStep() < kLeastPauseSeconds))
@@ -174,6 +188,7 @@ std::string DescribeIdleness(const Run& run) {
 // `world` has the numbers of the ranks that are numbered with these, whatever their role.
 Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t>& world,
                   const Options& options) {
+  if (options.read_in_full) options.read_in_full(records);
   const std::vector<v1::Record> shortened = WithoutIdleTime(records);
   for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
   Run run(records);
@@ -196,14 +211,15 @@ Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t
     answer.state = slowness.findings.empty() ? JobState::kHealthy : JobState::kSlow;
     const double step_s = slowness.wall_s / static_cast<double>(judged_steps);
     const std::string pause = DescribePause(run, ranks, step_s);
-    answer.headline =
-        absl::StrCat(Counted(std::ssize(ranks), "rank"), " made ", Counted(judged_steps, "step"),
-                     " of ", FormatSeconds(step_s), " in ", FormatSeconds(slowness.wall_s), ".",
-                     !slowness.findings.empty() || !pause.empty() ? pause
-                     : !slowness.notes.empty()
-                         ? " There is no clear fault, but some time was lost: see the notes."
-                     : ranks.size() > 1 ? " No rank is late, and the job has not slowed down."
-                                        : " It has not slowed down.");
+    answer.headline = absl::StrCat(
+        run.read_count < run.ranks.size() ? "The ranks" : Counted(std::ssize(ranks), "rank"),
+        " made ", Counted(judged_steps, "step"), " of ", FormatSeconds(step_s), " in ",
+        FormatSeconds(slowness.wall_s), ".",
+        !slowness.findings.empty() || !pause.empty() ? pause
+        : !slowness.notes.empty()
+            ? " There is no clear fault, but some time was lost: see the notes."
+        : ranks.size() > 1 ? " No rank is late, and the job has not slowed down."
+                           : " It has not slowed down.");
     if (slowness.findings.empty() && run.has_accelerator)
       answer.headline += " A device or a link that has always been slow shows only with --capture.";
     answer.headline += slowness.unjudged;
@@ -212,7 +228,7 @@ Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t
   } else if (!idleness.empty()) {
     answer.headline = idleness;
   } else if (!has_stopped) {
-    const Rank& first = run.ranks[0];
+    const Rank& first = FirstReadRank(run);
     answer.headline = absl::StrCat("It is at step ", first.record().process().step(),
                                    ", and has too few recorded steps to judge.",
                                    first.latest().first == 0
@@ -226,6 +242,7 @@ Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t
     return has_failed && each.lost_s < 0.2 * slowness.wall_s;
   });
   std::ranges::move(slowness.findings, std::back_inserter(answer.findings));
+  for (Finding& finding : answer.findings) AddSimilarRanks(run, finding);
   if (!has_stopped) answer.notes = std::move(slowness.notes);
   if (judged_steps > 0) DescribeUsualWork(run, ranks, slowness.steps, options, answer);
   answer.headline += Caveats(run);

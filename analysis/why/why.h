@@ -1,6 +1,7 @@
 // Says why a job is slow, hung or dead, from its ranks' records. docs/why.md has the method.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -53,7 +54,8 @@ struct FlameNode {
 
 struct Finding {
   Cause cause = Cause::kUnknown;
-  std::vector<int64_t> ranks;  // Empty if all are alike, or take turns.
+  std::vector<int64_t> ranks;          // Empty if all are alike, or take turns.
+  std::vector<int64_t> similar_ranks;  // Their records were not read, but their summaries agree.
   StepSet steps;
   double lost_s = 0;
   double began_s_ago = 0;
@@ -99,6 +101,9 @@ struct Options {
   double last_s = 600;  // Older steps serve only as the job's past.
   bool with_pictures = false;
   v1::Selector selector;  // Only its roles are used.
+  // Gets each run's records before they are judged, and may replace summaries with full records.
+  // Those have to last until its next call.
+  std::function<void(std::vector<const v1::Record*>&)> read_in_full;
 };
 
 // Running jobs come first. A job that was restarted under its old key has an answer for each run.

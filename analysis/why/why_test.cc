@@ -1,4 +1,3 @@
-// Simulated jobs, sampled as the recorder samples them.
 #include "analysis/why/why.h"
 
 #include <gmock/gmock.h>
@@ -6,116 +5,13 @@
 #include <csignal>
 #include <random>
 
+#include "tests/helpers/simulated_job.h"
+
 namespace npud::why {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-// Each is a stack of one function below <module>.
-enum SimulatedPlace { kForward = 2, kAllReduce, kLoading, kTokenize, kItem, kPickle, kLayer };
-
-struct Phase {
-  SimulatedPlace place;
-  v1::Activity activity;
-  double seconds = 0;
-};
-using Work = std::function<std::vector<Phase>(int rank, int step)>;
-
-class SimulatedJob {
- public:
-  // Ranks do their work, and then wait at `wait` for the last of them, and for `link_s` more.
-  SimulatedJob(
-      int ranks, unsigned seed, int steps, const Work& work,
-      const std::function<double(int)>& link_s = [](int) { return 0.005; },
-      Phase wait = {kAllReduce, v1::ACTIVITY_LOCK})
-      : records(ranks), random_(seed) {
-    for (int rank = 0; rank < ranks; ++rank) Describe(records[rank], rank, ranks);
-    for (int step = 0; step < steps; ++step) {
-      std::vector<std::vector<Phase>> phases;
-      std::vector<double> busy_s(ranks);
-      for (int rank = 0; rank < ranks; ++rank) {
-        for (Phase& phase : phases.emplace_back(work(rank, step))) {
-          busy_s[rank] += phase.seconds *= std::uniform_real_distribution(0.95, 1.05)(random_);
-        }
-      }
-      const double wall_s = std::ranges::max(busy_s) + link_s(step);
-      for (int rank = 0; rank < ranks; ++rank) {
-        phases[rank].push_back({wait.place, wait.activity, wall_s - busy_s[rank]});
-        AddStep(records[rank], step, wall_s, phases[rank]);
-      }
-    }
-  }
-
-  void Hang(int rank, SimulatedPlace place, v1::Activity activity) {
-    records[rank].mutable_process()->set_seconds_since_step(12);
-    v1::Record::Latest& latest = *records[rank].mutable_latest();
-    latest.set_stack(place);
-    latest.set_activity(activity);
-    latest.set_unchanged_s(12);
-  }
-
-  Answer Explain() const {
-    std::vector<const v1::Record*> pointers;
-    for (const v1::Record& record : records) pointers.push_back(&record);
-    return why::Explain(pointers, {}).at(0);
-  }
-
-  std::vector<v1::Record> records;
-
- private:
-  static void Describe(v1::Record& record, int rank, int ranks) {
-    record.mutable_process()->set_rank(rank);
-    record.mutable_process()->set_world_size(ranks);
-    record.mutable_process()->set_seconds_since_step(0);
-    for (const auto& [name, file] :
-         {std::pair("<module>", "train.py"),
-          {"forward", "train.py"},
-          {"all_reduce", "/site-packages/torch/distributed/distributed_c10d.py"},
-          {"__next__", "/site-packages/torch/utils/data/dataloader.py"},
-          {"tokenize", "train.py"},
-          {"report", "train.py"},
-          {"_tensor_to_object", "/site-packages/torch/distributed/distributed_c10d.py"},
-          {"_call_impl", "/site-packages/torch/nn/modules/module.py"}}) {
-      for (const int number :
-           {record.frames().empty() ? 0 : 1, record.texts_size(), record.texts_size() + 1, 1})
-        record.add_frames(number);
-      record.add_texts(name);
-      record.add_texts(file);
-    }
-  }
-
-  void AddStep(v1::Record& record, int step, double wall_s, const std::vector<Phase>& phases) {
-    constexpr double kPeriodS = 0.03;
-    v1::Record::Span& span = *record.add_spans();
-    span.set_first_step(step);
-    span.set_steps(1);
-    span.set_wall_us(std::llround(wall_s * 1e6));
-    span.set_end_us(record.age_us() + span.wall_us());
-    record.set_age_us(span.end_us());
-    record.mutable_process()->set_step(step + 1);
-    double next_s = std::uniform_real_distribution(0.0, kPeriodS)(random_);
-    for (const Phase& phase : phases) {
-      int64_t count = 0;
-      for (next_s -= phase.seconds; next_s < 0; next_s += kPeriodS) ++count;
-      for (const int64_t number :
-           {int64_t{phase.place}, int64_t{phase.activity}, count, count * 30'000})
-        span.add_samples(number);
-    }
-  }
-
-  std::mt19937 random_;
-};
-
-Phase Forward(double seconds) { return {kForward, v1::ACTIVITY_NATIVE, seconds}; }
-const Work kSteady = [](int, int) { return std::vector{Forward(0.1)}; };
-
-std::string Verdict(const Answer& answer) {
-  std::string text = NameOf(answer.state);
-  for (const Finding& finding : answer.findings)
-    text += std::string(" ") + NameOf(finding.cause) + " " + testing::PrintToString(finding.ranks);
-  return text;
-}
 
 TEST(Why, HealthyJobsHaveNoFinding) {
   const std::function<double(int)> lengths[] = {
@@ -182,6 +78,29 @@ TEST(Why, ARankThatWasAlwaysLateHasOneFindingFromTheStart) {
     ASSERT_EQ(Verdict(answer), "slow host_code { 1 }");
     EXPECT_THAT(answer.findings[0].steps, ElementsAre(StepRange{3, 200}));
   }
+}
+
+TEST(Why, RanksThatAreLateInDifferentFunctionsEachGetTheirOwnLine) {
+  const Work work = [](int rank, int step) {
+    const double extra_s = step >= 100 && (rank == 3 || rank == 6) ? 0.2 : 0;
+    return std::vector{Phase{rank == 3 ? kTokenize : kItem, v1::ACTIVITY_SLEEP, extra_s},
+                       Forward(0.1)};
+  };
+  const Answer answer = SimulatedJob(8, 0, 200, work).Explain();
+  ASSERT_EQ(answer.findings.size(), 2);
+  for (const Finding& finding : answer.findings) {
+    ASSERT_THAT(finding.ranks, ElementsAre(testing::AnyOf(3, 6)));
+    EXPECT_THAT(finding.where.at(0), HasSubstr(finding.ranks[0] == 3 ? "tokenize" : "report"));
+  }
+}
+
+TEST(Why, RanksAtTheirUsualBarrierAreNotBlamedWhenARankIsOutOfSight) {
+  SimulatedJob job(4, 0, 50, kSteady, [](int) { return 0.05; }, {kBarrier, v1::ACTIVITY_LOCK});
+  for (int rank = 0; rank < 4; ++rank) job.Hang(rank, kBarrier, v1::ACTIVITY_LOCK);
+  job.records.pop_back();
+  const Answer answer = job.Explain();
+  EXPECT_EQ(Verdict(answer), "hung unknown {}");
+  EXPECT_THAT(answer.findings.at(0).evidence, HasSubstr("may be waiting for rank 3"));
 }
 
 TEST(Why, AMomentOfSlowerOperatorsAccusesNoRank) {

@@ -73,8 +73,7 @@ int64_t StepLeader::NextStepInReach() const {
 }
 
 absl::Status StepLeader::Refresh() {
-  const auto daemon = fleet_->Daemon(host_);
-  const auto status = daemon.ok() ? (*daemon)->StepTimes() : daemon.status();
+  const auto status = net::Await(fleet_->Ask(host_, &DaemonConnection::StepTimes));
   if (!status.ok()) return status.status();
   const auto found = std::ranges::find(status->processes(), process_.pid(), &v1::Process::pid);
   if (found == status->processes().end())

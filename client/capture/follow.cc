@@ -1,8 +1,8 @@
 #include "client/capture/follow.h"
 
 #include <condition_variable>
+#include <mutex>
 #include <set>
-#include <thread>
 
 #include "common/api/capture_state.h"
 
@@ -13,91 +13,158 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kProgressPeriod{100};
 // However short the timeout is, a host has this long for its first answer, or it would seem dead.
-constexpr double kFirstAnswerSeconds = 5;
+constexpr std::chrono::seconds kFirstAnswerTime{5};
 
-// What the watching threads have heard. They may outlive Follow, so they share ownership.
-struct WatchState {
+// Watches a capture on the hosts. Its coroutines may outlive Follow, so they share its ownership.
+class CaptureWatch : public std::enable_shared_from_this<CaptureWatch> {
+ public:
+  CaptureWatch(Fleet& fleet, std::string id) : fleet_(fleet), id_(std::move(id)) {}
+
+  // The caller has the lock.
+  void Start(std::vector<size_t> hosts) {
+    watchers += hosts.size();
+    net::Spawn([self = shared_from_this(), hosts = std::move(hosts)] {  //
+      return self->WatchAll(hosts);
+    });
+  }
+
+  // It guards the other public members.
   std::mutex mutex;
-  std::condition_variable watcher_ended;
+  std::condition_variable all_ended;
   CaptureReplies latest;
   std::vector<HostError> lost;
   size_t watchers = 0;
   std::set<size_t> unheard;  // Hosts that have given neither a view nor an error.
-};
+  Clock::time_point last_first_answer = Clock::now();
+  bool has_changed = true;
+  bool is_abandoned = false;  // Follow has taken the replies.
 
-void WatchHost(Fleet& fleet, size_t index, const std::string& id, WatchState& state) {
-  const auto daemon = fleet.Daemon(index);
-  absl::Status status = daemon.status();
-  if (daemon.ok()) {
-    status = (*daemon)->Watch(id, [&](const v1::Capture& capture) {
-      const std::lock_guard lock(state.mutex);
-      state.latest[index].reply = capture;
-      state.unheard.erase(index);
-    });
+ private:
+  // Hosts whose connections are not kept give one view each, and are then watched in batches.
+  net::Task WatchAll(const std::vector<size_t>& hosts) {
+    std::vector<size_t> batched;
+    const std::function<net::Task(size_t)> begin = [&](size_t i) -> net::Task {
+      const size_t index = hosts[i];
+      if (fleet_.IsKept(index)) {
+        const Connection ignored = co_await fleet_.Connect(index);
+        net::Spawn([self = shared_from_this(), index] { return self->WatchToEnd(index); });
+        co_return;
+      }
+      bool goes_on = true;
+      if (IsUnheard(index)) goes_on = co_await Watch(index, /*once=*/true);
+      if (goes_on) batched.push_back(index);
+    };
+    co_await net::ForEach(hosts.size(), fleet_.width(), begin);
+    const std::function<net::Task(size_t)> finish = [&](size_t i) {
+      return WatchToEnd(batched[i]);
+    };
+    co_await net::ForEach(batched.size(), fleet_.width(), finish);
   }
-  const std::lock_guard lock(state.mutex);
-  if (!status.ok() && state.latest[index].reply.ok()) {
-    state.lost.push_back({fleet.name(index), status});
-    for (v1::RankResult& rank : *state.latest[index].reply->mutable_ranks()) {
+
+  net::Task WatchToEnd(size_t index) { co_await Watch(index, /*once=*/false); }
+
+  // Returns whether the host has still to be watched.
+  asio::awaitable<bool> Watch(size_t index, bool once) {
+    bool is_settled = false;
+    const DaemonConnection::Observer observer = [&](v1::Capture capture) {
+      is_settled = IsSettled(capture);
+      rosters_.DropRepeats(index, capture);
+      const std::lock_guard lock(mutex);
+      if (!is_abandoned) latest[index].reply = std::move(capture);
+      NoteAnswer(index);
+      return !once;
+    };
+    const absl::Status status = co_await fleet_.Ask(index, &DaemonConnection::Watch, id_, observer);
+    if (once && status.ok() && !is_settled) co_return true;
+    const std::lock_guard lock(mutex);
+    if (!status.ok() && !is_abandoned) NoteError(index, status);
+    NoteAnswer(index);
+    if (--watchers == 0) all_ended.notify_one();
+    co_return false;
+  }
+
+  bool IsUnheard(size_t index) {
+    const std::lock_guard lock(mutex);
+    return unheard.contains(index);
+  }
+
+  void NoteAnswer(size_t index) {
+    has_changed = true;
+    if (unheard.erase(index) > 0) last_first_answer = Clock::now();
+  }
+
+  void NoteError(size_t index, const absl::Status& status) {
+    if (!latest[index].reply.ok()) {
+      latest[index].reply = status;
+      return;
+    }
+    lost.push_back({fleet_.name(index), status});
+    for (v1::RankResult& rank : *latest[index].reply->mutable_ranks()) {
       if (IsOver(rank)) continue;
       rank.set_unconfirmed(true);
       rank.set_error("it was " + StateName(rank.state()) +
-                     " when its daemon was last heard; what came of it is not known");
+                     " when its daemon was last heard; its result is not known");
     }
-  } else if (!status.ok()) {
-    state.latest[index].reply = status;
   }
-  state.unheard.erase(index);
-  --state.watchers;
-  state.watcher_ended.notify_one();
+
+  Fleet& fleet_;
+  const std::string id_;
+  RosterFilter rosters_;
+};
+
+std::vector<size_t> HostsWhere(const CaptureReplies& replies, auto is_wanted) {
+  std::vector<size_t> hosts;
+  for (size_t index = 0; index < replies.size(); ++index) {
+    if (is_wanted(replies[index].reply)) hosts.push_back(index);
+  }
+  return hosts;
 }
 
 }  // namespace
 
 Outcome Follow(Fleet& fleet, FollowOptions options,
-               const std::function<bool(const v1::Capture&)>& progress) {
-  const auto state = std::make_shared<WatchState>();
+               const std::function<bool(const Progress&)>& show) {
+  fleet.KeepConnections(true);
+  const auto watch = std::make_shared<CaptureWatch>(fleet, options.id);
   const bool started_here = !options.started.empty();
-  state->latest = std::move(options.started);
-  std::unique_lock lock(state->mutex);
-  const auto watch = [&](size_t index) {
-    ++state->watchers;
-    std::thread([&fleet, index, id = options.id, state] {
-      WatchHost(fleet, index, id, *state);
-    }).detach();
-  };
-  for (size_t index = 0; index < fleet.size(); ++index) {
-    if (!started_here) {
-      state->latest.push_back({fleet.name(index), absl::UnavailableError("no answer yet")});
-      state->unheard.insert(index);
-    } else if (const auto& reply = state->latest[index].reply; !reply.ok() || IsSettled(*reply)) {
-      continue;
-    }
-    watch(index);
+  std::unique_lock lock(watch->mutex);
+  watch->latest = std::move(options.started);
+  for (size_t index = 0; !started_here && index < fleet.size(); ++index) {
+    watch->latest.push_back({fleet.name(index), absl::UnavailableError("no answer yet")});
+    watch->unheard.insert(index);
   }
+  watch->Start(HostsWhere(watch->latest, [&](const auto& reply) {
+    return !started_here || (reply.ok() && !IsSettled(*reply));
+  }));
   bool may_ask_again = !started_here;
   const Clock::time_point start = Clock::now();
-  for (bool goes_on = true;;) {
-    Outcome outcome = Merge(options.id, state->latest, options.selector);
+  Progress progress;
+  for (bool goes_on = true; goes_on;) {
     // A host may have been asked just before it was armed, or before its ranks had reconnected.
-    if (state->watchers == 0 && outcome.gaps.any && std::exchange(may_ask_again, false)) {
-      for (size_t index = 0; index < fleet.size(); ++index) {
-        if (absl::IsNotFound(state->latest[index].reply.status())) watch(index);
-      }
+    if (watch->watchers == 0 && std::exchange(may_ask_again, false)) {
+      auto hosts =
+          HostsWhere(watch->latest, [](auto& reply) { return absl::IsNotFound(reply.status()); });
+      if (!hosts.empty() && Merge(options.id, watch->latest, options.selector).gaps.any)
+        watch->Start(std::move(hosts));
     }
-    const double elapsed_s = std::chrono::duration<double>(Clock::now() - start).count();
-    const bool timed_out = options.timeout_s && elapsed_s >= *options.timeout_s &&
-                           (state->unheard.empty() || elapsed_s >= kFirstAnswerSeconds);
-    if (state->watchers == 0 || !goes_on || timed_out) {
-      outcome.errors.insert(outcome.errors.end(), state->lost.begin(), state->lost.end());
-      return outcome;
-    }
+    const Clock::time_point now = Clock::now();
+    const bool timed_out =
+        options.timeout_s && now - start >= std::chrono::duration<double>(*options.timeout_s) &&
+        (watch->unheard.empty() || now - watch->last_first_answer >= kFirstAnswerTime);
+    if (watch->watchers == 0 || timed_out) break;
+    if (std::exchange(watch->has_changed, false)) progress = ProgressOf(PartsOf(watch->latest));
     lock.unlock();
-    goes_on = progress(outcome.capture);
+    goes_on = show(progress);
     lock.lock();
-    state->watcher_ended.wait_for(lock, kProgressPeriod,
-                                  [&] { return state->watchers == 0 || !goes_on; });
+    watch->all_ended.wait_for(lock, kProgressPeriod,
+                              [&] { return watch->watchers == 0 || !goes_on; });
   }
+  watch->is_abandoned = true;
+  lock.unlock();
+  fleet.KeepConnections(false);
+  Outcome outcome = Merge(options.id, std::exchange(watch->latest, {}), options.selector);
+  outcome.errors.insert(outcome.errors.end(), watch->lost.begin(), watch->lost.end());
+  return outcome;
 }
 
 }  // namespace npud

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/capture/outcome.h"
+#include "client/capture/progress.h"
 
 namespace npud {
 
@@ -13,10 +14,10 @@ struct FollowOptions {
   std::optional<double> timeout_s;  // Then stop waiting, and leave the capture as it is.
 };
 
-// Returns once the capture has settled on every host. Until then the calling thread gives it to
-// `progress` ten times a second, which returns whether to go on. After an early return, threads
-// still use `fleet`, so it must not be destroyed.
+// Returns once the capture has settled on every host. Until then the calling thread runs `show` ten
+// times a second, which returns whether to go on. After an early return, the I/O thread still uses
+// `fleet`, so it must not be destroyed.
 Outcome Follow(Fleet& fleet, FollowOptions options,
-               const std::function<bool(const v1::Capture&)>& progress);
+               const std::function<bool(const Progress&)>& show);
 
 }  // namespace npud

@@ -72,20 +72,29 @@ std::map<int, const v1::Capture*> PartsByPlace(const CaptureReplies& replies,
   return parts;
 }
 
-// A rule names its hosts with their ports, which a client leaves out where --port gives them.
-bool IsNamed(const RosterHost& host, const std::string& name) {
-  return host.name() == name || host.name().starts_with(name + ":");
-}
-
-std::string WhyAbsent(const RosterHost& host, const CaptureReplies& replies) {
-  if (host.has_error()) return "it could not be armed there (" + host.error() + ")";
-  auto asked = std::ranges::find(replies, host.name(), &Reply::host);
-  if (asked == replies.end()) {
-    asked = std::ranges::find_if(
-        replies, [&](const Reply& each) { return !each.reply.ok() && IsNamed(host, each.host); });
+// The replies by the names that a roster may have for their hosts.
+class RepliesByName {
+ public:
+  explicit RepliesByName(const CaptureReplies& replies) {
+    for (const Reply& each : replies) replies_.emplace(each.host, &each);
   }
-  if (asked == replies.end()) {
-    return "not asked by that name; give all the capture's hosts with --hostname";
+
+  // A rule names its hosts with their ports, which a client leaves out where --port gives them.
+  const Reply* Find(const std::string& name) const {
+    if (replies_.contains(name)) return replies_.at(name);
+    const auto found = replies_.find(name.substr(0, name.rfind(':')));
+    return found != replies_.end() && !found->second->reply.ok() ? found->second : nullptr;
+  }
+
+ private:
+  std::map<std::string, const Reply*> replies_;
+};
+
+std::string WhyAbsent(const RosterHost& host, const RepliesByName& replies) {
+  if (host.has_error()) return "it could not be armed there (" + host.error() + ")";
+  const Reply* asked = replies.Find(host.name());
+  if (asked == nullptr) {
+    return "no host was contacted under that name; give all the capture's hosts with --hostname";
   }
   if (asked->reply.ok() || absl::IsNotFound(asked->reply.status())) {
     return "npud there has no record of it; without --state-dir, a restart forgets captures";
@@ -106,17 +115,18 @@ int64_t FindAbsentHosts(const CaptureReplies& replies, const std::vector<HostErr
   if (roster.host_count == 0) return 0;
   const auto parts = PartsByPlace(replies, roster);
   std::map<std::string, std::pair<Row, RanksByJob>> absent_by_reason;
+  const RepliesByName by_name(replies);
+  std::set<std::string> failed;
+  for (const HostError& error : errors) failed.insert(error.host);
   int64_t unreported = 0;
   for (const auto& [place, host] : roster.hosts) {
     const v1::Capture* part = parts.contains(place) ? parts.at(place) : nullptr;
     if (part != nullptr && part->unreported_ranks() == 0) continue;
     const std::string reason =
-        part != nullptr ? "no report since npud there restarted" : WhyAbsent(*host, replies);
+        part != nullptr ? "no report since npud there restarted" : WhyAbsent(*host, by_name);
     if (part == nullptr) gaps.hosts.push_back({host->name(), reason});
     AddGap("", 0, gaps);
-    if (host->jobs().empty() && std::ranges::count(errors, host->name(), &HostError::host) > 0) {
-      continue;
-    }
+    if (host->jobs().empty() && failed.contains(host->name())) continue;
     auto& [names, ranks] = absent_by_reason[reason];
     names.push_back(host->name());
     for (const v1::Roster::Job& job : host->jobs()) {

@@ -1,8 +1,10 @@
 #include "client/capture/outcome.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "common/api/agreement.h"
@@ -20,7 +22,7 @@ bool AreOneRequest(const v1::Capture& a, const v1::Capture& b) {
 }
 
 // Hosts may have one id for different requests. One across hosts is meant, else the newest.
-void SetAsideOtherRequests(CaptureReplies& replies, Outcome& outcome) {
+const v1::Capture* MeantRequest(const CaptureReplies& replies) {
   const auto weight = [](const v1::Capture& part) {
     return std::tuple(part.has_requester(), part.has_roster(), part.created_unix_ms());
   };
@@ -28,16 +30,27 @@ void SetAsideOtherRequests(CaptureReplies& replies, Outcome& outcome) {
   for (const auto& [host, reply] : replies) {
     if (reply.ok() && (meant == nullptr || weight(*meant) < weight(*reply))) meant = &*reply;
   }
+  return meant;
+}
+
+// Returns the replies with an error in place of each other request; nothing if there is none.
+std::optional<CaptureReplies> SetAsideOtherRequests(const CaptureReplies& replies,
+                                                    Outcome& outcome) {
+  const v1::Capture* meant = MeantRequest(replies);
+  std::optional<CaptureReplies> corrected;
   for (size_t index = 0; index < replies.size(); ++index) {
-    absl::StatusOr<v1::Capture>& reply = replies[index].reply;
+    const absl::StatusOr<v1::Capture>& reply = replies[index].reply;
     if (!reply.ok() || AreOneRequest(*meant, *reply)) continue;
+    if (!corrected) corrected = replies;
     const std::string text = absl::StrCat("its capture ", reply->id(), " is another request, by ",
                                           reply->requester(), ", and is left out");
     // A roster says by itself whether this host is missed.
-    reply = meant->has_roster() && !reply->has_roster() ? absl::NotFoundError(text)
-                                                        : absl::AlreadyExistsError(text);
+    (*corrected)[index].reply = meant->has_roster() && !reply->has_roster()
+                                    ? absl::NotFoundError(text)
+                                    : absl::AlreadyExistsError(text);
     outcome.foreign.push_back(index);
   }
+  return corrected;
 }
 
 void AddHost(const std::string& host, const v1::Capture& part, v1::Capture& whole) {
@@ -85,10 +98,11 @@ void WarnOfDifferentSteps(v1::Capture& capture) {
 }
 
 // Without `counts_errors`, a host's error matters only if the capture should have that host.
-Outcome MergeParts(const std::string& id, CaptureReplies replies, const v1::Selector* selector,
+Outcome MergeParts(const std::string& id, const CaptureReplies& all, const v1::Selector* selector,
                    bool counts_errors) {
-  Outcome outcome{.host_count = replies.size()};
-  SetAsideOtherRequests(replies, outcome);
+  Outcome outcome{.host_count = all.size()};
+  const auto corrected = SetAsideOtherRequests(all, outcome);
+  const CaptureReplies& replies = corrected ? *corrected : all;
   if (counts_errors) outcome.errors = ErrorsOf(replies);
   v1::Capture& capture = outcome.capture;
   capture.set_id(id);
@@ -120,6 +134,18 @@ Outcome MergeParts(const std::string& id, CaptureReplies replies, const v1::Sele
 
 Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector) {
   return MergeParts(id, replies, selector, /*counts_errors=*/true);
+}
+
+std::vector<const v1::Capture*> PartsOf(const CaptureReplies& replies) {
+  const v1::Capture* meant = MeantRequest(replies);
+  std::vector<const v1::Capture*> parts;
+  absl::flat_hash_set<std::string_view> daemons;
+  for (const auto& [host, reply] : replies) {
+    if (reply.ok() && AreOneRequest(*meant, *reply) &&
+        (!reply->has_daemon() || daemons.insert(reply->daemon()).second))
+      parts.push_back(&*reply);
+  }
+  return parts;
 }
 
 Row TracePaths(const v1::Capture& capture) {
@@ -173,8 +199,7 @@ std::vector<Outcome> MergeLists(const std::vector<HostReply<v1::CaptureList>>& l
   for (const auto& [first, parts] : requests) {
     CaptureReplies replies = none;
     for (const auto& [index, part] : parts) replies[index].reply = *part;
-    captures.push_back(
-        MergeParts(first->id(), std::move(replies), nullptr, /*counts_errors=*/false));
+    captures.push_back(MergeParts(first->id(), replies, nullptr, /*counts_errors=*/false));
   }
   // Of a capture with no time, all that is known is whether it still goes on.
   const auto time = [](const Outcome& outcome) {

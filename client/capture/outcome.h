@@ -22,6 +22,9 @@ struct Outcome {
 // error only if `selector` asks for every process, or if nothing matches anywhere.
 Outcome Merge(const std::string& id, const CaptureReplies& replies, const v1::Selector* selector);
 
+// The replies that Merge would use: one for each daemon, and none that is of another request.
+std::vector<const v1::Capture*> PartsOf(const CaptureReplies& replies);
+
 // Each capture of any host once, oldest first.
 std::vector<Outcome> MergeLists(const std::vector<HostReply<v1::CaptureList>>& lists);
 

@@ -28,6 +28,12 @@ RuleOutcome MergeReplies(const std::vector<HostReply<v1::Rule>>& replies) {
   return outcome;
 }
 
+net::Async<v1::Rule> AddAt(Fleet& fleet, size_t index, const v1::Rule& rule) {
+  v1::Rule own = rule;
+  own.set_own_host(static_cast<int>(index));
+  co_return co_await fleet.Ask(index, &DaemonConnection::AddRule, own);
+}
+
 }  // namespace
 
 RuleOutcome AddRule(Fleet& fleet, v1::Rule rule) {
@@ -38,12 +44,28 @@ RuleOutcome AddRule(Fleet& fleet, v1::Rule rule) {
     host.set_port(endpoint.port);
     host.set_node(endpoint.node);
   }
+  v1::Rule part = rule;
+  KeepOnlyLeaders(part);
   std::vector<HostReply<v1::Rule>> replies(fleet.size());
-  fleet.InParallel([&](size_t index) {
-    v1::Rule own = rule;
-    own.set_own_host(static_cast<int>(index));
-    const auto daemon = fleet.Daemon(index);
-    replies[index] = {fleet.name(index), daemon.ok() ? (*daemon)->AddRule(own) : daemon.status()};
+  bool leaders_list_hosts = true;  // An older daemon does not.
+  const std::function<net::Task(size_t)> add = [&](size_t index) -> net::Task {
+    const bool is_leader = index < kRuleLeaders;
+    const bool sends_part = !is_leader && leaders_list_hosts;
+    auto reply = co_await AddAt(fleet, index, *(sends_part ? &part : &rule));
+    // An older daemon needs the whole list.
+    if (sends_part && absl::IsInvalidArgument(reply.status()))
+      reply = co_await AddAt(fleet, index, rule);
+    if (reply.ok() && is_leader && !reply->progress().lists_hosts()) leaders_list_hosts = false;
+    if (reply.ok()) KeepOnlyLeaders(*reply);
+    replies[index] = {fleet.name(index), std::move(reply)};
+  };
+  const std::function<net::Task(size_t)> add_after_leaders = [&](size_t index) {
+    return add(kRuleLeaders + index);
+  };
+  net::RunAndWait([&]() -> net::Task {
+    const size_t leaders = std::min<size_t>(fleet.size(), kRuleLeaders);
+    co_await net::ForEach(leaders, fleet.width(), add);
+    co_await net::ForEach(fleet.size() - leaders, fleet.width(), add_after_leaders);
   });
   return MergeReplies(replies);
 }

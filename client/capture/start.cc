@@ -13,20 +13,30 @@ namespace {
 // A call that failed this soon lost its connection; a later one has used up its time.
 constexpr std::chrono::seconds kRetryWindow{2};
 
-// Calls the hosts that have answered so far. The id makes every call safe to repeat.
-void AskEach(Fleet& fleet, CaptureReplies& replies,
-             const std::function<absl::StatusOr<v1::Capture>(DaemonConnection&, size_t)>& call) {
-  fleet.InParallel([&](size_t index) {
+using CaptureCall = std::function<net::Async<v1::Capture>(DaemonConnection&, size_t)>;
+
+// The id makes every call safe to repeat.
+net::Async<v1::Capture> AskWithRetry(Fleet& fleet, size_t index, const CaptureCall& call) {
+  Connection daemon = co_await fleet.Connect(index);
+  if (!daemon.ok()) co_return daemon.status();
+  const auto began = std::chrono::steady_clock::now();
+  auto reply = co_await call(**daemon, index);
+  if (absl::IsUnavailable(reply.status()) && !(*daemon)->IsDynolog() &&
+      std::chrono::steady_clock::now() - began < kRetryWindow) {
+    fleet.Disconnect(index);
+    daemon = co_await fleet.Connect(index);
+    if (daemon.ok()) reply = co_await call(**daemon, index);
+  }
+  co_return reply;
+}
+
+// Calls the hosts that have answered so far.
+void AskEach(Fleet& fleet, CaptureReplies& replies, const CaptureCall& call) {
+  RosterFilter rosters;
+  fleet.ForEach([&](size_t index) -> net::Task {
     absl::StatusOr<v1::Capture>& reply = replies[index].reply;
-    if (!reply.ok()) return;
-    const auto began = std::chrono::steady_clock::now();
-    DaemonConnection& daemon = **fleet.Daemon(index);
-    reply = call(daemon, index);
-    if (absl::IsUnavailable(reply.status()) && daemon.CanHold() &&
-        std::chrono::steady_clock::now() - began < kRetryWindow) {
-      fleet.Disconnect(index);
-      if (const auto again = fleet.Daemon(index); again.ok()) reply = call(**again, index);
-    }
+    if (reply.ok()) reply = co_await AskWithRetry(fleet, index, call);
+    if (reply.ok()) rosters.DropRepeats(index, *reply);
   });
 }
 
@@ -82,6 +92,7 @@ bool HasBegun(const HostReply<v1::Capture>& preview) {
 }
 
 // Asks each host what it would capture, and then arms it with the others' answers.
+// Dead hosts are found before any rank is held, so that they do not slow the agreement.
 // Returns false if a host has the id for another request, so that none is armed.
 bool ArmSeveral(Fleet& fleet, v1::StartCaptureRequest request, CaptureReplies& replies,
                 std::chrono::steady_clock::time_point& asked_at) {
@@ -103,23 +114,24 @@ bool ArmSeveral(Fleet& fleet, v1::StartCaptureRequest request, CaptureReplies& r
   if (is_refused) return false;
 
   const Placed expected = RosterOf(previews, request);
+  const bool has_repeats = std::ranges::any_of(previews, IsRepeat);
   asked_at = std::chrono::steady_clock::now();
-  AskEach(fleet, replies, [&](DaemonConnection& daemon, size_t index) {
+  AskEach(fleet, replies, [&](DaemonConnection& daemon, size_t index) -> net::Async<v1::Capture> {
     v1::StartCaptureRequest own = request;
     *own.mutable_roster() = expected.ShareFor(index);
     if (absl::IsUnimplemented(previews[index].reply.status())) own.clear_roster();
-    return daemon.Start(own);
+    if (previews[index].reply.ok()) previews[index].reply.emplace();  // Frees its ranks.
+    co_return co_await daemon.Start(own);
   });
   const Placed armed = RosterOf(replies, request);
   const bool is_as_expected =
-      armed.roster.SerializeAsString() == expected.roster.SerializeAsString() &&
-      std::ranges::none_of(previews, IsRepeat);
+      armed.roster.SerializeAsString() == expected.roster.SerializeAsString() && !has_repeats;
   if (is_as_expected || has_begun) return true;
-  AskEach(fleet, replies, [&](DaemonConnection& daemon, size_t index) {
+  AskEach(fleet, replies, [&](DaemonConnection& daemon, size_t index) -> net::Async<v1::Capture> {
     v1::ReleaseRequest correction;
     correction.set_id(request.id());
     *correction.mutable_roster() = armed.ShareFor(index);
-    return daemon.Release(correction);
+    co_return co_await daemon.Release(correction);
   });
   return true;
 }
@@ -135,13 +147,20 @@ absl::Status CancelUnlessAllArmed(Fleet& fleet, const v1::StartCaptureRequest& r
 }  // namespace
 
 StartResult StartCapture(Fleet& fleet, v1::StartCaptureRequest request, bool require_all) {
-  // Dead hosts are found before any rank is held, so that they do not slow the agreement.
-  auto replies = fleet.AskAll([&](DaemonConnection& daemon) -> absl::StatusOr<v1::Capture> {
-    if (!require_all || daemon.CanHold()) return v1::Capture();
-    return absl::FailedPreconditionError("this host runs dynolog, which cannot promise to arm");
-  });
-  if (require_all && !ErrorsOf(replies).empty()) {
-    return {replies, absl::AbortedError("not every host can take the request, so none was asked")};
+  fleet.KeepConnections(true);
+  CaptureReplies replies;
+  for (size_t index = 0; index < fleet.size(); ++index)
+    replies.push_back({fleet.name(index), v1::Capture()});
+  if (require_all) {
+    AskEach(fleet, replies, [](DaemonConnection& daemon, size_t) -> net::Async<v1::Capture> {
+      if (!daemon.IsDynolog()) co_return v1::Capture();
+      co_return absl::FailedPreconditionError(
+          "this host runs dynolog, which does not support --require-all");
+    });
+    if (!ErrorsOf(replies).empty()) {
+      return {replies,
+              absl::AbortedError("not every host can take the request, so none was asked")};
+    }
   }
   request.set_hold(require_all || (fleet.size() > 1 && NeedsAgreement(request.options())));
   auto asked_at = std::chrono::steady_clock::now();

@@ -10,8 +10,9 @@ namespace npud {
 namespace {
 
 Row PathsOfCapture(const std::string& id) {
-  Fleet fleet;
-  for (const auto& [host, list] : fleet.AskAll(&DaemonConnection::List)) {
+  const auto fleet = OpenFleet({});
+  if (!fleet.ok()) throw analysis::Error(ErrorText(fleet.status()));
+  for (const auto& [host, list] : (*fleet)->AskAll(&DaemonConnection::List)) {
     if (!list.ok()) continue;
     const auto capture = std::ranges::find(list->captures(), Trim(id), &v1::Capture::id);
     if (capture == list->captures().end()) continue;

@@ -30,7 +30,8 @@ ExitCode RunCaptures(const Arguments& arguments, Fleet& fleet) {
     const auto asked_at =
         capture.has_created_unix_ms() ? FormatLocalTime(capture.created_unix_ms()) : "";
     rows.push_back({capture.id(), asked_at, capture.requester(), StateLabel(capture),
-                    ProgressLine(capture) + WhatItLacks(outcome.gaps), capture.reason()});
+                    ProgressLine(ProgressOf({&capture})) + WhatItLacks(outcome.gaps),
+                    capture.reason()});
   }
   return PrintResult(arguments, json, FormatTable(rows), ErrorsOf(lists), fleet.size(),
                      "No captures yet.");

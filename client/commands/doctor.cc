@@ -103,7 +103,9 @@ CommandResult RunDoctor(const Arguments& arguments) {
   if (!report.empty() && !std::ofstream(report, std::ios::app))
     return Invalid("--report: cannot write " + report + ": " + std::strerror(errno));
   if (arguments.Has("--pid")) {
-    const auto replies = (*OpenFleet({}))->AskAll(&DaemonConnection::Status);
+    const auto fleet = OpenFleet({});
+    if (!fleet.ok()) return fleet.status();
+    const auto replies = (*fleet)->AskAll(&DaemonConnection::Status);
     return PrintFindings(arguments, {ExplainProcess(*pid, replies[0].reply)});
   }
   Findings findings;

@@ -32,9 +32,11 @@ CommandResult RunCapture(const Arguments& arguments) {
   if (waits) CatchInterrupt();
   if (arguments.Has("--steps-of")) return RunCaptureByStepsOf(arguments, **fleet, *request);
   const std::string& id = request->id();
-  const auto [replies, status] = StartCapture(**fleet, *request, arguments.IsOn("--require-all"));
+  auto [replies, status] = StartCapture(**fleet, *request, arguments.IsOn("--require-all"));
   if (!status.ok()) PrintNotice("--require-all: " + ErrorText(status));
-  if (waits) return WaitAndReport(arguments, **fleet, {id, replies, &request->selector()});
+  if (waits)
+    return WaitAndReport(arguments, **fleet, {id, std::move(replies), &request->selector()});
+  (*fleet)->KeepConnections(false);
   const Outcome outcome = Merge(id, replies, &request->selector());
   const ExitCode code = ReportOutcome(arguments, outcome, Goal::kArmed);
   if (!arguments.json() && !IsSettled(outcome.capture))

@@ -13,7 +13,7 @@ namespace {
 absl::StatusOr<v1::Rule> RuleFromFlags(const Arguments& arguments, Row& warnings) {
   for (const char* flag : {"--wait", "--fetch", "--summary", "--require-all"}) {
     if (arguments.Get(flag, "false") != "false") {
-      return Invalid("a rule captures later, so leave this out; 'npuctl captures' will list them",
+      return Invalid("a rule captures later, so remove this flag; 'npuctl captures' will list them",
                      flag);
     }
   }
@@ -54,7 +54,7 @@ Json RuleAsJson(const v1::Rule& rule) {
           {"cooldown_s", rule.cooldown_s()},
           {"captures", progress.captures()},
           {"max_captures", rule.max_captures()},
-          {"host_count", std::max(rule.hosts_size(), 1)},
+          {"host_count", HostCountOf(rule)},
           {"requester", rule.requester()},
           {"durable", progress.durable()},
           {"created_unix_ms", progress.created_unix_ms()},
@@ -96,13 +96,15 @@ ExitCode RunRules(const Arguments& arguments, Fleet& fleet) {
 std::vector<Flag> RuleFlags() {
   const char* group = "A standing rule, instead of a capture now";
   return {
-      {"--when-slower", "FACTOR", "Capture when steps stay this much slower, as in 1.5", group},
-      {"--every", "TIME", "Capture routinely, as in 6h", group},
+      {"--when-slower", "FACTOR",
+       "Capture when steps keep taking FACTOR times the usual time, for example 1.5", group},
+      {"--every", "TIME", "Capture at this interval, for example 6h", group},
       {"--cooldown", "TIME",
-       "The least time between its captures (" + DescribePeriod(kDefaultCooldownSeconds) + ")",
+       "Minimum time between captures (default: " + DescribePeriod(kDefaultCooldownSeconds) + ")",
        group},
       {"--max-captures", "N",
-       absl::StrCat("After this many, the rule ends (", v1::Rule().max_captures(), ")"), group}};
+       absl::StrCat("End the rule after N captures (default: ", v1::Rule().max_captures(), ")"),
+       group}};
 }
 
 CommandResult RunAddRule(const Arguments& arguments) {
@@ -135,10 +137,10 @@ std::optional<ExitCode> RunCancelRule(const Arguments& arguments, Fleet& fleet,
     return PrintResult(arguments, {{"rule", nullptr}}, {}, errors, errors.size());
   }
   if (IsUnsaved(rule)) PrintWarning(rule.progress().error());
-  if (rule.hosts_size() > std::ssize(fleet)) {
+  if (HostCountOf(rule) > std::ssize(fleet)) {
     return Fail(arguments, kPartial,
                 absl::StrCat("rule ", id, " is cancelled on ", fleet.size(), " of its ",
-                             rule.hosts_size(), " hosts; name them all with --hostname"));
+                             HostCountOf(rule), " hosts; name them all with --hostname"));
   }
   IgnoreNotFound(errors);
   return PrintResult(arguments, {{"rule", RuleAsJson(rule)}},
@@ -147,7 +149,7 @@ std::optional<ExitCode> RunCancelRule(const Arguments& arguments, Fleet& fleet,
 
 Command RulesCommand() {
   return {"rules",
-          "List the rules that 'nputrace --when-slower' and '--every' have left",
+          "List the rules created with 'nputrace --when-slower' or '--every'",
           {},
           "  npuctl rules",
           WithFleet(RunRules)};

@@ -70,7 +70,7 @@ Row GroupRow(const std::vector<const v1::Process*>& group, bool name_hosts) {
                              steps.size() > 1 ? absl::StrCat("-", *steps.rbegin()) : ""),
           idle_s >= 0 ? FormatSeconds(idle_s) + " ago" : "",
           first.step_source().empty() ? "none" : first.step_source(),
-          Trim(StateOf(first) + " " + first.capture_id()),
+          first.has_capture_state() ? Trim(StateOf(first) + " " + first.capture_id()) : "none",
           first.command()};
 }
 
@@ -80,13 +80,14 @@ Row ProcessTable(const Processes& processes, bool name_hosts) {
                each.step_source(), StateOf(each), each.capture_id()};
   });
   std::vector<Row> rows = {{"JOB", "ROLE", "RANK", "HOST", "PID", "BACKEND", "STEP", "LAST STEP",
-                            "STEP SOURCE", "STATE", "COMMAND"}};
+                            "STEP SOURCE", "CAPTURE", "COMMAND"}};
   for (const auto& group : groups) rows.push_back(GroupRow(group, name_hosts));
   return FormatTable(rows);
 }
 
 ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
-  const auto replies = fleet.AskAll(&DaemonConnection::Status);
+  auto replies = fleet.AskAll(&DaemonConnection::Status);
+  const std::vector<HostError> errors = ErrorsOf(replies);
   const v1::Selector roles = RolesFromFlags(arguments);
   Processes listed;
   Processes others;
@@ -104,20 +105,23 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
                           {"records", monitor.records()}});
     }
   }
-  for (const v1::Process& process : fleet.Processes(replies))
+  for (v1::Process& process : fleet.Processes(std::move(replies)))
     if (HasRole(roles, process.role()))
-      (process.default_target() || arguments.IsOn("--all") ? listed : others).push_back(process);
+      (process.default_target() || arguments.IsOn("--all") ? listed : others)
+          .push_back(std::move(process));
   std::ranges::stable_sort(
       listed, [](const auto& a, const auto& b) { return PlaceInOrder(a) < PlaceInOrder(b); });
 
   Row notes;
   for (const auto& [note, hosts] : hosts_of_note)
     notes.push_back(hosts.front().empty() ? note : FoldHosts(hosts) + ": " + note);
-  Json json = {{"processes", AsJson(listed)},
-               {"other_processes", AsJson(others)},
-               {"monitors", monitors},
-               {"notes", notes}};
-  const std::vector<HostError> errors = ErrorsOf(replies);
+  Json json;
+  if (arguments.json()) {
+    json = {{"processes", AsJson(listed)},
+            {"other_processes", AsJson(others)},
+            {"monitors", monitors},
+            {"notes", notes}};
+  }
   Row lines = ProcessTable(listed, fleet.size() > 1);
   lines.insert(lines.end(), notes.begin(), notes.end());
   if (lines.empty() && errors.empty())
@@ -127,7 +131,7 @@ ExitCode RunStatus(const Arguments& arguments, Fleet& fleet) {
     lines.push_back("Not shown: " + Counted(std::ssize(others), "process") +
                     " with npushim but no sign of training. Use --all to list them.");
   }
-  return PrintResult(arguments, json, lines, errors, fleet.size());
+  return PrintResult(arguments, std::move(json), lines, errors, fleet.size());
 }
 
 }  // namespace

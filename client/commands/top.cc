@@ -1,5 +1,4 @@
 #include <mutex>
-#include <thread>
 
 #include "analysis/why/why.h"
 #include "client/commands/commands.h"
@@ -19,9 +18,11 @@ constexpr std::chrono::seconds kRefreshPeriod{1};
 constexpr std::chrono::milliseconds kRedrawPeriod{200};
 // Records are far larger than step times, so they are read at every third refresh.
 constexpr int kRefreshesPerRecord = 3;
+// From more hosts it reads only summaries, which tell who has died but not who is waited for.
+constexpr size_t kMaxHostsWithRecords = 256;
 
-std::vector<v1::Process> RanksOf(const Fleet& fleet, const Statuses& replies) {
-  std::vector<v1::Process> ranks = fleet.Processes(replies);
+std::vector<v1::Process> RanksOf(const Fleet& fleet, Statuses replies) {
+  std::vector<v1::Process> ranks = fleet.Processes(std::move(replies));
   std::erase_if(ranks, [](const v1::Process& process) { return !process.default_target(); });
   SortWorstFirst(ranks);
   return ranks;
@@ -33,6 +34,7 @@ v1::GetRecordsRequest LatestRecords(const Fleet& fleet) {
   request.set_last_s(20);
   request.set_ended_within_s(0);
   request.set_max_spans(64);
+  if (fleet.size() > kMaxHostsWithRecords) request.set_summarize_last_s(request.last_s());
   return request;
 }
 
@@ -43,20 +45,34 @@ FactsByJob FactsFrom(RecordReplies replies) {
   for (const v1::Record* record : JoinRecords(replies)) {
     const v1::Process& process = record->process();
     JobFacts& job = facts[PeersOf(process)];
-    if (!record->has_ending()) running[PeersOf(process)].push_back(record);
+    if (!record->has_ending() && !record->has_summary())
+      running[PeersOf(process)].push_back(record);
     if (IsDeath(record->ending())) job.died.push_back(process.rank());
   }
   for (const auto& [job, records] : running) facts[job].waited_for = why::WaitedFor(records);
   return facts;
 }
 
+// Reads the records too if there is a `request`.
+net::Task ReadHost(Fleet& fleet, size_t index, const v1::GetRecordsRequest* request,
+                   absl::StatusOr<v1::HostStatus>& status,
+                   absl::StatusOr<v1::RecordList>& records) {
+  const Connection daemon = co_await fleet.Connect(index);
+  if (!daemon.ok()) {
+    status = daemon.status();
+    co_return;
+  }
+  status = co_await (*daemon)->StepTimes();
+  if (status.ok() && request != nullptr) records = co_await (*daemon)->Records(*request);
+}
+
 ExitCode ShowOnce(const Arguments& arguments, Fleet& fleet) {
   RecordReplies records(fleet.size());
   Statuses replies(fleet.size());
-  fleet.InParallel([&](size_t index) {
-    const auto daemon = fleet.Daemon(index);
-    replies[index] = {fleet.name(index), daemon.ok() ? (*daemon)->StepTimes() : daemon.status()};
-    if (replies[index].reply.ok()) records[index].reply = (*daemon)->Records(LatestRecords(fleet));
+  const v1::GetRecordsRequest request = LatestRecords(fleet);
+  fleet.ForEach([&](size_t index) {
+    replies[index].host = fleet.name(index);
+    return ReadHost(fleet, index, &request, replies[index].reply, records[index].reply);
   });
   const std::vector<v1::Process> ranks = RanksOf(fleet, replies);
   const v1::Selector roles = RolesFromFlags(arguments);
@@ -67,12 +83,9 @@ ExitCode ShowOnce(const Arguments& arguments, Fleet& fleet) {
 }
 
 // Shows another command's answer until a key is typed, and returns that key.
-char ShowAnswer(const Arguments& arguments, const Screen& screen, Row (*answer)(Fleet&)) {
+char ShowAnswer(Fleet& fleet, const Screen& screen, Row (*answer)(Fleet&)) {
   screen.Draw({"Asking..."});
-  // Connections of its own, since those of the table may be dropped at any moment.
-  const auto fleet = OpenFleet(arguments);
-  const Row lines = fleet.ok() ? answer(**fleet) : Row{ErrorText(fleet.status())};
-  for (size_t i = 0; fleet.ok() && i < (*fleet)->size(); ++i) (*fleet)->Disconnect(i);
+  const Row lines = answer(fleet);
   size_t top = 0;
   while (true) {
     const auto [width, height] = screen.size();
@@ -92,48 +105,58 @@ char ShowAnswer(const Arguments& arguments, const Screen& screen, Row (*answer)(
   }
 }
 
-// Each host is asked by a thread of its own, so a dead one does not hold up the others.
+// What the I/O thread has last read from each host.
+struct LatestReplies {
+  std::mutex mutex;
+  Statuses replies;
+  RecordReplies records;
+  bool has_new_records = false;
+};
+
+// Refreshes one share of the hosts for ever, so that a dead host does not hold up the other shares.
+net::Task RefreshShare(Fleet& fleet, size_t share, LatestReplies& latest) {
+  const v1::GetRecordsRequest request = LatestRecords(fleet);
+  for (int64_t refresh = 0;; ++refresh) {
+    const auto* wanted = refresh % kRefreshesPerRecord == 0 ? &request : nullptr;
+    for (size_t index = share; index < fleet.size(); index += fleet.width()) {
+      absl::StatusOr<v1::HostStatus> status;
+      absl::StatusOr<v1::RecordList> records;
+      co_await ReadHost(fleet, index, wanted, status, records);
+      if (!status.ok()) fleet.Disconnect(index);
+      const std::lock_guard lock(latest.mutex);
+      latest.replies[index].reply = std::move(status);
+      if (wanted == nullptr) continue;
+      latest.records[index].reply = std::move(records);
+      latest.has_new_records = true;
+    }
+    co_await net::Sleep(kRefreshPeriod);
+  }
+}
+
 ExitCode ShowLive(const Arguments& arguments, Fleet& fleet) {
-  struct Latest {
-    std::mutex mutex;
-    Statuses replies;
-    RecordReplies records;
-    bool has_new_records = false;
-  };
-  const auto latest = std::make_shared<Latest>();
+  const auto latest = std::make_shared<LatestReplies>();
   latest->records.resize(fleet.size());
   for (size_t i = 0; i < fleet.size(); ++i) {
     latest->replies.push_back({fleet.name(i), absl::UnavailableError("connecting")});
   }
-  const auto follow = [&fleet, latest](size_t index) {
-    for (int64_t refresh = 0;; ++refresh) {
-      const auto daemon = fleet.Daemon(index);
-      auto reply = daemon.ok() ? (*daemon)->StepTimes() : daemon.status();
-      const bool reads_records = refresh % kRefreshesPerRecord == 0;
-      auto records = reply.ok() && reads_records ? (*daemon)->Records(LatestRecords(fleet))
-                                                 : absl::UnavailableError("");
-      if (!reply.ok()) fleet.Disconnect(index);
-      std::unique_lock lock(latest->mutex);
-      latest->replies[index].reply = std::move(reply);
-      if (reads_records) latest->records[index].reply = std::move(records);
-      latest->has_new_records = latest->has_new_records || reads_records;
-      lock.unlock();
-      std::this_thread::sleep_for(kRefreshPeriod);
-    }
-  };
-  std::thread([&fleet, follow] { fleet.InParallel(follow); }).detach();
+  fleet.KeepConnections(true);
+  for (size_t share = 0; share < fleet.width(); ++share)
+    net::Spawn([&fleet, share, latest] { return RefreshShare(fleet, share, *latest); });
   const Screen screen;
   FactsByJob facts;
   for (char key = 0; key != 'q';) {
     if (key == 'w' || key == 's') {
-      key = ShowAnswer(arguments, screen, key == 'w' ? WhyLines : StackLines);
+      key = ShowAnswer(fleet, screen, key == 'w' ? WhyLines : StackLines);
       continue;
     }
     std::unique_lock lock(latest->mutex);
-    const std::vector<v1::Process> ranks = RanksOf(fleet, latest->replies);
-    Row notes = DescribeErrors(ErrorsOf(latest->replies));
-    if (std::exchange(latest->has_new_records, false)) facts = FactsFrom(latest->records);
+    Statuses replies = latest->replies;
+    std::optional<RecordReplies> records;
+    if (std::exchange(latest->has_new_records, false)) records = latest->records;
     lock.unlock();
+    Row notes = DescribeErrors(ErrorsOf(replies));
+    const std::vector<v1::Process> ranks = RanksOf(fleet, std::move(replies));
+    if (records) facts = FactsFrom(*std::move(records));
     if (ranks.empty() && notes.empty() && facts.empty()) notes.emplace_back(kNoJobs);
     notes.emplace_back("w: why   s: stacks   q: quit");
     const auto [width, height] = screen.size();
@@ -152,12 +175,14 @@ ExitCode RunTop(const Arguments& arguments, Fleet& fleet) {
 }  // namespace
 
 Command TopCommand() {
-  return {"top",
-          "Watch the step times of every rank; w says why, s shows stacks, q quits",
-          {{"--once", "", "Print them once, as in a pipe"}, RoleFlag()},
-          "  npuctl top\n"
-          "  npuctl top --certs-dir certs --hostname 'node[01-16]' --once",
-          WithFleet(RunTop)};
+  return {
+      "top",
+      "Watch the step times of every rank (keys: w for why, s for stacks, q to quit)",
+      {{"--once", "", "Print the table once and exit (default when the output is not a terminal)"},
+       RoleFlag()},
+      "  npuctl top\n"
+      "  npuctl top --certs-dir certs --hostname 'node[01-16]' --once",
+      WithFleet(RunTop)};
 }
 
 }  // namespace npud

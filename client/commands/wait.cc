@@ -14,10 +14,10 @@ std::atomic<bool> interrupted = false;
 
 Outcome FollowWithProgress(const Arguments& arguments, Fleet& fleet, FollowOptions options) {
   ProgressDisplay display(arguments.json() ? stderr : stdout);
-  return Follow(fleet, std::move(options), [&](const v1::Capture& capture) {
+  return Follow(fleet, std::move(options), [&](const Progress& progress) {
     if (interrupted) return false;
-    if (!capture.ranks().empty())
-      display.Show("Capture " + capture.id() + ": " + ProgressLine(capture));
+    if (!progress.by_state.empty())
+      display.Show("Capture " + progress.id + ": " + ProgressLine(progress));
     return true;
   });
 }
@@ -86,7 +86,7 @@ ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions o
   const Outcome outcome = FollowWithProgress(arguments, fleet, std::move(options));
   const v1::Capture& capture = outcome.capture;
   PrintOutcome(arguments, outcome);
-  Json json = OutcomeAsJson(outcome);
+  Json json = arguments.json() ? OutcomeAsJson(outcome) : Json();
   ExitCode code = ExitCodeOf(outcome, Goal::kDone);
   if (!interrupted && !capture.ranks().empty() &&
       !FetchAndSummarize(arguments, fleet, capture, json)) {
@@ -98,8 +98,8 @@ ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions o
   };
   if (std::ranges::any_of(capture.ranks(), goes_on)) {
     const std::string id = ShellQuote(capture.id());
-    PrintNotice(outcome.errors.empty() ? "the capture goes on"
-                                       : "the capture may still be going on");
+    PrintNotice(outcome.errors.empty() ? "the capture continues"
+                                       : "the capture may still be running");
     PrintNotice("  to wait for it: " + CommandPrefix(arguments) + " wait " + id);
     PrintNotice("  to cancel it:   " + CommandPrefix(arguments) + " cancel " + id);
   }
@@ -109,10 +109,10 @@ ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions o
 Command WaitCommand() {
   return {"wait",
           "Wait for a capture to end, and show its result",
-          {{"id", "ID", "The capture (the newest)"},
-           {"--timeout", "TIME", "Stop waiting after this long; the capture goes on"},
-           {"--fetch", "DIR", "Then bring its files to this folder"},
-           {"--summary", "", "Then show where the steps' time went"}},
+          {{"id", "ID", "The id of the capture (default: the newest)"},
+           {"--timeout", "TIME", "Stop waiting after this time. The capture continues"},
+           {"--fetch", "DIR", "Then download its files to this folder"},
+           {"--summary", "", "Then show a breakdown of the step time"}},
           "  npuctl wait\n"
           "  npuctl wait 3fa2c81b07 --timeout 2m",
           RunWait};

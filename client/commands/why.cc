@@ -6,7 +6,7 @@
 #include "analysis/reports/why_page.h"
 #include "client/capture/start.h"
 #include "client/commands/commands.h"
-#include "client/connect/records.h"
+#include "client/commands/why_records.h"
 #include "client/flags/trace_flags.h"
 #include "client/views/analysis_output.h"
 #include "client/views/why_output.h"
@@ -16,21 +16,8 @@ namespace npud {
 namespace {
 
 constexpr char kDefaultWindow[] = "10m";
-// For all hosts together, which bounds npuctl's memory.
-constexpr size_t kMaxFleetSpans = 1 << 15;
 
-RecordReplies AskForRecords(Fleet& fleet, v1::Selector selector, double last_s) {
-  v1::GetRecordsRequest request;
-  fleet.Narrow(selector);
-  *request.mutable_selector() = std::move(selector);
-  request.set_ended_within_s(last_s);
-  request.set_collectives(true);
-  request.set_max_spans(
-      std::clamp<int>(static_cast<int>(kMaxFleetSpans / fleet.size()), 256, request.max_spans()));
-  return fleet.AskAll(&DaemonConnection::Records, request);
-}
-
-absl::StatusOr<RecordReplies> LoadRecords(const std::string& path, const std::string& job) {
+absl::StatusOr<v1::RecordList> LoadRecords(const std::string& path, const std::string& job) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return absl::NotFoundError("cannot read " + path + ": " + std::strerror(errno));
   v1::RecordList list;
@@ -42,7 +29,7 @@ absl::StatusOr<RecordReplies> LoadRecords(const std::string& path, const std::st
     return !job.empty() && each.process().job() != job;
   };
   records.erase(std::remove_if(records.begin(), records.end(), is_other), records.end());
-  return RecordReplies{{"", std::move(list)}};
+  return list;
 }
 
 // Captures a few steps of all of the job's ranks, and analyses them.
@@ -57,11 +44,11 @@ absl::StatusOr<analysis::Report> CaptureAndAnalyse(const Arguments& arguments, F
   PrintNotice("capturing 3 steps of " + job + ", as capture " + id);
   const StartResult started = StartCapture(fleet, *request, false);
   const Outcome outcome = Follow(fleet, {id, started.replies, &request->selector()},
-                                 [](const v1::Capture&) { return true; });
+                                 [](const Progress&) { return true; });
   Row paths = TracePaths(outcome.capture);
   const std::string details = "; see '" + CommandPrefix(arguments) + " wait " + id + "'";
   if (paths.empty() || !MeetsGoal(outcome, Goal::kDone))
-    return absl::FailedPreconditionError("the capture is not whole" + details);
+    return absl::FailedPreconditionError("the capture is incomplete" + details);
   std::error_code ignored;
   if (!std::ranges::all_of(
           paths, [&](const std::string& path) { return std::filesystem::exists(path, ignored); })) {
@@ -93,16 +80,19 @@ std::optional<analysis::Report> AddCapture(const Arguments& arguments, Fleet& fl
   return std::nullopt;
 }
 
-absl::Status WriteFiles(const Arguments& arguments, const std::vector<const v1::Record*>& records,
-                        const std::vector<why::Answer>& answers,
+absl::Status WriteFiles(const Arguments& arguments, const WhyRecords& source,
+                        std::vector<why::Answer> answers,
                         const std::map<std::string, analysis::Report>& captured) {
+  // The page's reader does not see stderr.
+  for (const std::string& error : DescribeErrors(source.errors()))
+    answers[0].notes.push_back("npuctl could not read " + error);
   const auto report = RunAnalysis([&] {
     analysis::Report written;
     if (arguments.Has("--output"))
       analysis::WriteWhyPage(arguments.Get("--output"), answers, captured, written);
     if (!arguments.Has("--save")) return written;
     v1::RecordList list;
-    for (const v1::Record* record : records) *list.add_records() = *record;
+    for (const v1::Record* record : source.records()) *list.add_records() = *record;
     analysis::WriteTextFile(arguments.Get("--save"), list.SerializeAsString(), written);
     return written;
   });
@@ -125,16 +115,19 @@ CommandResult RunWhy(const Arguments& arguments) {
   selector.clear_role();  // The other roles tell which ranks are not missing.
   const absl::StatusOr<Fleet*> fleet = arguments.Has("--load") ? nullptr : OpenFleet(arguments);
   if (!fleet.ok()) return fleet.status();
-  auto replies = *fleet != nullptr ? AskForRecords(**fleet, selector, *last_s)
-                                   : LoadRecords(arguments.Get("--load"), selector.job());
-  if (!replies.ok()) return replies.status();
-  const std::vector<HostError> errors = ErrorsOf(*replies);
-  const auto records = JoinRecords(*replies);
+  auto saved =
+      *fleet != nullptr ? v1::RecordList() : LoadRecords(arguments.Get("--load"), selector.job());
+  if (!saved.ok()) return saved.status();
+  WhyRecords source = *fleet != nullptr
+                          ? WhyRecords(**fleet, selector, *last_s, arguments.Has("--save"))
+                          : WhyRecords(*std::move(saved));
+  const auto answers = source.Explain(options);
+  const std::vector<HostError>& errors = source.errors();
+  const std::vector<const v1::Record*>& records = source.records();
   if (records.empty() && errors.empty() && selector.ByteSizeLong() > 0) {
     return absl::NotFoundError(
         "no host has that job, running or ended; 'npuctl status' and 'npuctl why' name the jobs");
   }
-  const auto answers = why::Explain(records, options);
   if (answers.empty() && errors.empty() && !options.selector.role().empty())
     return absl::NotFoundError("no process has that --role; 'npuctl status' names the roles");
 
@@ -155,10 +148,10 @@ CommandResult RunWhy(const Arguments& arguments) {
   }
   const bool writes = !answers.empty() && (arguments.Has("--output") || arguments.Has("--save"));
   if (const absl::Status status =
-          writes ? WriteFiles(arguments, records, answers, captured) : absl::OkStatus();
+          writes ? WriteFiles(arguments, source, answers, captured) : absl::OkStatus();
       !status.ok())
     return status;
-  const ExitCode code = PrintResult(arguments, json, {}, errors, replies->size(),
+  const ExitCode code = PrintResult(arguments, json, {}, errors, source.host_count(),
                                     answers.empty() ? kNoJobs : nullptr);
   return answers.empty() ? code : kSucceeded;
 }
@@ -166,9 +159,9 @@ CommandResult RunWhy(const Arguments& arguments) {
 }  // namespace
 
 Row WhyLines(Fleet& fleet) {
-  RecordReplies replies = AskForRecords(fleet, {}, why::Options().last_s);
-  Row lines = AnswerLines(why::Explain(JoinRecords(replies), {}));
-  std::ranges::move(DescribeErrors(ErrorsOf(replies)), std::back_inserter(lines));
+  WhyRecords source(fleet, {}, why::Options().last_s, /*keeps_all=*/false);
+  Row lines = AnswerLines(source.Explain({}));
+  std::ranges::move(DescribeErrors(source.errors()), std::back_inserter(lines));
   return lines;
 }
 
@@ -183,12 +176,13 @@ Command WhyCommand() {
       flags +
           std::vector<Flag>{
               {"--last", "TIME",
-               std::string("Judge the steps of this time (") + kDefaultWindow + ")"},
+               std::string("Look at the steps of this much recent time (default: ") +
+                   kDefaultWindow + ")"},
               {"--capture", "", "If no host is the cause, capture 3 steps and add their analysis"},
               {"--output", "PAGE", "Write a page with a heat map and flame graphs", "Options",
                "-o"},
-              {"--save", "FILE", "Keep the ranks' records in this file"},
-              {"--load", "FILE", "Judge saved records, and ask no host"}},
+              {"--save", "FILE", "Save the ranks' records in this file"},
+              {"--load", "FILE", "Analyse saved records instead of asking the hosts"}},
       "  npuctl why\n"
       "  npuctl why --certs-dir certs --slurm-job 4242 --last 1h -o why.html",
       RunWhy};

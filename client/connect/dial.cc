@@ -3,11 +3,10 @@
 #include <absl/strings/str_cat.h>
 
 #include <cstring>
-#include <thread>
 
 #include "client/dyno/dynolog_connection.h"
 #include "common/api/status.h"
-#include "common/net/tcp.h"
+#include "common/net/dial.h"
 #include "ipc/local_socket.h"
 #include "ipc/runtime_dir.h"
 
@@ -19,24 +18,22 @@ constexpr std::chrono::seconds kConnectTimeout{5};
 Connection SpeakGrpc(net::Stream stream) {
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
-    return absl::UnavailableError(absl::StrCat("cannot make a socket: ", std::strerror(errno)));
+    return absl::UnavailableError("cannot make a socket: " + net::DescribeErrno(errno));
   }
-  std::thread([remote = std::move(stream), local = UniqueFd(pair[0])]() mutable {
-    remote.Bridge(local.get());
-  }).detach();
+  net::StartBridge(std::move(stream), UniqueFd(pair[0]));
   return NewNpudConnection(UniqueFd(pair[1]));
 }
 
-absl::StatusOr<net::Stream> OpenStream(const Endpoint& endpoint, const certs::TlsContext* tls,
-                                       net::Deadline deadline) {
-  auto stream = net::Dial(endpoint.host, endpoint.port, endpoint.node, tls, deadline);
-  if (stream.ok()) return stream;
+net::Async<net::Stream> OpenStream(const Endpoint& endpoint, const certs::TlsContext* tls) {
+  auto stream =
+      co_await net::Dial(endpoint.host, endpoint.port, endpoint.node, tls, kConnectTimeout);
+  if (stream.ok()) co_return stream;
   const char* hint =
       absl::IsUnavailable(stream.status())
-          ? "; is npud running there, on this port? It opens one only when it is given "
-            "--certs-dir, and a plain one only on loopback unless it is given --bind"
+          ? "; is npud running there, on this port? npud opens its port only with --certs-dir. "
+            "Without TLS, it also needs --bind to accept other hosts"
           : "";
-  return absl::UnavailableError(ErrorText(stream.status()) + hint);
+  co_return absl::UnavailableError(ErrorText(stream.status()) + hint);
 }
 
 }  // namespace
@@ -61,17 +58,16 @@ Connection DialLocalDaemon() {
                                 "; start 'npud', or set NPUD_RUNTIME_DIR to its folder");
 }
 
-Connection DialHost(const Endpoint& endpoint, const certs::TlsContext* tls) {
-  const net::Deadline deadline = std::chrono::steady_clock::now() + kConnectTimeout;
-  const auto open = std::bind_front(OpenStream, endpoint, tls);
-  auto stream = open(deadline);
+asio::awaitable<Connection> DialHost(const Endpoint& endpoint, const certs::TlsContext* tls) {
+  const Dialer dial = [endpoint, tls] { return OpenStream(endpoint, tls); };
+  auto stream = co_await dial();
   if (stream.ok() && !stream->NegotiatedHttp2()) {
     // dynolog would read HTTP/2's preface as a length of 500 MB, so a frame goes first.
-    Connection dynolog = ProbeDynolog(*stream, deadline, open, kConnectTimeout);
-    if (!dynolog.ok() || *dynolog != nullptr) return dynolog;
-    stream = open(deadline);
+    Connection dynolog = co_await ProbeDynolog(*stream, dial);
+    if (!dynolog.ok() || *dynolog != nullptr) co_return dynolog;
+    stream = co_await dial();
   }
-  return stream.ok() ? SpeakGrpc(*std::move(stream)) : stream.status();
+  co_return stream.ok() ? SpeakGrpc(*std::move(stream)) : stream.status();
 }
 
 }  // namespace npud

@@ -10,6 +10,6 @@ namespace npud {
 Connection DialLocalDaemon();
 
 // `tls` is null for a plain port.
-Connection DialHost(const Endpoint& endpoint, const certs::TlsContext* tls);
+asio::awaitable<Connection> DialHost(const Endpoint& endpoint, const certs::TlsContext* tls);
 
 }  // namespace npud

@@ -1,11 +1,22 @@
 #include "client/connect/fleet.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "common/net/tcp.h"
 
 namespace npud {
+namespace {
+
+// Hosts that do not answer cost one timeout for each so many.
+constexpr size_t kMaxCallsInFlight = 512;
+// An open connection takes about 55 KB. So many leave room in 500 MB for the replies of 10,000
+// hosts.
+constexpr size_t kMaxOpenConnections = 5400;
+// Its TCP socket, and the pair of sockets that joins it to gRPC.
+constexpr size_t kDescriptorsPerConnection = 3;
+constexpr size_t kOtherDescriptors = 128;
+
+}  // namespace
 
 Fleet::Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls)
     : tls_(std::move(tls)), scope_(placement.scope) {
@@ -15,45 +26,61 @@ Fleet::Fleet(const Placement& placement, int usual_port, std::optional<certs::Tl
     member.name = endpoint.port == usual_port ? host : net::JoinHostPort(host, endpoint.port);
     member.endpoint = endpoint;
   }
+  const size_t limit = net::DescriptorLimit();
+  const size_t room =
+      std::min((limit - std::min(limit / 2, kOtherDescriptors)) / kDescriptorsPerConnection,
+               kMaxOpenConnections);
+  width_ = std::clamp<size_t>(size() <= room ? size() : room / 4, 1, kMaxCallsInFlight);
+  // A connection closes a moment after its call has ended, when the next is already open.
+  most_kept_ = size() <= room ? size() : room - std::min(room, 2 * width_);
+  kept_ = std::min(most_kept_, kMaxCallsInFlight);
 }
 
-absl::StatusOr<DaemonConnection*> Fleet::Daemon(size_t index) {
+asio::awaitable<Connection> Fleet::Connect(size_t index) {
   Member& member = members_[index];
-  const std::lock_guard lock(member.dialling);
-  if (!member.connection) {
-    member.connection =
-        member.endpoint ? DialHost(*member.endpoint, tls_ ? &*tls_ : nullptr) : DialLocalDaemon();
+  if (member.connection) co_return *member.connection;
+  Connection connection;
+  if (member.endpoint) {
+    const certs::TlsContext* tls = tls_ ? &*tls_ : nullptr;
+    connection = co_await DialHost(*member.endpoint, tls);
+  } else {
+    connection = DialLocalDaemon();
   }
-  if (!member.connection->ok()) return member.connection->status();
-  return (*member.connection)->get();
+  if (!connection.ok() || IsKept(index) || (*connection)->IsDynolog())
+    member.connection = connection;
+  co_return connection;
 }
 
-std::vector<v1::Process> Fleet::Processes(
-    const std::vector<HostReply<v1::HostStatus>>& statuses) const {
+void Fleet::KeepConnections(bool keeps) {
+  if (most_kept_ <= kMaxCallsInFlight) return;
+  net::RunAndWait([&]() -> net::Task {
+    kept_ = keeps ? most_kept_ : kMaxCallsInFlight;
+    for (size_t index = kept_; index < most_kept_; ++index) {
+      const std::optional<Connection>& connection = members_[index].connection;
+      if (connection && connection->ok() && !(**connection)->IsDynolog()) Disconnect(index);
+    }
+    co_return;
+  });
+}
+
+void Fleet::ForEach(const std::function<net::Task(size_t)>& work) const {
+  net::RunAndWait([&] { return net::ForEach(size(), width_, work); });
+}
+
+std::vector<v1::Process> Fleet::Processes(std::vector<HostReply<v1::HostStatus>> statuses) const {
   const auto& pods = scope_.pod_uids();
   std::vector<v1::Process> processes;
-  for (const auto& [host, status] : statuses) {
+  for (auto& [host, status] : statuses) {
     if (!status.ok()) continue;
-    for (const v1::Process& each : status->processes()) {
+    for (v1::Process& each : *status->mutable_processes()) {
       if (scope_.has_job_id() && each.scheduler_job() != std::to_string(scope_.job_id())) continue;
       if (!pods.empty() && each.has_pod_uid() && std::ranges::count(pods, each.pod_uid()) == 0)
         continue;
-      processes.push_back(each);
+      processes.push_back(std::move(each));
       if (!host.empty()) processes.back().set_host(host);
     }
   }
   return processes;
-}
-
-void Fleet::InParallel(const std::function<void(size_t)>& work) const {
-  std::vector<std::jthread> threads;
-  size_t index = 1;
-  try {
-    for (; index < size(); ++index) threads.emplace_back(work, index);
-  } catch (const std::system_error&) {
-    for (; index < size(); ++index) work(index);
-  }
-  work(0);
 }
 
 void IgnoreNotFound(std::vector<HostError>& errors) {

@@ -5,28 +5,32 @@
 #include "common/api/option_text.h"
 #include "common/api/validate.h"
 #include "common/dyno/config_text.h"
+#include "common/dyno/exchange.h"
 
 namespace npud {
 namespace {
 
 constexpr size_t kMsMonitorFrameBytes = 8191;
 constexpr int64_t kEveryProcess = 1'000'000;
+constexpr std::chrono::seconds kFrameTimeout{5};
 
 // Sends a frame, and returns the JSON of the answer.
-using FrameExchange = std::function<absl::StatusOr<std::string>(const std::string& json)>;
-
-absl::StatusOr<std::string> Exchange(net::Stream& stream, const std::string& json,
-                                     net::Deadline deadline) {
-  auto body = dyno::ExchangeFrames(stream, json, deadline);
-  if (body.ok()) return body;
+net::Async<std::string> Exchange(net::Stream& stream, const std::string& json) {
+  auto body = co_await dyno::ExchangeFrames(stream, json, kFrameTimeout);
+  if (body.ok()) co_return body;
   const bool may_need_tls = stream.tls() == nullptr && !absl::IsDeadlineExceeded(body.status());
-  return absl::UnavailableError(
+  co_return absl::UnavailableError(
       ErrorText(body.status()) +
       (may_need_tls ? "; if the daemon has certificates, give --certs-dir DIR" : ""));
 }
 
 absl::Status DynologCannot(const std::string& what) {
   return absl::UnimplementedError("this host runs dynolog, which cannot " + what + "; npud can");
+}
+
+template <typename T>
+net::Async<T> Unsupported(const std::string& what) {
+  return net::Ready<T>(DynologCannot(what));
 }
 
 v1::Capture AsCapture(const dyno::Answer& answer, const std::vector<std::string>& warnings) {
@@ -49,88 +53,98 @@ v1::Capture AsCapture(const dyno::Answer& answer, const std::vector<std::string>
 
 class DynologConnection : public DaemonConnection {
  public:
-  DynologConnection(FrameExchange exchange, std::string version)
-      : exchange_(std::move(exchange)), version_(std::move(version)) {}
+  DynologConnection(Dialer dial, std::string version)
+      : dial_(std::move(dial)), version_(std::move(version)) {}
 
-  absl::StatusOr<v1::Version> Version() override {
+  net::Async<v1::Version> Version() override {
     v1::Version version;
     version.set_program("dynolog");
     version.set_version(version_);
-    return version;
+    co_return version;
   }
 
-  absl::StatusOr<v1::HostStatus> Status() override {
-    const auto answer = Ask({"getStatus"});
-    if (!answer.ok()) return answer.status();
+  net::Async<v1::HostStatus> Status() override {
+    const auto answer = co_await AskStatus();
+    if (!answer.ok()) co_return answer.status();
     v1::HostStatus status;
     status.set_note("dynolog, which does not list its processes");
     if (answer->trace_state) {
       absl::StrAppend(status.mutable_note(), "; nputrace is ", *answer->trace_state, " at step ",
                       answer->current_step, ", and npu-monitor is ", answer->monitor_state);
     }
-    return status;
+    co_return status;
   }
 
-  absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& typed) override {
+  net::Async<v1::Capture> Start(const v1::StartCaptureRequest& typed) override {
     v1::StartCaptureRequest request = typed;
     const auto checked = Normalize(request);
-    if (!checked.ok()) return checked.status();
-    const auto status = Ask({"getStatus"});
-    if (!status.ok()) return status.status();
+    if (!checked.ok()) co_return checked.status();
+    const auto status = co_await AskStatus();
+    if (!status.ok()) co_return status.status();
     const v1::Selector& selector = request.selector();
     const bool is_msmonitor = status->trace_state.has_value();
     if (selector.has_job() || !selector.pod_uids().empty())
-      return DynologCannot("select by job name or by pod");
-    if (!is_msmonitor && !selector.rank_list().empty()) return DynologCannot("select by rank");
+      co_return DynologCannot("select by job name or by pod");
+    if (!is_msmonitor && !selector.rank_list().empty()) co_return DynologCannot("select by rank");
     if (status->monitor_state == "Running") {
-      return absl::FailedPreconditionError("npu-monitor is running on this host; stop it first");
+      co_return absl::FailedPreconditionError("npu-monitor is running on this host; stop it first");
     }
     const auto config = is_msmonitor
                             ? dyno::ForTorchNpu(checked->options, selector, status->current_step)
                             : ForMeta(request);
-    started_ = Send(config, selector);
+    started_ = co_await Send(config, selector);
     if (started_.ok()) {
       started_->set_id(request.id());
       *started_->mutable_options() = request.options();
     }
-    return started_;
+    co_return started_;
   }
 
-  absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
-    const auto status = Ask({"getStatus"});
-    if (!status.ok()) return status.status();
+  net::Async<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
+    const auto status = co_await AskStatus();
+    if (!status.ok()) co_return status.status();
     if (status->trace_state == "Running") {
-      return absl::FailedPreconditionError("a capture is running on this host; wait for it");
+      co_return absl::FailedPreconditionError("a capture is running on this host; wait for it");
     }
     const auto set = ToOptionSet(options, request::MonitorTable());
-    if (!set.ok()) return set.status();
-    return status->trace_state ? Send(dyno::ForMonitor(*set), {})
-                               : DynologCannot("relay npu-monitor in Meta's version");
+    if (!set.ok()) co_return set.status();
+    if (!status->trace_state) co_return DynologCannot("relay npu-monitor in Meta's version");
+    const absl::StatusOr<dyno::Config> config = dyno::ForMonitor(*set);
+    co_return co_await Send(config, v1::Selector::default_instance());
   }
 
-  absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest&) override { return started_; }
-  bool CanHold() const override { return false; }
-  absl::StatusOr<v1::Capture> Cancel(const std::string&) override {
-    return DynologCannot("cancel a capture");
+  net::Async<v1::Capture> Release(const v1::ReleaseRequest&) override { co_return started_; }
+  bool IsDynolog() const override { return true; }
+  net::Async<v1::Capture> Preview(const v1::StartCaptureRequest&) override {
+    return Unsupported<v1::Capture>("preview a capture");
   }
-  absl::StatusOr<v1::CaptureList> List() override { return DynologCannot("list captures"); }
-  absl::Status Watch(const std::string&, const Observer&) override {
-    return DynologCannot("confirm the outcome");
+  net::Async<v1::Capture> Cancel(const std::string&) override {
+    return Unsupported<v1::Capture>("cancel a capture");
   }
-  absl::StatusOr<v1::HostStatus> StepTimes() override { return DynologCannot("time steps"); }
-  absl::StatusOr<v1::StackList> Stacks(const v1::Selector&) override {
-    return DynologCannot("read stacks");
+  net::Async<v1::CaptureList> List() override {
+    return Unsupported<v1::CaptureList>("list captures");
   }
-  absl::StatusOr<v1::RecordList> Records(const v1::GetRecordsRequest&) override {
-    return DynologCannot("record jobs");
+  asio::awaitable<absl::Status> Watch(const std::string&, const Observer&) override {
+    co_return DynologCannot("confirm the outcome");
   }
-  absl::StatusOr<v1::Rule> AddRule(const v1::Rule&) override { return DynologCannot("keep rules"); }
-  absl::StatusOr<v1::Rule> CancelRule(const std::string&) override {
-    return DynologCannot("keep rules");
+  net::Async<v1::HostStatus> StepTimes() override {
+    return Unsupported<v1::HostStatus>("time steps");
   }
-  absl::StatusOr<v1::RuleList> ListRules() override { return DynologCannot("keep rules"); }
-  absl::StatusOr<v1::FileList> ListFiles(const std::string&) override {
-    return DynologCannot("send files");
+  net::Async<v1::StackList> Stacks(const v1::Selector&) override {
+    return Unsupported<v1::StackList>("read stacks");
+  }
+  net::Async<v1::RecordList> Records(const v1::GetRecordsRequest&) override {
+    return Unsupported<v1::RecordList>("record jobs");
+  }
+  net::Async<v1::Rule> AddRule(const v1::Rule&) override {
+    return Unsupported<v1::Rule>("keep rules");
+  }
+  net::Async<v1::Rule> CancelRule(const std::string&) override {
+    return Unsupported<v1::Rule>("keep rules");
+  }
+  net::Async<v1::RuleList> ListRules() override { return Unsupported<v1::RuleList>("keep rules"); }
+  net::Async<v1::FileList> ListFiles(const std::string&) override {
+    return Unsupported<v1::FileList>("send files");
   }
   absl::Status ReadFile(const v1::ReadFileRequest&, const ChunkSink&) override {
     return DynologCannot("send files");
@@ -151,59 +165,57 @@ class DynologConnection : public DaemonConnection {
     return config;
   }
 
-  absl::StatusOr<dyno::Answer> Ask(const dyno::Call& call) {
+  net::Async<dyno::Answer> AskStatus() { return Ask({"getStatus"}); }
+
+  net::Async<dyno::Answer> Ask(dyno::Call call) {
     const std::string request = dyno::FormatCall(call);
-    if (request.size() > kMsMonitorFrameBytes) return DynologCannot("take a request this long");
-    const auto json = exchange_(request);
-    return json.ok() ? dyno::ParseAnswer(*json) : json.status();
+    if (request.size() > kMsMonitorFrameBytes) co_return DynologCannot("take a request this long");
+    auto stream = co_await dial_();
+    if (!stream.ok()) co_return stream.status();
+    const auto json = co_await Exchange(*stream, request);
+    co_return json.ok() ? dyno::ParseAnswer(*json) : json.status();
   }
 
-  absl::StatusOr<v1::Capture> Send(const absl::StatusOr<dyno::Config>& config,
-                                   const v1::Selector& selector) {
-    if (!config.ok()) return config.status();
+  net::Async<v1::Capture> Send(const absl::StatusOr<dyno::Config>& config,
+                               const v1::Selector& selector) {
+    if (!config.ok()) co_return config.status();
     dyno::Call call{dyno::kTraceFunction,
                     config->text,
                     {selector.pids().begin(), selector.pids().end()},
                     selector.job_id(),
                     selector.has_process_limit() ? selector.process_limit() : kEveryProcess};
     if (call.pids.empty()) call.pids = {0};
-    const auto answer = Ask(call);
-    if (!answer.ok()) return answer.status();
+    const auto answer = co_await Ask(call);
+    if (!answer.ok()) co_return answer.status();
     if (!answer->failure.empty())
-      return absl::FailedPreconditionError("dynolog says: " + answer->failure);
-    if (!answer->matched.empty()) return AsCapture(*answer, config->warnings);
-    return absl::NotFoundError(
+      co_return absl::FailedPreconditionError("dynolog says: " + answer->failure);
+    if (!answer->matched.empty()) co_return AsCapture(*answer, config->warnings);
+    co_return absl::NotFoundError(
         answer->command_status.empty()
             ? "dynolog matched no process; a job under Slurm needs --job-id, and any job "
               "KINETO_USE_DAEMON=1"
             : "dynolog matched no process; a job needs MSMONITOR_USE_DAEMON=1, and has job id 0");
   }
 
-  FrameExchange exchange_;
+  Dialer dial_;
   std::string version_;
   absl::StatusOr<v1::Capture> started_;
 };
 
 }  // namespace
 
-Connection ProbeDynolog(net::Stream& stream, net::Deadline deadline,
-                        std::function<absl::StatusOr<net::Stream>(net::Deadline)> reopen,
-                        std::chrono::seconds timeout) {
-  const auto json = Exchange(stream, dyno::FormatCall({"getVersion"}), deadline);
-  if (!json.ok()) return json.status();
+asio::awaitable<Connection> ProbeDynolog(net::Stream& stream, const Dialer& dial) {
+  const std::string question = dyno::FormatCall({"getVersion"});
+  const auto json = co_await Exchange(stream, question);
+  if (!json.ok()) co_return json.status();
   const auto answer = dyno::ParseAnswer(*json);
   if (!answer.ok() || !answer->version) {
     const bool explained = answer.ok() && !answer->error.empty();
-    return absl::UnavailableError(explained ? answer->error
-                                            : "what answers there is neither npud nor dynolog");
+    co_return absl::UnavailableError(explained ? answer->error
+                                               : "what answers there is neither npud nor dynolog");
   }
-  if (answer->from_npud) return nullptr;
-  const auto exchange = [reopen = std::move(reopen), timeout](const std::string& request) {
-    const net::Deadline limit = std::chrono::steady_clock::now() + timeout;
-    auto fresh = reopen(limit);
-    return fresh.ok() ? Exchange(*fresh, request, limit) : fresh.status();
-  };
-  return std::make_unique<DynologConnection>(exchange, *answer->version);
+  if (answer->from_npud) co_return nullptr;
+  co_return std::make_shared<DynologConnection>(dial, *answer->version);
 }
 
 }  // namespace npud

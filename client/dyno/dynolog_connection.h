@@ -6,11 +6,10 @@
 
 namespace npud {
 
+using Dialer = std::function<net::Async<net::Stream>()>;
+
 // Asks the peer of `stream` what it is, in one of dyno's frames. Returns null if it is npud.
-// dynolog takes one frame on a connection, so each later call gets its own from `reopen`, and has
-// `timeout` in all.
-Connection ProbeDynolog(net::Stream& stream, net::Deadline deadline,
-                        std::function<absl::StatusOr<net::Stream>(net::Deadline)> reopen,
-                        std::chrono::seconds timeout);
+// dynolog takes one frame on a connection, so each later call gets its own from `dial`.
+asio::awaitable<Connection> ProbeDynolog(net::Stream& stream, const Dialer& dial);
 
 }  // namespace npud

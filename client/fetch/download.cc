@@ -95,8 +95,8 @@ absl::StatusOr<std::string> DownloadFolder::Download(DaemonConnection& daemon,
                                          ".part is in use; is another fetch running?");
   }
   if (size - entry.st_size > FreeBytes()) {
-    return absl::ResourceExhaustedError("there is no room for it in " + path_ +
-                                        "; make some, and fetch again");
+    return absl::ResourceExhaustedError("there is not enough space for it in " + path_ +
+                                        "; free some space, and fetch again");
   }
   auto digest = Complete(daemon, request, file.get(), size, progress);
   if (absl::IsDataLoss(digest.status()) && ftruncate(file.get(), 0) == 0 && entry.st_size > 0) {

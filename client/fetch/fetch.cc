@@ -44,7 +44,7 @@ Json MeasureClock(DaemonConnection& daemon) {
   Json best = {{"clock_offset_ns", nullptr}, {"clock_error_ns", nullptr}};
   for (int sample = 0; sample < kClockSamples; ++sample) {
     const int64_t before = now_ns();
-    const auto version = daemon.Version();
+    const auto version = net::Await(daemon.Version());
     const int64_t half = (now_ns() - before) / 2;
     if (!version.ok() || version->unix_ns() <= 0) break;
     if (sample > 0 && best["clock_error_ns"] <= half) continue;
@@ -94,8 +94,13 @@ std::vector<HostCopy> PlanCopies(const std::vector<HostReply<v1::FileList>>& lis
   return hosts;
 }
 
-void CopyHost(DaemonConnection& daemon, const DownloadFolder& folder, HostCopy& host,
-              FetchProgress& totals) {
+void CopyHost(Fleet& fleet, const DownloadFolder& folder, HostCopy& host, FetchProgress& totals) {
+  const Connection connection = net::Await(fleet.Connect(host.index));
+  if (!connection.ok()) {
+    for (RankCopy& rank : host.ranks) rank.status.Update(connection.status());
+    return;
+  }
+  DaemonConnection& daemon = **connection;
   host.clock = MeasureClock(daemon);
   for (RankCopy& rank : host.ranks) {
     v1::ReadFileRequest request;
@@ -167,9 +172,8 @@ FetchResult Fetch(Fleet& fleet, const std::string& id, const std::string& path,
   result.manifest.update(ErrorsAsJson(result.errors));
   if (!folder.ok()) return result;
   ParallelFor(
-      hosts.size(), kHostsAtATime,
-      [&](size_t i) { CopyHost(**fleet.Daemon(hosts[i].index), *folder, hosts[i], totals); },
-      [&] { progress(totals); });
+      hosts.size(), std::min(kHostsAtATime, fleet.width()),
+      [&](size_t i) { CopyHost(fleet, *folder, hosts[i], totals); }, [&] { progress(totals); });
   result.bytes = totals.bytes_done;
   for (const HostCopy& host : hosts) AddCopies(host, path, result);
   result.manifest["manifest_version"] = 1;

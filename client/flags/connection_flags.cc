@@ -5,6 +5,8 @@
 namespace npud {
 namespace {
 
+constexpr size_t kLeastDescriptors = 40;
+
 absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
   Row given;
   for (const char* flag :
@@ -30,29 +32,40 @@ absl::StatusOr<Placement> FindHosts(const Arguments& arguments, int port) {
 std::vector<Flag> ConnectionFlags() {
   const char* group = kCommonGroup;
   return {
-      {"--certs-dir", "DIR", "Folder with ca.crt, client.crt and client.key; or NO_CERTS", group},
-      {"--key-password-file", "FILE", "The password of an encrypted key (else it is asked for)",
+      {"--certs-dir", "DIR",
+       "Folder with ca.crt, client.crt and client.key, or NO_CERTS for no TLS", group},
+      {"--key-password-file", "FILE",
+       "File with the password of an encrypted key (default: ask for it)", group},
+      {"--hostname", "HOSTS", "Hosts, as a,b or node[01-16] or host:port (default: this host)",
        group},
-      {"--hostname", "HOSTS", "a,b or node[01-16] or host:port (default: this host)", group},
       {"--hostfile", "FILE", "Hosts from an MPI or DeepSpeed host file", group},
-      {"--slurm-job", "ID", "The hosts of this Slurm job, and its processes alone", group},
-      {"--k8s-selector", "LABELS", "The nodes of these pods, and their processes alone", group},
-      {"--k8s-namespace", "NAME", "Where those pods are (kubectl's own default)", group},
-      {"--ray-address", "ADDRESS", "The nodes of this Ray cluster, as 'ray list nodes' takes it",
-       group},
-      {"--port", "PORT", "TCP port (" + std::to_string(net::kDefaultPort) + ")", group}};
+      {"--slurm-job", "ID", "Use the hosts of this Slurm job, and only its processes", group},
+      {"--k8s-selector", "LABELS", "Use the nodes of these pods, and only their processes", group},
+      {"--k8s-namespace", "NAME", "The namespace of those pods (default: that of kubectl)", group},
+      {"--ray-address", "ADDRESS", "Use the nodes of the Ray cluster at this address", group},
+      {"--port", "PORT", "TCP port of npud (default: " + std::to_string(net::kDefaultPort) + ")",
+       group}};
 }
 
 absl::StatusOr<Fleet*> OpenFleet(const Arguments& arguments) {
   const auto names_hosts = [&](const Flag& flag) {
     return arguments.Has(flag.name) && flag.name != "--key-password-file";
   };
-  if (std::ranges::none_of(ConnectionFlags(), names_hosts)) return new Fleet();
+  net::RaiseDescriptorLimit();
+  // gRPC aborts the process if it cannot open its own.
+  if (net::DescriptorLimit() < kLeastDescriptors) {
+    return absl::ResourceExhaustedError("npuctl needs " + std::to_string(kLeastDescriptors) +
+                                        " open files; raise 'ulimit -n'");
+  }
+  if (std::ranges::none_of(ConnectionFlags(), names_hosts)) {
+    const absl::Status status = StartRpcThreads(1);
+    return status.ok() ? absl::StatusOr<Fleet*>(new Fleet()) : status;
+  }
   const auto port = ParsePort(arguments.Get("--port", std::to_string(net::kDefaultPort)));
   if (!port.ok()) return Invalid(ErrorText(port.status()), "--port");
   const auto placement = FindHosts(arguments, *port);
   if (!placement.ok()) return placement.status();
-  net::RaiseDescriptorLimit();
+  if (absl::Status status = StartRpcThreads(placement->hosts.size()); !status.ok()) return status;
   const std::string dir = arguments.Get("--certs-dir", "NO_CERTS");
   if (certs::IsNoCerts(dir)) return new Fleet(*placement, *port, std::nullopt);
   certs::KeyPassword password(arguments.Get("--key-password-file"));

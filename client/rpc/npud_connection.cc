@@ -1,5 +1,8 @@
 #include <grpcpp/client_context.h>
+#include <grpcpp/completion_queue.h>
 #include <grpcpp/create_channel_posix.h>
+
+#include <thread>
 
 #include "client/rpc/daemon_connection.h"
 #include "npud/v1/npud.grpc.pb.h"
@@ -9,6 +12,8 @@ namespace {
 
 constexpr std::chrono::seconds kCallTimeout{10};
 constexpr int kMaxReplyBytes = 256 << 20;
+constexpr int kThreadsForOneHost = 10;
+constexpr int kThreadsForManyHosts = 31;
 
 absl::Status FromGrpc(const grpc::Status& status) {
   switch (status.error_code()) {
@@ -21,6 +26,39 @@ absl::Status FromGrpc(const grpc::Status& status) {
       return absl::UnimplementedError("this npud is too old for that command; upgrade it");
     default:
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+}
+
+// Never destroyed, since its thread runs until the process exits.
+grpc::CompletionQueue& Queue() {
+  static auto* const queue = new grpc::CompletionQueue();
+  return *queue;
+}
+
+// gRPC does not notice when one of its own threads cannot start, and then hangs.
+bool HasRoomForThreads(int count) {
+  std::vector<std::jthread> threads;
+  std::promise<void> counted;  // Destroyed first, which lets the threads end.
+  const std::shared_future<void> end = counted.get_future();
+  try {
+    while (std::ssize(threads) < count) threads.emplace_back([end] { end.wait(); });
+  } catch (const std::system_error&) {
+    return false;
+  }
+  return true;
+}
+
+// The tag of one operation on the queue.
+struct Completion {
+  net::Event done;
+  bool ok = false;
+};
+
+void DeliverCompletions() {
+  void* tag = nullptr;
+  for (bool ok = false; Queue().Next(&tag, &ok);) {
+    static_cast<Completion*>(tag)->ok = ok;
+    static_cast<Completion*>(tag)->done.Set();
   }
 }
 
@@ -40,62 +78,63 @@ class NpudConnection : public DaemonConnection {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5000);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
     stub_ = v1::Npud::NewStub(
         grpc::CreateCustomInsecureChannelFromFd("npud", socket.release(), arguments));
   }
 
-  absl::StatusOr<v1::Version> Version() override { return Call(&Stub::GetVersion, {}); }
-  absl::StatusOr<v1::HostStatus> Status() override { return Call(&Stub::GetStatus, {}); }
-  absl::StatusOr<v1::CaptureList> List() override { return Call(&Stub::ListCaptures, {}); }
-  absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request) override {
-    return Call(&Stub::StartCapture, request);
+  net::Async<v1::Version> Version() override { return Call(&Stub::AsyncGetVersion, {}); }
+  net::Async<v1::HostStatus> Status() override { return Call(&Stub::AsyncGetStatus, {}); }
+  net::Async<v1::CaptureList> List() override { return Call(&Stub::AsyncListCaptures, {}); }
+  net::Async<v1::Capture> Start(const v1::StartCaptureRequest& request) override {
+    return Call(&Stub::AsyncStartCapture, request);
   }
-  absl::StatusOr<v1::Capture> Cancel(const std::string& id) override {
-    return Call(&Stub::CancelCapture, Ref(id));
+  net::Async<v1::Capture> Cancel(const std::string& id) override {
+    return Call(&Stub::AsyncCancelCapture, Ref(id));
   }
-  absl::StatusOr<v1::Capture> CancelOwn(const std::string& id) override {
+  net::Async<v1::Capture> CancelOwn(const std::string& id) override {
     v1::CaptureRef ref = Ref(id);
     ref.set_own_only(true);
-    return Call(&Stub::CancelCapture, ref);
+    return Call(&Stub::AsyncCancelCapture, ref);
   }
-  absl::StatusOr<v1::Capture> Finish(const std::string& id) override {
+  net::Async<v1::Capture> Finish(const std::string& id) override {
     v1::CaptureRef ref = Ref(id);
     ref.set_own_only(true);
     ref.set_finish(true);
-    return Call(&Stub::CancelCapture, ref);
+    return Call(&Stub::AsyncCancelCapture, ref);
   }
-  absl::StatusOr<v1::Capture> Preview(const v1::StartCaptureRequest& request) override {
-    return Call(&Stub::PreviewCapture, request);
+  net::Async<v1::Capture> Preview(const v1::StartCaptureRequest& request) override {
+    return Call(&Stub::AsyncPreviewCapture, request);
   }
 
-  absl::StatusOr<v1::Capture> Release(const v1::ReleaseRequest& request) override {
-    return Call(&Stub::ReleaseCapture, request);
+  net::Async<v1::Capture> Release(const v1::ReleaseRequest& request) override {
+    return Call(&Stub::AsyncReleaseCapture, request);
   }
-  absl::StatusOr<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
-    return Call(&Stub::SetMonitor, options);
+  net::Async<v1::Capture> SetMonitor(const v1::MonitorOptions& options) override {
+    return Call(&Stub::AsyncSetMonitor, options);
   }
-  absl::StatusOr<v1::FileList> ListFiles(const std::string& id) override {
-    return Call(&Stub::ListFiles, Ref(id));
+  net::Async<v1::FileList> ListFiles(const std::string& id) override {
+    return Call(&Stub::AsyncListFiles, Ref(id));
   }
-  absl::StatusOr<v1::HostStatus> StepTimes() override {
+  net::Async<v1::HostStatus> StepTimes() override {
     v1::GetStatusRequest request;
     request.set_step_times(true);
-    return Call(&Stub::GetStatus, request);
+    return Call(&Stub::AsyncGetStatus, request);
   }
-  absl::StatusOr<v1::StackList> Stacks(const v1::Selector& selector) override {
-    return Call(&Stub::GetStacks, selector);
+  net::Async<v1::StackList> Stacks(const v1::Selector& selector) override {
+    return Call(&Stub::AsyncGetStacks, selector);
   }
-  absl::StatusOr<v1::RecordList> Records(const v1::GetRecordsRequest& request) override {
-    return Call(&Stub::GetRecords, request);
+  net::Async<v1::RecordList> Records(const v1::GetRecordsRequest& request) override {
+    return Call(&Stub::AsyncGetRecords, request);
   }
-  absl::StatusOr<v1::Rule> AddRule(const v1::Rule& rule) override {
-    return Call(&Stub::AddRule, rule);
+  net::Async<v1::Rule> AddRule(const v1::Rule& rule) override {
+    return Call(&Stub::AsyncAddRule, rule);
   }
-  absl::StatusOr<v1::Rule> CancelRule(const std::string& id) override {
-    return Call(&Stub::CancelRule, Ref<v1::RuleRef>(id));
+  net::Async<v1::Rule> CancelRule(const std::string& id) override {
+    return Call(&Stub::AsyncCancelRule, Ref<v1::RuleRef>(id));
   }
-  absl::StatusOr<v1::RuleList> ListRules() override { return Call(&Stub::ListRules, {}); }
-  bool CanHold() const override { return true; }
+  net::Async<v1::RuleList> ListRules() override { return Call(&Stub::AsyncListRules, {}); }
+  bool IsDynolog() const override { return false; }
 
   absl::Status ReadFile(const v1::ReadFileRequest& request, const ChunkSink& sink) override {
     grpc::ClientContext context;
@@ -107,26 +146,44 @@ class NpudConnection : public DaemonConnection {
     return status;
   }
 
-  absl::Status Watch(const std::string& id, const Observer& observer) override {
+  asio::awaitable<absl::Status> Watch(const std::string& id, const Observer& observer) override {
     grpc::ClientContext context;
-    const auto reader = stub_->WatchCapture(&context, Ref(id));
-    for (v1::Capture capture; reader->Read(&capture);) observer(capture);
-    return FromGrpc(reader->Finish());
+    Completion step;
+    const auto reader = stub_->AsyncWatchCapture(&context, Ref(id), &Queue(), &step);
+    co_await step.done.Wait();
+    bool wants_more = true;
+    while (step.ok && wants_more) {
+      v1::Capture capture;
+      reader->Read(&capture, &(step = Completion()));
+      co_await step.done.Wait();
+      if (step.ok) wants_more = observer(std::move(capture));
+    }
+    if (!wants_more) context.TryCancel();
+    grpc::Status status;
+    reader->Finish(&status, &(step = Completion()));
+    co_await step.done.Wait();
+    co_return wants_more ? FromGrpc(status) : absl::OkStatus();
   }
 
  private:
   using Stub = v1::Npud::Stub;
+  template <typename Request, typename Reply>
+  using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Reply>> (Stub::*)(
+      grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                          Reply*),
-                             const Request& request) {
+  net::Async<Reply> Call(Method<Request, Reply> method, Request request) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
     Reply reply;
-    const grpc::Status status = (*stub_.*method)(&context, request, &reply);
-    if (!status.ok()) return FromGrpc(status);
-    return reply;
+    grpc::Status status;
+    Completion finished;
+    const auto reader = (*stub_.*method)(&context, request, &Queue());
+    request = Request();  // gRPC has its bytes, and hundreds of calls are in flight.
+    reader->Finish(&reply, &status, &finished);
+    co_await finished.done.Wait();
+    if (!status.ok()) co_return FromGrpc(status);
+    co_return reply;
   }
 
   std::unique_ptr<Stub> stub_;
@@ -134,8 +191,24 @@ class NpudConnection : public DaemonConnection {
 
 }  // namespace
 
-std::unique_ptr<DaemonConnection> NewNpudConnection(UniqueFd socket) {
-  return std::make_unique<NpudConnection>(std::move(socket));
+absl::Status StartRpcThreads(size_t host_count) {
+  static const absl::Status status = [&] {
+    const int needed = host_count > 1 ? kThreadsForManyHosts : kThreadsForOneHost;
+    if (!HasRoomForThreads(needed)) return net::ThreadLimitError();
+    Queue();  // Starts gRPC's own threads.
+    if (absl::Status started = net::StartIoThread(); !started.ok()) return started;
+    try {
+      std::thread(DeliverCompletions).detach();
+      return absl::OkStatus();
+    } catch (const std::system_error&) {
+      return net::ThreadLimitError();
+    }
+  }();
+  return status;
+}
+
+std::shared_ptr<DaemonConnection> NewNpudConnection(UniqueFd socket) {
+  return std::make_shared<NpudConnection>(std::move(socket));
 }
 
 }  // namespace npud

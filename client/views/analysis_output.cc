@@ -67,9 +67,10 @@ absl::StatusOr<analysis::Report> RunAnalysis(const std::function<analysis::Repor
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(number, OnEndingSignal) == SIG_IGN) std::signal(number, SIG_IGN);
   }
-  auto report = std::async(std::launch::async, analysis);
+  // Deferred only if there is no thread to be had.
+  auto report = std::async(std::launch::async | std::launch::deferred, analysis);
   ProgressDisplay display(stderr);
-  while (report.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready) {
+  while (report.wait_for(std::chrono::milliseconds(500)) == std::future_status::timeout) {
     EndIfSignalled();
     const int64_t bytes = analysis::BytesRead();
     display.Show(bytes < kProgressStepBytes

@@ -169,25 +169,21 @@ std::string StateLabel(const v1::Capture& capture) {
   return is_over && !IsFinal(capture.state()) ? "unconfirmed" : StateName(capture.state());
 }
 
-std::string ProgressLine(const v1::Capture& capture) {
-  std::map<v1::State, Ranks> ranks_in_state;
-  for (const v1::RankResult& rank : capture.ranks()) ranks_in_state[rank.state()].push_back(&rank);
+std::string ProgressLine(const Progress& progress) {
   std::vector<std::string> parts;
   for (const v1::State state : kProgressOrder) {
-    const Ranks& ranks = ranks_in_state[state];
-    if (ranks.empty()) continue;
-    const auto& slowest = *std::ranges::min(ranks, {}, &v1::RankResult::steps_captured);
-    std::string& part = parts.emplace_back(Counted(std::ssize(ranks), "rank") + " ");
+    if (!progress.by_state.contains(state)) continue;
+    const auto& [count, slowest, share_start_step] = progress.by_state.at(state);
+    std::string& part = parts.emplace_back(Counted(count, "rank") + " ");
     part += slowest.parsing()        ? "parsing"
             : IsUnconfirmed(slowest) ? "unconfirmed"
                                      : StateName(state);
     if (state == v1::ARMED && slowest.has_start_step()) {
-      const bool is_shared = std::ranges::all_of(
-          ranks, [&](const auto* rank) { return rank->start_step() == slowest.start_step(); });
-      part += is_shared ? absl::StrCat(" for step ", slowest.start_step()) : " for different steps";
-    } else if (state == v1::RUNNING && capture.options().has_iterations()) {
+      part += share_start_step ? absl::StrCat(" for step ", slowest.start_step())
+                               : " for different steps";
+    } else if (state == v1::RUNNING && progress.iterations) {
       absl::StrAppend(&part, ", ", slowest.steps_captured(), " of ",
-                      Counted(capture.options().iterations(), "step"));
+                      Counted(*progress.iterations, "step"));
     }
   }
   return Join(parts, "; ");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/capture/outcome.h"
+#include "client/capture/progress.h"
 #include "client/shell/output.h"
 
 namespace npud {
@@ -11,7 +12,7 @@ Json CaptureAsJson(const v1::Capture& capture);
 // Its state, or "unconfirmed" if nothing more will be heard of the ranks that have not ended.
 std::string StateLabel(const v1::Capture& capture);
 // "2 ranks running, 1 of 5 steps".
-std::string ProgressLine(const v1::Capture& capture);
+std::string ProgressLine(const Progress& progress);
 
 Json OutcomeAsJson(const Outcome& outcome);
 // Prints the table, unless --json is given. Warnings and host errors go to stderr.

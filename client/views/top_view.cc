@@ -202,6 +202,10 @@ Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row n
               size_t height, const v1::Selector& roles) {
   const bool has_none = processes.empty();
   const RoleSummaries summaries = SummarizeRoles(processes, facts, roles);
+  // When all ranks are slow or stalled together, this is the row to read.
+  std::ranges::stable_partition(processes, [&](const v1::Process& process) {
+    return FactsOf(facts, process).waited_for == process.rank();
+  });
   std::set<Condition> conditions;
   for (const v1::Process& process : processes) conditions.insert(ConditionOf(process));
   if (processes.empty() && !has_none) notes.insert(notes.begin(), "No process has that role.");

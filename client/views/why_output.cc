@@ -24,6 +24,7 @@ Json FindingAsJson(const why::Finding& finding) {
   std::ranges::reverse(steps);
   return {{"cause", NameOf(finding.cause)},
           {"ranks", finding.ranks},
+          {"similar_ranks", finding.similar_ranks},
           {"role", TextOrNull(finding.role)},
           {"group", TextOrNull(finding.group)},
           {"steps", steps},

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMaxRosterHosts = 32;
 constexpr size_t kMaxRosterBytes = 32 << 10;
 constexpr size_t kMaxRosterErrorBytes = 300;
+constexpr size_t kFieldHeaderBytes = 4;  // At most, for a tag and a length within the limit.
 
 }  // namespace
 
@@ -72,15 +73,15 @@ v1::Roster ShareOf(const v1::Roster& whole, int place) {
   share.set_own_place(place);
   if (whole.has_hosts_digest()) share.set_hosts_digest(whole.hosts_digest());
   const auto& hosts = whole.hosts();
-  const auto next = std::find_if(hosts.begin(), hosts.end(),
-                                 [&](const auto& host) { return host.place() > place; });
+  const auto next = std::partition_point(hosts.begin(), hosts.end(),
+                                         [&](const auto& host) { return host.place() <= place; });
+  size_t bytes = share.ByteSizeLong();
   for (int i = 0; i < hosts.size() && share.hosts_size() < kMaxRosterHosts; ++i) {
     const v1::Roster::Host& host = hosts[static_cast<int>(next - hosts.begin() + i) % hosts.size()];
     if (host.place() == place) continue;
+    bytes += host.ByteSizeLong() + kFieldHeaderBytes;
+    if (bytes > kMaxRosterBytes) break;
     *share.add_hosts() = host;
-    if (CheckRoster(share).ok()) continue;
-    share.mutable_hosts()->RemoveLast();
-    break;
   }
   return share;
 }

@@ -38,8 +38,13 @@ Expected<void> CheckRule(const v1::Rule& rule) {
   if (rule.id().empty() || !request::CheckId(RuleCaptureId(rule.id(), kMostCaptures)).ok()) {
     return Problem{"--id takes up to 58 letters, digits, '-' and '_'"};
   }
-  if (rule.hosts_size() > kMostRuleHosts ||
-      (!rule.hosts().empty() && !IsWithin(rule.own_host(), 0, rule.hosts_size() - 1))) {
+  if (rule.has_host_count() &&
+      (rule.hosts_size() != kRuleLeaders || rule.own_host() < kRuleLeaders)) {
+    return Problem{absl::StrCat("host_count is only for a host after the first ", kRuleLeaders,
+                                ", and needs a list of just those")};
+  }
+  if (HostCountOf(rule) > kMostRuleHosts ||
+      (!rule.hosts().empty() && !IsWithin(rule.own_host(), 0, HostCountOf(rule) - 1))) {
     return Problem{
         absl::StrCat("a rule has up to ", kMostRuleHosts, " hosts, with this one among them")};
   }
@@ -61,12 +66,24 @@ absl::Status Normalize(v1::Rule& rule) {
   return ToStatus(CheckRule(rule));
 }
 
+int HostCountOf(const v1::Rule& rule) {
+  return std::max({rule.host_count(), rule.hosts_size(), 1});
+}
+
+void KeepOnlyLeaders(v1::Rule& rule) {
+  if (rule.hosts_size() <= kRuleLeaders) return;
+  rule.set_host_count(rule.hosts_size());
+  rule.mutable_hosts()->DeleteSubrange(kRuleLeaders, rule.hosts_size() - kRuleLeaders);
+}
+
 bool IsActive(const v1::Rule& rule) {
   return !rule.progress().cancelled() && rule.progress().captures() < rule.max_captures();
 }
 
 bool IsSameRule(v1::Rule a, v1::Rule b) {
+  const bool has_part_of_list = a.has_host_count() || b.has_host_count();
   for (v1::Rule* rule : {&a, &b}) {
+    if (has_part_of_list) KeepOnlyLeaders(*rule);
     rule->clear_progress();
     rule->clear_requester();
   }

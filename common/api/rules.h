@@ -9,6 +9,15 @@ namespace npud {
 // Checks `rule` and fills in its defaults. INVALID_ARGUMENT names the flag and the remedy.
 absl::Status Normalize(v1::Rule& rule);
 
+// So many of a rule's first hosts keep the list of all, and may number its captures. The other
+// hosts keep only these, so that a cluster's lists grow in line with its size.
+inline constexpr int kRuleLeaders = 32;
+
+// Of all its hosts, whether or not it lists them. At least 1.
+int HostCountOf(const v1::Rule& rule);
+// Leaves only the leaders in its list of hosts.
+void KeepOnlyLeaders(v1::Rule& rule);
+
 bool IsActive(const v1::Rule& rule);
 // Whether two normalized rules ask for the same.
 bool IsSameRule(v1::Rule a, v1::Rule b);

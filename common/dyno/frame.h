@@ -13,17 +13,6 @@ std::string Frame(std::string_view json);
 // The length that a header announces, if it is within the limit.
 absl::StatusOr<size_t> BodyBytes(std::string_view header);
 
-// Sends `body` in a frame, and returns the body of the answer. `stream` reads and writes as
-// net::Stream does, which this library does not link.
-template <typename Stream, typename Deadline>
-absl::StatusOr<std::string> ExchangeFrames(Stream& stream, std::string_view body,
-                                           Deadline deadline) {
-  const absl::Status sent = stream.Write(Frame(body), deadline);
-  const auto header = sent.ok() ? stream.Read(kHeaderBytes, deadline) : sent;
-  const auto size = header.ok() ? BodyBytes(*header) : header.status();
-  return size.ok() ? stream.Read(*size, deadline) : size.status();
-}
-
 struct Call {
   std::string function;
   // Of setKinetOnDemandRequest.

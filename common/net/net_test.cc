@@ -7,6 +7,7 @@
 #include <random>
 
 #include "certs/authority.h"
+#include "common/net/dial.h"
 #include "common/net/tcp.h"
 #include "tests/helpers/temp_folder.h"
 
@@ -17,6 +18,7 @@ using Role = certs::TlsContext::Role;
 using testing::HasSubstr;
 
 constexpr char kLoopback[] = "127.0.0.1";
+constexpr std::chrono::minutes kPatience{2};
 
 Deadline In(int milliseconds) {
   return std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
@@ -31,13 +33,16 @@ std::string RandomBytes(size_t count) {
 
 class NetTest : public testing::Test {
  protected:
-  NetTest() { std::signal(SIGPIPE, SIG_IGN); }
+  NetTest() {
+    std::signal(SIGPIPE, SIG_IGN);
+    EXPECT_EQ(StartIoThread(), absl::OkStatus());
+  }
 
   int port() const {
     const std::string address = LocalAddress(listener_.get());
     return std::stoi(address.substr(address.find(':') + 1));
   }
-  Stream Connect() const { return Dial(kLoopback, port(), "", nullptr, patience_).value(); }
+  Stream Connect() const { return Await(Dial(kLoopback, port(), "", nullptr, kPatience)).value(); }
   Stream Accept() const {
     EXPECT_TRUE(WaitFor(listener_.get(), POLLIN, patience_));
     return Stream(UniqueFd(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK)));
@@ -66,15 +71,37 @@ class NetTest : public testing::Test {
         refused_.push_back(std::move(stream));
       }
     });
-    return Dial(kLoopback, port(), other_name, &client, patience_);
+    return Await(Dial(kLoopback, port(), other_name, &client, kPatience));
   }
 
-  const Deadline patience_ = In(120'000);
+  const Deadline patience_ = std::chrono::steady_clock::now() + kPatience;
   const UniqueFd listener_ = ListenTcp(kLoopback, 0).value();
   TempFolder folder_;
   std::optional<Stream> server_;
   std::vector<Stream> refused_;  // Closing one could reset it before the client has read why.
 };
+
+TEST_F(NetTest, ForEachRunsEveryIndexOnceAndNoMoreAtATimeThanItsWidth) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 50; ++round) {
+    const size_t width = 1 + random() % 8;
+    std::vector<int> runs(random() % 30);
+    size_t running = 0;
+    size_t most = 0;
+    const std::function<Task(size_t)> work = [&](size_t index) -> Task {
+      most = std::max(most, ++running);
+      const Event turn;
+      turn.Set();
+      co_await turn.Wait();
+      ++runs[index];
+      --running;
+    };
+    RunAndWait([&] { return ForEach(runs.size(), width, work); });
+    EXPECT_THAT(runs, testing::Each(1));
+    EXPECT_LE(most, width);
+    EXPECT_TRUE(most > 1 || std::min(width, runs.size()) <= 1);
+  }
+}
 
 TEST(JoinHostPort, BracketsAnIpv6Address) {
   EXPECT_EQ(JoinHostPort("node", 1778), "node:1778");
@@ -108,14 +135,17 @@ TEST_F(NetTest, AWriteToAPeerThatDoesNotReadEndsAtItsDeadline) {
   EXPECT_TRUE(absl::IsDeadlineExceeded(status)) << status;
 }
 
-TEST_F(NetTest, BytesCrossTlsAndABridgeUnchangedHoweverTheyAreCut) {
+TEST_F(NetTest, BytesCrossTlsAndBothKindsOfBridgeUnchangedHoweverTheyAreCut) {
   const certs::TlsContext server = Context("ca", Role::kServer);
   const certs::TlsContext tls = Context("ca", Role::kClient);
-  Stream client = DialTls(server, tls).value();
-  EXPECT_TRUE(client.NegotiatedHttp2());
+  Stream dialled = DialTls(server, tls).value();
+  EXPECT_TRUE(dialled.NegotiatedHttp2());
   EXPECT_FALSE(certs::IsPeer(server_->tls()));
-  ASSERT_EQ(client.Read(1, patience_).value(), "!");
   int ends[2];
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+  RunAndWait([&]() -> Task { co_return StartBridge(std::move(dialled), UniqueFd(ends[0])); });
+  Stream client{UniqueFd(ends[1])};
+  ASSERT_EQ(client.Read(1, patience_).value(), "!");
   ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
   const UniqueFd bridged(ends[0]);
   const auto bridge = std::async(std::launch::async, [&] { server_->Bridge(bridged.get()); });
@@ -157,7 +187,8 @@ TEST_F(NetTest, EachSideRefusesAnotherAuthorityAndTheErrorSaysWhich) {
 
 TEST_F(NetTest, AServerThatNeverAnswersTheHandshakeIsNotBlamedOnCertificates) {
   const auto tls = Context("ca", Role::kClient);
-  const absl::Status status = Dial(kLoopback, port(), "", &tls, In(50)).status();
+  const absl::Status status =
+      Await(Dial(kLoopback, port(), "", &tls, std::chrono::milliseconds(50))).status();
   EXPECT_FALSE(status.ok() || absl::IsUnauthenticated(status)) << status;
 }
 

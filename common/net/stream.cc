@@ -28,14 +28,14 @@ bool WaitFor(int fd, int events, Deadline deadline) {
   }
 }
 
+absl::Status NoAnswerInTime() { return absl::DeadlineExceededError("no answer in time"); }
+
 absl::Status Stream::StartTls(certs::Owned<SSL> session, Deadline deadline) {
-  tls_ = std::move(session);
-  SSL_set_fd(tls_.get(), fd());
+  UseTls(std::move(session));
   while (true) {
-    ERR_clear_error();
-    const int result = SSL_do_handshake(tls_.get());
-    if (result == 1) return absl::OkStatus();
-    if (absl::Status status = Await(FromTlsResult(result), deadline); !status.ok()) return status;
+    const Attempt attempt = TryHandshake();
+    absl::Status status = Await(attempt, deadline);
+    if (!status.ok() || attempt.wait_for == 0) return status;
   }
 }
 
@@ -70,43 +70,62 @@ void Stream::Finish(Deadline deadline) {
 }
 
 void Stream::Bridge(int local) {
-  std::string outgoing;
+  while (const auto wanted = Pump(local)) {
+    // A side that has hung up would end every poll at once, though nothing is wanted of it yet.
+    const auto side = [](int fd, int events) {
+      return pollfd{events != 0 ? fd : -1, static_cast<int16_t>(events), 0};
+    };
+    pollfd watched[] = {side(fd(), wanted->remote), side(local, wanted->local)};
+    poll(watched, 2, -1);
+  }
+}
+
+std::optional<Stream::BridgeEvents> Stream::Pump(int local) {
   while (true) {
-    pollfd watched[] = {{fd(), 0, 0}, {local, 0, 0}};
+    BridgeEvents wanted;
     bool moved = false;
     // Notes an attempt's outcome; false means that the bridge is over.
-    const auto note = [&](const Attempt& attempt, pollfd& side) {
+    const auto note = [&](const Attempt& attempt, int& events) {
       moved |= attempt.bytes > 0;
-      side.events = static_cast<int16_t>(side.events | attempt.wait_for);
+      events |= attempt.wait_for;
       return attempt.status.ok();
     };
 
-    if (unread_.empty() && !note(TryRead(), watched[0])) return;
+    if (unread_.empty() && !note(TryRead(), wanted.remote)) return std::nullopt;
     if (!unread_.empty()) {
       const Attempt sent = FromSocketResult(
           send(local, unread_.data(), unread_.size(), MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT);
-      if (!note(sent, watched[1])) return;
+      if (!note(sent, wanted.local)) return std::nullopt;
       unread_.erase(0, sent.bytes);
     }
-    if (outgoing.empty()) {
+    if (outgoing_.empty()) {
       char chunk[kChunkBytes];
       const Attempt received =
           FromSocketResult(recv(local, chunk, sizeof chunk, MSG_DONTWAIT), POLLIN);
-      if (!note(received, watched[1])) return;
-      outgoing.assign(chunk, received.bytes);
+      if (!note(received, wanted.local)) return std::nullopt;
+      outgoing_.assign(chunk, received.bytes);
     }
-    if (!outgoing.empty()) {
-      const Attempt sent = TryWrite(outgoing);
-      if (!note(sent, watched[0])) return;
-      outgoing.erase(0, sent.bytes);
+    if (!outgoing_.empty()) {
+      const Attempt sent = TryWrite(outgoing_);
+      if (!note(sent, wanted.remote)) return std::nullopt;
+      outgoing_.erase(0, sent.bytes);
     }
     if (moved) continue;
-    // A side that has hung up would end every poll at once, though nothing is wanted of it yet.
-    for (pollfd& side : watched) {
-      if (side.events == 0) side.fd = -1;
-    }
-    poll(watched, 2, -1);
+    // A client has thousands of idle bridges.
+    unread_.shrink_to_fit();
+    outgoing_.shrink_to_fit();
+    return wanted;
   }
+}
+
+void Stream::UseTls(certs::Owned<SSL> session) {
+  tls_ = std::move(session);
+  SSL_set_fd(tls_.get(), fd());
+}
+
+Stream::Attempt Stream::TryHandshake() {
+  ERR_clear_error();
+  return FromTlsResult(SSL_do_handshake(tls_.get()));
 }
 
 Stream::Attempt Stream::TryRead() {
@@ -146,9 +165,7 @@ Stream::Attempt Stream::FromTlsResult(int result) {
 }
 
 absl::Status Stream::Await(const Attempt& attempt, Deadline deadline) const {
-  if (attempt.wait_for != 0 && !WaitFor(fd(), attempt.wait_for, deadline)) {
-    return absl::DeadlineExceededError("no answer in time");
-  }
+  if (attempt.wait_for != 0 && !WaitFor(fd(), attempt.wait_for, deadline)) return NoAnswerInTime();
   return attempt.status;
 }
 

@@ -7,6 +7,7 @@
 #include <absl/status/statusor.h>
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,7 @@ using Deadline = std::chrono::steady_clock::time_point;
 
 // Waits for poll events on `fd`. Returns false at the deadline.
 bool WaitFor(int fd, int events, Deadline deadline);
+absl::Status NoAnswerInTime();
 
 // One thread uses a stream at a time. Another may end it with shutdown(2) on fd().
 class Stream {
@@ -44,16 +46,29 @@ class Stream {
   // Copies bytes both ways between this stream and a local socket until either side ends.
   void Bridge(int local);
 
- private:
+  // The rest never waits. async_stream.h builds on it.
+
   // The result of one attempt: bytes moved, or the poll events to wait for, or an error.
   struct Attempt {
     size_t bytes = 0;
     int wait_for = 0;
     absl::Status status;
   };
+  // The poll events that a bridge waits for on each side.
+  struct BridgeEvents {
+    int remote = 0;
+    int local = 0;
+  };
 
-  Attempt TryRead();  // Appends to unread_.
+  void UseTls(certs::Owned<SSL> session);
+  Attempt TryHandshake();
+  Attempt TryRead();  // Adds to the unread bytes.
   Attempt TryWrite(std::string_view bytes);
+  size_t unread_bytes() const { return unread_.size(); }
+  // Moves all that a bridge can move now. Returns nothing once either side has ended.
+  std::optional<BridgeEvents> Pump(int local);
+
+ private:
   static Attempt FromSocketResult(ssize_t result, int events);
   Attempt FromTlsResult(int result);
   absl::Status Await(const Attempt& attempt, Deadline deadline) const;
@@ -61,6 +76,7 @@ class Stream {
   UniqueFd socket_;
   certs::Owned<SSL> tls_;
   std::string unread_;
+  std::string outgoing_;  // From the local side of a bridge.
 };
 
 }  // namespace npud::net

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <netdb.h>
 
+#include <memory>
 #include <string>
 
-#include "certs/tls_context.h"
 #include "common/base/unique_fd.h"
 #include "common/net/stream.h"
 
@@ -13,10 +14,11 @@ namespace npud::net {
 
 inline constexpr int kDefaultPort = 1778;
 
-// Tries all of the host's addresses; the deadline covers the look-up too. With `tls`, the daemon's
-// certificate may be for `host` or for `other_name`, and a failed handshake is UNAUTHENTICATED.
-absl::StatusOr<Stream> Dial(const std::string& host, int port, const std::string& other_name,
-                            const certs::TlsContext* tls, Deadline deadline);
+using Addresses = std::shared_ptr<addrinfo>;
+
+// May block for a long time, unless `host` is an address.
+absl::StatusOr<Addresses> Resolve(const std::string& host, int port);
+UniqueFd NewTcpSocket(int family);
 
 // An empty `address` means every interface, IPv4 and IPv6. Port 0 picks a free one.
 // ALREADY_EXISTS if the port is taken.
@@ -24,6 +26,7 @@ absl::StatusOr<UniqueFd> ListenTcp(const std::string& address, int port);
 
 // Each process or host takes descriptors, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit();
+size_t DescriptorLimit();
 
 // Small messages leave at once, and a peer that has vanished is noticed within half a minute.
 void TuneConnection(int socket);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "analysis/why/summaries.h"
 #include "common/api/peers.h"
 #include "common/api/status.h"
 #include "daemon/records/flight_recorder.h"
@@ -107,6 +108,7 @@ absl::StatusOr<v1::RecordList> CollectRecords(CoreClient& core, const Caller& ca
     v1::Record& record = *list.add_records() = request.has_last_s() ? v1::Record() : read_rest();
     record.MergeFrom(header);
   }
+  if (request.has_summarize_last_s()) why::ReduceToSummaries(list, request.summarize_last_s());
   return list;
 }
 

@@ -153,8 +153,13 @@ void RpcServers::Retire(std::unique_ptr<Server> server) {
   retiring_.remove_if([](const std::future<void>& ended) {
     return ended.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   });
-  retiring_.push_back(
-      std::async(std::launch::async, [last = std::move(server)]() mutable { last.reset(); }));
+  try {
+    retiring_.push_back(
+        std::async(std::launch::async, [last = std::move(server)]() mutable { last.reset(); }));
+  } catch (const std::system_error& error) {
+    spdlog::warn("cannot start a thread to end a server, so it has ended on this one: {}",
+                 error.what());
+  }
 }
 
 }  // namespace npud

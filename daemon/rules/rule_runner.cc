@@ -7,7 +7,8 @@
 
 #include "common/api/agreement.h"
 #include "common/api/rules.h"
-#include "common/dyno/frame.h"
+#include "common/dyno/exchange.h"
+#include "common/net/dial.h"
 #include "common/net/tcp.h"
 #include "daemon/rules/rule_roster.h"
 
@@ -19,22 +20,34 @@ constexpr std::chrono::seconds kPeerAnswerTimeout{6};
 constexpr size_t kMaxNamedHosts = 5;
 // Not all of them: every host may be firing at once.
 constexpr int kComparedHosts = 3;
+// Each takes a descriptor, and the daemon's jobs need theirs.
+constexpr size_t kMaxPeerCallsInFlight = 512;
+constexpr size_t kDescriptorsPerPeerCall = 4;
 
-absl::StatusOr<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
-                                          const daemon::PeerRequest& request) {
-  auto stream = net::Dial(host.address(), host.port(), host.node(), tls,
-                          std::chrono::steady_clock::now() + kPeerConnectTimeout);
-  if (!stream.ok()) return absl::UnavailableError(ErrorText(stream.status()));
-  const net::Deadline deadline = std::chrono::steady_clock::now() + kPeerAnswerTimeout;
+net::Async<daemon::PeerReply> AskPeer(const v1::Rule::Host& host, const certs::TlsContext* tls,
+                                      const daemon::PeerRequest& request) {
+  auto stream =
+      co_await net::Dial(host.address(), host.port(), host.node(), tls, kPeerConnectTimeout);
+  if (!stream.ok()) co_return absl::UnavailableError(ErrorText(stream.status()));
   const std::string frame = std::string(RuleRunner::kFramePrefix) + request.SerializeAsString();
-  const auto body = dyno::ExchangeFrames(*stream, frame, deadline);
-  if (!body.ok()) return absl::UnavailableError(ErrorText(body.status()));
+  const auto body = co_await dyno::ExchangeFrames(*stream, frame, kPeerAnswerTimeout);
+  if (!body.ok()) co_return absl::UnavailableError(ErrorText(body.status()));
   daemon::PeerReply reply;
   if (!reply.ParseFromString(*body) || !reply.has_code()) {
-    return absl::UnavailableError("what answers there is not an npud that knows rules");
+    co_return absl::UnavailableError("what answers there is not an npud that knows rules");
   }
-  if (reply.code() == 0) return reply;
-  return absl::Status(static_cast<absl::StatusCode>(reply.code()), ValidUtf8(reply.error()));
+  if (reply.has_capture()) reply.mutable_capture()->clear_roster();  // This host has made it.
+  if (reply.code() == 0) co_return reply;
+  co_return absl::Status(static_cast<absl::StatusCode>(reply.code()), ValidUtf8(reply.error()));
+}
+
+// As many as fit well into a frame.
+daemon::PeerReply ListHosts(const v1::Rule& rule, int first) {
+  daemon::PeerReply reply;
+  size_t bytes = 0;
+  for (int i = std::max(first, 0); i < rule.hosts_size() && bytes < dyno::kMaxFrameBytes / 2; ++i)
+    bytes += (*reply.add_hosts() = rule.hosts(i)).ByteSizeLong();
+  return reply;
 }
 
 v1::Capture Combined(const std::vector<absl::StatusOr<daemon::PeerReply>>& answers) {
@@ -64,16 +77,20 @@ std::string DescribeFailures(const v1::Rule& rule,
 
 }  // namespace
 
-void RuleRunner::Fire(const daemon::StoredRule& stored, const std::string& job,
+void RuleRunner::Fire(daemon::StoredRule stored, const std::string& job,
                       const std::string& reason) {
-  if (!CatchUp(stored)) return;
   const v1::Rule& rule = stored.rule();
+  if (const absl::Status status = HostCountOf(rule) > 1 ? net::StartIoThread() : absl::OkStatus();
+      !status.ok()) {
+    return rules_.NoteError(KeyOf(stored), "it could not fire: " + ErrorText(status));
+  }
+  if (!CatchUp(stored)) return;
   daemon::PeerRequest request;
   request.set_rule(rule.id());
   *request.mutable_tally() = rules_.TallyOf(KeyOf(stored));
   request.set_job(job);
   request.set_reason(reason);
-  std::vector<Answer> answers(std::max(rule.hosts_size(), 1), daemon::PeerReply());
+  std::vector<Answer> answers(std::min(HostCountOf(rule), kRuleLeaders), daemon::PeerReply());
   auto asked_at = std::chrono::steady_clock::now();
   int first = 0;
   for (; first < std::ssize(answers); ++first) {
@@ -86,6 +103,11 @@ void RuleRunner::Fire(const daemon::StoredRule& stored, const std::string& job,
     return rules_.NoteError(KeyOf(stored),
                             "it could not fire on " + DescribeFailures(rule, answers));
   }
+  if (const absl::Status status = FetchHosts(stored, first); !status.ok()) {
+    return rules_.NoteError(KeyOf(stored),
+                            "it could not get its list of hosts: " + ErrorText(status));
+  }
+  answers.resize(HostCountOf(rule), daemon::PeerReply());
   request.set_number(answers[first]->number());
   const std::string id = RuleCaptureId(rule.id(), request.number());
   spdlog::info("rule {}: fired capture {}: {}", rule.id(), id, reason);
@@ -123,6 +145,7 @@ RuleRunner::Answer RuleRunner::Serve(const daemon::StoredRule& stored,
       request.job() != rule.request().selector().job()) {
     return absl::PermissionDeniedError("the rule is for another job");
   }
+  if (request.has_hosts_from()) return ListHosts(rule, request.hosts_from());
   daemon::PeerReply reply;
   rules_.Adopt(KeyOf(stored), request.tally());
   *reply.mutable_tally() = rules_.TallyOf(KeyOf(stored));
@@ -168,7 +191,7 @@ absl::StatusOr<v1::Capture> RuleRunner::Arm(const daemon::StoredRule& stored,
   start.set_id(id);
   start.set_hold(true);
   start.mutable_roster()->Clear();
-  start.mutable_roster()->set_host_count(std::max(stored.rule().hosts_size(), 1));
+  start.mutable_roster()->set_host_count(HostCountOf(stored.rule()));
   start.set_reason(request.reason());
   if (!request.job().empty()) start.mutable_selector()->set_job(request.job());
   return core_.Start(AuthorOf(stored), start);
@@ -192,29 +215,64 @@ bool RuleRunner::CatchUp(const daemon::StoredRule& stored) {
   return true;
 }
 
+absl::Status RuleRunner::FetchHosts(daemon::StoredRule& stored, int leader) {
+  v1::Rule& rule = *stored.mutable_rule();
+  daemon::PeerRequest request;
+  request.set_rule(rule.id());
+  request.set_only_compare(true);  // All that an older daemon would understand of it.
+  while (rule.hosts_size() < rule.host_count()) {
+    request.set_hosts_from(rule.hosts_size());
+    const Answer answer = Ask(stored, leader, request);
+    if (answer.ok() && !answer->hosts().empty()) {
+      rule.mutable_hosts()->MergeFrom(answer->hosts());
+    } else if (++leader == kRuleLeaders) {
+      return answer.ok() ? absl::NotFoundError("none of its first hosts has it") : answer.status();
+    }
+  }
+  return absl::OkStatus();
+}
+
 RuleRunner::Answer RuleRunner::Ask(const daemon::StoredRule& stored, int host,
                                    const daemon::PeerRequest& request) {
   const v1::Rule& rule = stored.rule();
   if (rule.hosts().empty() || host == rule.own_host()) return Serve(stored, request);
   const auto tls = credentials_.Current();
-  return AskPeer(rule.hosts(host), tls ? &tls->peer : nullptr, request);
+  return net::Await(AskPeer(rule.hosts(host), tls ? &tls->peer : nullptr, request));
 }
 
 void RuleRunner::AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request,
                         int except, std::vector<Answer>& answers, const v1::Roster* roster) {
-  std::vector<std::future<void>> calls;
-  for (int host = 0; host < std::ssize(answers); ++host) {
-    if (host == except || !answers[host].ok()) continue;
-    if (request.has_release() && !answers[host]->has_capture()) continue;
+  const v1::Rule& rule = stored.rule();
+  const auto request_for = [&](int host) {
     daemon::PeerRequest own = request;
     if (roster != nullptr && roster->has_host_count()) {
       *own.mutable_release()->mutable_roster() = ShareOf(*roster, host);
     }
-    // Deferred only if there is no thread to be had.
-    calls.push_back(std::async(std::launch::async | std::launch::deferred,
-                               [&, host, own] { answers[host] = Ask(stored, host, own); }));
+    return own;
+  };
+  std::vector<int> peers;
+  std::optional<int> self;
+  for (int host = 0; host < std::ssize(answers); ++host) {
+    if (host == except || !answers[host].ok()) continue;
+    if (request.has_release() && !answers[host]->has_capture()) continue;
+    if (rule.hosts().empty() || host == rule.own_host()) {
+      self = host;
+    } else {
+      peers.push_back(host);
+    }
   }
-  for (std::future<void>& call : calls) call.get();
+  const auto tls = credentials_.Current();
+  const certs::TlsContext* peer_tls = tls ? &tls->peer : nullptr;
+  const std::function<net::Task(size_t)> ask = [&](size_t i) -> net::Task {
+    const daemon::PeerRequest own = request_for(peers[i]);
+    answers[peers[i]] = co_await AskPeer(rule.hosts(peers[i]), peer_tls, own);
+  };
+  const size_t width =
+      std::min(net::DescriptorLimit() / kDescriptorsPerPeerCall, kMaxPeerCallsInFlight);
+  std::future<void> asked;
+  if (!peers.empty()) asked = net::Spawn([&] { return net::ForEach(peers.size(), width, ask); });
+  if (self) answers[*self] = Serve(stored, request_for(*self));
+  if (asked.valid()) asked.wait();
 }
 
 }  // namespace npud

@@ -1,7 +1,8 @@
 // Turns a rule that is due into one capture on all of its hosts.
 //
 // Every host has the rule, and any may notice first. The first host of the rule's list that
-// answers allots the capture's number, so firings at the same moment make one capture.
+// answers allots the capture's number, so firings at the same moment make one capture. Only the
+// rule's leaders can do that, and they give the list of all hosts to the one that fires.
 #pragma once
 
 #include "certs/credentials.h"
@@ -22,7 +23,7 @@ class RuleRunner {
       : core_(core), rules_(rules), credentials_(credentials) {}
 
   // What goes wrong is noted in the rule.
-  void Fire(const daemon::StoredRule& stored, const std::string& job, const std::string& reason);
+  void Fire(daemon::StoredRule stored, const std::string& job, const std::string& reason);
 
   // The reply to a frame from another daemon.
   std::string AnswerFrame(const Caller& caller, std::string_view frame, const Admission& admit);
@@ -32,11 +33,13 @@ class RuleRunner {
 
   // Returns false if another host knows the rule to be cancelled.
   bool CatchUp(const daemon::StoredRule& stored);
+  // Completes the rule's list of hosts from its leaders, beginning with `leader`.
+  absl::Status FetchHosts(daemon::StoredRule& stored, int leader);
   absl::StatusOr<v1::Capture> Arm(const daemon::StoredRule& stored,
                                   const daemon::PeerRequest& request, const std::string& id);
   Answer Serve(const daemon::StoredRule& stored, const daemon::PeerRequest& request);
   Answer Ask(const daemon::StoredRule& stored, int host, const daemon::PeerRequest& request);
-  // Asks each host that is still in `answers`, all at once. A release takes along the host's
+  // Asks each host that is still in `answers`, many at a time. A release takes along the host's
   // share of `roster`.
   void AskAll(const daemon::StoredRule& stored, const daemon::PeerRequest& request, int except,
               std::vector<Answer>& answers, const v1::Roster* roster = nullptr);

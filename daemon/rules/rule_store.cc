@@ -282,6 +282,7 @@ void RuleStore::ForgetAnEndedRule(const Entry& kept) {
 
 v1::Rule RuleStore::View(const Entry& entry, const absl::Status& saved) const {
   v1::Rule rule = entry.rule();
+  if (rule.hosts_size() > kRuleLeaders) rule.mutable_progress()->set_lists_hosts(true);
   if (saved.ok() || saver_->IsSaved(entry.row)) return rule;
   v1::Rule::Progress& progress = *rule.mutable_progress();
   progress.set_durable(false);

@@ -226,7 +226,7 @@ TEST(Plan, OptionsThatTheBackendLacksOrThatAreNewBecomeWarnings) {
   Plan plan = MakePlan("c", {{"iterations", "1"}, {"from_the_future", "1"}});
   EXPECT_EQ(CheckAgainstFacts(facts, plan).error(), "");
   EXPECT_THAT(plan.request.warnings,
-              ElementsAre(HasSubstr("--from-the-future is ignored: torch 2")));
+              ElementsAre(HasSubstr("--from-the-future is ignored: this npushim is too old")));
 }
 
 }  // namespace

@@ -40,8 +40,10 @@ void WarnOfIgnoredOptions(const ipc::Facts& facts, Request& request) {
   std::set<std::string> passed(facts.honoured_options.begin(), facts.honoured_options.end());
   for (const auto& [name, text] : request.options) {
     if (!passed.insert(name).second) continue;
-    request.warnings.push_back(request::FlagOf(name) + " is ignored: " + facts.backend_version +
-                               " has no such option, or this npushim is too old for it");
+    const bool is_known = request::Find(request::TraceTable(), name) != nullptr;
+    request.warnings.push_back(request::FlagOf(name) + " is ignored: " +
+                               (is_known ? facts.backend_version + " has no such option"
+                                         : "this npushim is too old for it"));
   }
 }
 

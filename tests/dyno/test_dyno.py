@@ -242,7 +242,10 @@ def test_npuctl_speaks_to_each_host_in_its_own_protocol(bare_site):
     )
 
     asked = len(fork.calls)
-    assert "cannot promise" in bare_site.json(*request, "--require-all", code=1)["error"]
+    assert (
+        "does not support --require-all"
+        in bare_site.json(*request, "--require-all", code=1)["error"]
+    )
     for path in ("lr=0.1", "a\nPROFILE_WITH_STACK=true"):
         bare_site.ctl(
             "nputrace", "--hostname", fork.address, "--iterations", 1, "--log-file", path, code=1
