@@ -9,13 +9,13 @@ from typing import Iterator
 from figures import TEST_JOBS, Figure, new_site, npuctl_ms
 
 COUNT = 1024
-RUNS = 15
+RUNS = 8
 
 
 def measure() -> Iterator[Figure]:
     with new_site() as site:
         site.start_daemon()
-        site.spawn([sys.executable, TEST_JOBS / "swarm.py", COUNT])
+        site.spawn([sys.executable, TEST_JOBS / "swarm.py", COUNT]).expect("forked")
         site.processes(COUNT)
         times = []
         for _ in range(RUNS):
@@ -27,6 +27,6 @@ def measure() -> Iterator[Figure]:
         f"{COUNT:,} processes on one host, all armed",
         f"{statistics.median(times):.0f} ms",
         "stated: msMonitor 29 of 250 within 30 s",
-        "100 ms",
-        statistics.median(times) <= 100,
+        "50 ms",
+        statistics.median(times) <= 50,
     )

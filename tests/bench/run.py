@@ -16,6 +16,8 @@ BENCHMARKS = (
     "command",
     "processes",
     "hosts",
+    "delayed_hosts",
+    "many_hosts",
     "idle",
     "recorder",
     "why",

@@ -26,5 +26,6 @@ for rank in range(count):
             npushim.step()
             signal.sigwait([signal.SIGUSR1])
         os._exit(0)
+print("forked", flush=True)
 for _ in range(count):
     print("a process ended:", os.wait(), flush=True)
