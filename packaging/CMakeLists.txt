@@ -1,4 +1,4 @@
-# cmake --install, and the targets "package" (a .deb) and "tarball".
+# cmake --install, and the targets "package" (a .deb), "tarball" and "rpm".
 find_package(Python 3.8 REQUIRED COMPONENTS Interpreter)
 set(reference ${CMAKE_CURRENT_BINARY_DIR}/reference)
 add_custom_command(
@@ -60,3 +60,11 @@ add_custom_target(
           -DTRIPLET=${CMAKE_LIBRARY_ARCHITECTURE} -DCMAKE_OBJDUMP=${CMAKE_OBJDUMP}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/tarball.cmake
   DEPENDS ${reference}/commands.md)
+
+# The RPM has the tarball's files, so it needs none of the host's libraries.
+add_custom_target(
+  rpm
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rpm/build.sh
+          ${PROJECT_BINARY_DIR}/npud-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR}.tar.gz
+          ${PROJECT_VERSION} ${CMAKE_SYSTEM_PROCESSOR} ${PROJECT_BINARY_DIR})
+add_dependencies(rpm tarball)

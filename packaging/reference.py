@@ -79,7 +79,7 @@ def sections(pages: Sequence[Page]) -> Iterator[tuple[Page, dict[str, list[Optio
 def markdown(pages: Sequence[Page]) -> str:
     lines = ["# Command reference", ""]
     lines += [
-        "Generated from `--help` by `packaging/reference.py`. A default is in parentheses.",
+        "Generated from `--help` by `packaging/reference.py`.",
         "",
     ]
     for page, groups, remarks in sections(pages):

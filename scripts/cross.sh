@@ -1,30 +1,19 @@
 #!/usr/bin/env bash
-# Builds for aarch64 on Debian 12, tests that build under qemu-user, and leaves its tarball in dist/.
-# Needs root, and what wheel.sh needs.
+# Builds for aarch64, and tests that build under qemu-user.
+# Needs root, and what package.sh and wheel.sh need.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh --dev
-DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-  g++-aarch64-linux-gnu mmdebstrap qemu-user >/dev/null
+scripts/package.sh aarch64
 
 export NPUD_SYSROOT=$PWD/.cache/sysroot-arm64 CCACHE_BASEDIR=$PWD
-if [[ ! -e $NPUD_SYSROOT/ready || ! -e $NPUD_SYSROOT/usr/bin/python3.11 ]]; then
-  rm -rf "$NPUD_SYSROOT" && mkdir -p .cache
-  mmdebstrap --quiet --variant=extract --architectures=arm64 bookworm "$NPUD_SYSROOT" \
-    --include="libgmock-dev,libgtest-dev,libstdc++-12-dev,python3.11,$(paste -sd, packaging/libraries.txt)"
-  # An absolute link would lead out of the sysroot.
-  find "$NPUD_SYSROOT" -lname '/*' -exec sh -c 'ln -sfnr "$1$(readlink "$2")" "$2"' - "$NPUD_SYSROOT" {} \;
-  touch "$NPUD_SYSROOT/ready"
-fi
-
 build=build-aarch64
-cmake -S . -B $build -G Ninja --log-level=WARNING --toolchain cmake/aarch64.cmake \
-  -DNPUD_BUILD_TESTS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache >/dev/null
-cmake --build $build -j "$(nproc)" --target all tarball >$build/build.log || { cat $build/build.log; exit 1; }
+cmake -B $build --log-level=WARNING -DNPUD_BUILD_TESTS=ON >/dev/null
+cmake --build $build -j "$(nproc)" >$build/build.log || { cat $build/build.log; exit 1; }
 ctest --test-dir $build --output-on-failure
 
 # The programs that are tested are the tarball's. The jobs that they profile are this machine's.
-mkdir -p $build/emulated dist
+mkdir -p $build/emulated
 private=$(echo "$PWD"/$build/tarball/*/lib/npud)
 for program in npud npuctl; do
   printf '#!/bin/sh\nexec "%s" "%s" --library-path "%s" "%s" "$@"\n' \
@@ -40,4 +29,4 @@ NPUD_TEST_BIN=$PWD/$build/emulated .venv/bin/python -m pytest -q -n 2 \
 scripts/wheel.sh aarch64
 rm -rf $build/wheel && .venv/bin/python -m zipfile -e dist/npushim-"$(<VERSION)"-*aarch64*.whl $build/wheel
 NPUD_TEST_WHEEL=$PWD/$build/wheel .venv/bin/python -m pytest -q tests/why/emulated_job.py
-cp $build/npud-*.tar.gz dist/
+.venv/bin/python -m pytest -q tests/deployment/emulated_rpm.py

@@ -27,21 +27,7 @@ install_system_packages() {
       clang clang-format clang-tidy git iproute2 libgmock-dev libgtest-dev openssl procps time
     )
   fi
-  if ! command -v dpkg-query >/dev/null; then
-    say "this is not Debian or Ubuntu; the build needs the likes of: ${packages[*]}"
-    return
-  fi
-  local missing=() package sudo=()
-  for package in "${packages[@]}"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
-  say "installing with apt-get: ${missing[*]}"
-  ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  scripts/apt_install.sh "${packages[@]}"
 }
 
 make_environment() {
@@ -107,7 +93,7 @@ build_programs() {
   local options=(-DPython_EXECUTABLE="$PWD/.venv/bin/python")
   $dev && options+=(-DNPUD_BUILD_TESTS=ON)
   command -v ccache >/dev/null && options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
-  [[ -x build/bin/npud ]] || say "building npud and npuctl (a few minutes on two cores)"
+  [[ -x build/bin/npud ]] || say "building npud and npuctl (5 to 10 minutes on two cores; see build/build.log)"
   cmake -S . -B build -G Ninja --log-level=WARNING "${options[@]}" >/dev/null
   cmake --build build --parallel "$(nproc)" >build/build.log || { cat build/build.log; exit 1; }
 }

@@ -22,7 +22,7 @@ spec:
       initContainers:
         # A shim obeys the owner of the runtime folder.
         - name: own-folders
-          image: npud:0.1.0
+          image: npud:0.2.0
           command: [chown, -R, "1778:1778", /run/npud, /var/lib/npud]
           securityContext:
             runAsUser: 0
@@ -32,7 +32,7 @@ spec:
             - {name: state, mountPath: /var/lib/npud}
       containers:
         - name: npud
-          image: npud:0.1.0
+          image: npud:0.2.0
           args: [--certs-dir=/etc/npud/certs]
           ports:
             - {name: npud, containerPort: 1778}

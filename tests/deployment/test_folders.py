@@ -71,9 +71,9 @@ def test_a_daemon_whose_state_folder_hangs_stops_and_does_not_start(bare_site, s
     state.hang()
     site.ctl(*RULE, "9h")
     site.daemon.signal(signal.SIGTERM)
-    assert site.daemon.wait() == 1 and "what is unsaved is lost" in site.daemon.output
+    assert site.daemon.wait() == 1 and "unsaved state is lost" in site.daemon.output
     again = site.spawn([BIN / "npud", "--state-dir", state.path])
-    assert again.wait() == 1 and "the start takes too long" in again.output
+    assert again.wait() == 1 and "start-up is taking too long" in again.output
 
 
 def test_two_users_rules_with_one_id_outlive_a_restart(bare_site, root):
@@ -129,7 +129,7 @@ def test_the_sockets_come_back_after_a_cleaner(bare_site):
     ):
         site.daemon.forget_output()
         clean()
-        site.daemon.expect("jobs.sock had been removed, and is back")
+        site.daemon.expect("jobs.sock had been removed, and npud has created it again")
         eventually(lambda: answers(site))
         assert sorted(os.listdir(folder)) == names and folder.stat().st_mode & 0o777 == 0o750
     prelude = "import npushim\nfrom leash import iterations\nnpushim.init()"

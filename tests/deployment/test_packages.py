@@ -63,7 +63,7 @@ def test_man_pages_and_zsh_completion(installed, root):
     script = f"""_describe() {{ print -l -- ${{(P)2}}; }}
         words=(npuctl certs issue --); CURRENT=4; PREFIX=--
         () {{ . {installed}/share/zsh/vendor-completions/_npuctl; }}"""
-    assert "--user:For a caller" in run("zsh", "-fc", script)
+    assert "--user:Create a client certificate" in run("zsh", "-fc", script)
 
 
 @pytest.mark.full

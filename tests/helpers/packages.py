@@ -202,12 +202,12 @@ def debian_root(release, *packages):
     return CACHE / f"debian-{release}" / "root"
 
 
-def release_file(script, pattern):
+def release_file(script, pattern, *arguments):
     """What one of the scripts leaves in dist/. It is built anew for each run of the tests."""
     run = os.environ.get("PYTEST_XDIST_TESTRUNUID", str(os.getpid()))
-    with once(f"built-{script}", run) as folder:
+    with once("-".join(["built", script, *arguments]), run) as folder:
         if folder:
-            subprocess.run([ROOT / "scripts" / script], check=True)
+            subprocess.run([ROOT / "scripts" / script, *arguments], check=True)
     version = (ROOT / "VERSION").read_text().strip()
     (path,) = (ROOT / "dist").glob(pattern.format(version=version, machine=platform.machine()))
     return path
