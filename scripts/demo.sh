@@ -54,6 +54,7 @@ printf '\nThe traces are in %s. Open one at https://ui.perfetto.dev.\n' "$output
 
 printf '\nNow rank 1 starts to sleep in each step.\n'
 touch "$scratch/slow"
+sleep 4 # After only a few slow steps, it is not yet clear at which step they began.
 blames_rank_1() { [[ $(npuctl why) == *'1. Rank 1 cost the job'*report_progress* ]]; }
 wait_for $! "$scratch/job.log" blames_rank_1
 show npuctl "${remote[@]}" why

@@ -28,7 +28,7 @@ if torch.distributed.is_initialized():
 RUN_ELSEWHERE = "scripts/"
 OTHER_PROGRAMS_FLAGS = "--fix --from-file --full --dev --dynolog --nproc-per-node --purge --now"
 OTHER_PROGRAMS_FLAGS += " --install --strip-components --flag --noflag --help --slow-rank --steps"
-OTHER_PROGRAMS_FLAGS += " --logdir --faulty --healthy --seed --server-only"
+OTHER_PROGRAMS_FLAGS += " --no-index --find-links --logdir --faulty --healthy --seed --server-only"
 
 
 def test_the_reference_is_what_the_programs_say():
@@ -52,7 +52,19 @@ def test_links_flags_and_files_exist(page):
     tops = "|".join(each.name for each in ROOT.glob("*/") if each.name not in ("build", "dist"))
     for name in re.findall(rf"`((?:{tops})/[\w./]*\.(?:cc|h|py|sh|cmake|proto))\b", text):
         assert (ROOT / name).exists(), name
-    assert page == "README.md" or f"docs/{page}" in manual.PAGES["README.md"].read_text()
+    for readme in manual.READMES:
+        assert page in manual.READMES or f"docs/{page}" in manual.PAGES[readme].read_text()
+
+
+def test_both_readmes_have_the_same_commands_output_and_figures():
+    def without_prose(page):
+        text = manual.PAGES[page].read_text()
+        blocks = re.findall(r"^```.*?^```", text, re.DOTALL | re.MULTILINE)
+        figures = re.findall(r"\d[\d,.]*(?= (?:ns|ms|s|MB)\b)", text)
+        return [re.sub(r" +#.*", "", block) for block in blocks], figures
+
+    english, chinese = map(without_prose, manual.READMES)
+    assert english == chinese
 
 
 @pytest.fixture
@@ -99,9 +111,12 @@ def type_in(site, page):
                 assert child.wait() == 0, f"{command}\n{child.output}"
 
 
-def test_on_a_fresh_host(desk):
+@pytest.mark.parametrize(
+    "readme", ["README.md", pytest.param("README.zh-CN.md", marks=pytest.mark.full)]
+)
+def test_on_a_fresh_host(desk, readme):
     desk.env["PATH"] = "/usr/sbin:/usr/bin"
-    type_in(desk, "README.md")
+    type_in(desk, readme)
     assert len(list(desk.folder.glob("profiling_result/*.json"))) == 2
 
 
@@ -110,6 +125,7 @@ def test_certificates(desk):
     assert (desk.folder / "certs" / "ca.crl").exists()
 
 
+@pytest.mark.full
 def test_without_a_daemon(desk):
     desk.env["STEPS"] = "40"
     type_in(desk, "without-a-daemon.md")
@@ -118,6 +134,12 @@ def test_without_a_daemon(desk):
 
 def test_the_self_test(desk):
     type_in(desk, "backends.md")
+
+
+@pytest.mark.full
+def test_the_first_run(desk):
+    type_in(desk, "first-run-on-ascend.md")
+    assert len(list(desk.folder.glob("profiling_result/*.json"))) == 2
 
 
 def test_on_a_cluster(desk):
@@ -132,7 +154,7 @@ def test_on_a_cluster(desk):
     both = ["--certs-dir", "certs", "--hostname", "node[01-02]"]
     eventually(lambda: all(each["step"] for each in desk.processes(2, *both)))
     pages = ["captures.md", "clusters.md", "analysis.md", "api.md", "troubleshooting.md"]
-    for page in (*pages, "watching.md"):
+    for page in (*pages, "slow-job.md", "hung-or-dead-job.md", "watching.md"):
         type_in(desk, page)
     assert (desk.folder / "traces" / "npud_merged.json").exists()
 

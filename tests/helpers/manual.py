@@ -4,7 +4,11 @@ import re
 
 from harness import ROOT
 
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+READMES = ("README.md", "README.zh-CN.md")
+PAGES = {
+    path.name: path
+    for path in (*(ROOT / name for name in READMES), *sorted(ROOT.glob("docs/*.md")))
+}
 
 
 def blocks(page):
