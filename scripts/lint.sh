@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks format, lint and types, and that each source compiles on its own. Needs setup.sh --dev.
-# --fix rewrites what the formatters can. --full also runs clang-tidy on the tests.
+# Checks format, lint and types. Needs setup.sh --dev. --fix rewrites what the formatters can.
+# --full also runs clang-tidy on the tests, and checks that each source compiles on its own.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,5 +17,5 @@ clang-format --dry-run --Werror "${sources[@]}"
 .venv/bin/ruff format --check "${python_paths[@]}"
 .venv/bin/ruff check "${python_paths[@]}"
 .venv/bin/mypy
-.venv/bin/python scripts/compile_alone.py
+[[ ${1:-} != --full ]] || .venv/bin/python scripts/compile_alone.py
 .venv/bin/python scripts/tidy.py "$@"

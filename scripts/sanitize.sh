@@ -20,4 +20,4 @@ for sanitizers in address,undefined thread; do
   NPUD_TEST_SANITIZED=$PWD/$build setarch -R .venv/bin/python -m pytest -q tests/stress/sanitized_job.py
 done
 NPUD_TEST_BIN=$PWD/build-address/bin setarch -R .venv/bin/python -m pytest -q -n 2 \
-  tests/*/test_{certificates,dyno,faults,limits,rules}.py
+  tests/*/test_{certificates,dyno,faults,limits,many_hosts,rules}.py

@@ -38,7 +38,8 @@ def test_the_job_or_the_daemon_may_come_first_and_either_may_restart(bare_site):
     site.capture(relaunched, "--iterations", 1, run=2)
 
 
-@pytest.mark.parametrize("start_method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.full
 def test_launchers_and_loader_workers_are_not_targets(site, start_method):
     script = site.write_job(f"""
         if __name__ == "__main__":

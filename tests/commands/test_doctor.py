@@ -76,6 +76,7 @@ def test_each_fault_is_named(bare_site):
         assert found[name].startswith(start), found[name]
 
 
+@pytest.mark.full
 def test_torch_npu_is_imported_to_see_that_it_works(bare_site):
     found = checks(bare_site, code=1, python=Stack(bare_site).python)  # Without CANN's libraries.
     assert found["torch_npu"].startswith("failed: RuntimeError: Failed to load the backend")
@@ -112,6 +113,7 @@ def test_a_self_test_that_gets_no_device_data_fails_and_says_where(bare_site):
     assert not json.loads((bare_site.folder / "r.json").read_text())["passed"]
 
 
+@pytest.mark.full
 def test_a_self_test_that_crashes_names_its_trial(bare_site):
     (bare_site.folder / "sitecustomize.py").write_text(
         "import os, sys\n"

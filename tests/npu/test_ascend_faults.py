@@ -130,6 +130,7 @@ def test_done_needs_device_data_unless_the_npu_was_idle(site, stack):
     assert capture(code=3)["state"] == "partial"
 
 
+@pytest.mark.full
 def test_markers_without_their_library_are_one_warning(site, stack):
     libraries = site.folder / "lib64"
     shutil.copytree(stack.home / "lib64", libraries, symlinks=True)
@@ -273,6 +274,7 @@ def test_one_capture_for_each_npu_with_every_step_source(site):
     assert f"the device allows only one capture at a time, and pid {holder} " in error
 
 
+@pytest.mark.full
 def test_one_capture_for_each_npu_between_containers(site, root):
     def container(*devices):
         nodes = "".join(f"mknod /dev/davinci{n} c 236 {n}; " for n in devices)

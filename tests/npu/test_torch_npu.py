@@ -187,6 +187,7 @@ def test_options_that_an_old_version_lacks_are_warnings(site):
     ascend.assert_iterations(rank["path"], [1])
 
 
+@pytest.mark.full
 def test_the_jobs_own_profiler_and_its_settings_are_left_intact(site, stack):
     source = """
     api = torch_npu.profiler
@@ -222,6 +223,7 @@ def own_shared_memory():
 
 
 @pytest.mark.parametrize("plugin", [False, True])
+@pytest.mark.full
 def test_with_torch_npus_own_hook_active(site, plugin):
     stack = Stack(site)
     env = {"NPUD_ENABLE": None, "MSMONITOR_USE_DAEMON": "1"}
@@ -250,6 +252,7 @@ def test_with_torch_npus_own_hook_active(site, plugin):
     job.finish()
 
 
+@pytest.mark.full
 def test_an_explicit_dynamic_profile_step_wins_over_the_optimizer(site):
     source = """
         import torch_npu.profiler.dynamic_profile as dp
@@ -294,6 +297,7 @@ def test_a_job_that_has_opened_no_npu_gets_a_cpu_capture_also_under_transfer_to_
     job.finish()
 
 
+@pytest.mark.full
 def test_training_on_the_cpu_opens_no_npu_and_a_later_one_is_noticed(site):
     stack = Stack(site)
     job = stack.start("\n    from torch_npu.contrib import transfer_to_npu" + TRAINING_LOOP)
@@ -327,6 +331,7 @@ def test_a_thread_without_a_device_never_opens_one(site):
     assert "the job was idle: it ran no operator and no task" in rank["warnings"]
 
 
+@pytest.mark.full
 def test_an_update_that_torch_npus_scaler_skips_is_a_step(site):
     source = """
         model, optimizer = make_model("npu")

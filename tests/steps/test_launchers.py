@@ -53,6 +53,7 @@ def test_ranks_that_meet_without_master_addr_as_in_vllm(site):
     assert ranks_by_job(site, 4) == [BOTH, BOTH]
 
 
+@pytest.mark.full
 def test_a_rank_table_is_known_by_its_content_however_it_was_saved(site):
     for job, address in enumerate(["10.0.0.1", "10.0.0.2"]):
         devices = [{"device_id": str(n), "rank_id": str(n)} for n in (0, 1)]
@@ -74,6 +75,7 @@ def test_a_rank_table_is_known_by_its_content_however_it_was_saved(site):
     assert ranks_by_job(site, 4) == [BOTH, BOTH]
 
 
+@pytest.mark.full
 def test_volcano_jobs_of_one_name_in_two_namespaces(site, root):
     pod = {"VC_WORKER_HOSTS": "train-worker-0.train,train-worker-1.train", "WORLD_SIZE": "2"}
     folder = "/var/run/secrets/kubernetes.io/serviceaccount"

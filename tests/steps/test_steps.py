@@ -187,7 +187,8 @@ COMPILED = """
 """
 
 
-@pytest.mark.parametrize("optimizer", ["stock", pytest.param("custom", marks=pytest.mark.full)])
+@pytest.mark.parametrize("optimizer", ["stock", "custom"])
+@pytest.mark.full
 def test_torch_compile_sees_no_shim(site, optimizer):
     def observe(job):
         job.run_until(8)
