@@ -203,7 +203,7 @@ Row RenderTop(std::vector<v1::Process> processes, const FactsByJob& facts, Row n
   const bool has_none = processes.empty();
   const RoleSummaries summaries = SummarizeRoles(processes, facts, roles);
   // When all ranks are slow or stalled together, this is the row to read.
-  std::ranges::stable_partition(processes, [&](const v1::Process& process) {
+  std::stable_partition(processes.begin(), processes.end(), [&](const v1::Process& process) {
     return FactsOf(facts, process).waited_for == process.rank();
   });
   std::set<Condition> conditions;
