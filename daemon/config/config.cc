@@ -62,9 +62,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& typed) {
                  "Local group whose members may access the jobs of all users");
   app.add_flag("--enable-jobs", config.enable_jobs,
                "Enable npushim in every job that starts, as NPUD_ENABLE=1 does");
-  app.add_flag(
-      "--enable-ipc-monitor", config.ipc_monitor,
-      "Also serve jobs without npushim that use KINETO_USE_DAEMON=1 or msMonitor's plugin");
+  app.add_flag("--enable-ipc-monitor", config.ipc_monitor,
+               "Also serve jobs without npushim that use KINETO_USE_DAEMON=1 or msMonitor's "
+               "plugin. Such a capture can crash a job on PyTorch 2.13 or older");
   app.add_flag("--use-json", config.log_records, "Write npu-monitor's records to the log");
   app.add_option("--metric-log-dir", config.metric_log_dir,
                  "Write npu-monitor's records to this folder, for TensorBoard");

@@ -71,6 +71,37 @@ UniqueFd MakeFolders(UniqueFd at, const std::filesystem::path& folder) {
   return at;
 }
 
+std::optional<v1::RankResult> LookIn(const TraceLocation& location) {
+  if (!location.directory) return std::nullopt;
+  const ScopedFsUser rights(location.job);
+  const int directory = location.directory->get();
+  struct stat entry {};
+  // PyTorch renames a trace into place once it is whole.
+  if (fstatat(directory, location.file.c_str(), &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
+      !S_ISREG(entry.st_mode) || entry.st_uid != location.job.uid ||
+      ChangedNs(entry) == location.older_file_ns) {
+    return std::nullopt;
+  }
+  v1::RankResult result;
+  result.set_path(ValidUtf8(location.folder + "/" + location.file));
+  result.set_size_bytes(entry.st_size);
+  const UniqueFd file(
+      openat(directory, location.file.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (!file) {
+    result.set_state(v1::FINISHING);
+    result.set_unconfirmed(true);
+    result.set_error("the trace exists, but npud does not have permission to read and check it");
+    return result;
+  }
+  const JsonCheck check = CheckJson(file.get(), {"cpu_op\"", "kernel\""});
+  const bool has_events = check.valid && check.counts[0] + check.counts[1] > 0;
+  result.set_state(has_events ? v1::DONE : v1::FAILED);
+  if (!has_events)
+    result.set_error(check.valid ? "the trace contains no operator or kernel"
+                                 : "the trace is not valid JSON");
+  return result;
+}
+
 }  // namespace
 
 ProcessFacts ReadFactsFromProc(pid_t pid) {
@@ -127,33 +158,21 @@ absl::StatusOr<TraceLocation> PrepareTraceLocation(const ucred& job, const std::
   return location;
 }
 
-std::optional<v1::RankResult> LookForTrace(const TraceLocation& location) {
-  const ScopedFsUser rights(location.job);
-  const int directory = location.directory->get();
-  struct stat entry {};
-  // PyTorch renames a trace into place once it is whole.
-  if (fstatat(directory, location.file.c_str(), &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
-      !S_ISREG(entry.st_mode) || entry.st_uid != location.job.uid ||
-      ChangedNs(entry) == location.older_file_ns) {
-    return std::nullopt;
+TraceLocation DefaultTraceLocation(const ucred& job, int64_t own_pid) {
+  const std::string file = "libkineto_activities_" + std::to_string(own_pid) + ".json";
+  return PrepareTraceLocation(job, "/tmp", file, {}).value_or(TraceLocation());
+}
+
+std::optional<v1::RankResult> LookForTrace(const TraceLocation& asked,
+                                           const TraceLocation& fallback) {
+  if (auto result = LookIn(asked)) return result;
+  auto result = LookIn(fallback);
+  if (result) {
+    result->add_warnings(ValidUtf8(
+        "PyTorch did not accept the folder " + asked.folder +
+        " and wrote to /tmp, where the next capture replaces this trace; start the job with "
+        "KINETO_ONDEMAND_TRACE_DIR set to that folder"));
   }
-  v1::RankResult result;
-  result.set_path(ValidUtf8(location.folder + "/" + location.file));
-  result.set_size_bytes(entry.st_size);
-  const UniqueFd file(
-      openat(directory, location.file.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  if (!file) {
-    result.set_state(v1::FINISHING);
-    result.set_unconfirmed(true);
-    result.set_error("the trace exists, but npud does not have permission to read and check it");
-    return result;
-  }
-  const JsonCheck check = CheckJson(file.get(), {"cpu_op\"", "kernel\""});
-  const bool has_events = check.valid && check.counts[0] + check.counts[1] > 0;
-  result.set_state(has_events ? v1::DONE : v1::FAILED);
-  if (!has_events)
-    result.set_error(check.valid ? "the trace contains no operator or kernel"
-                                 : "the trace is not valid JSON");
   return result;
 }
 

@@ -27,7 +27,12 @@ struct TraceLocation {
 absl::StatusOr<TraceLocation> PrepareTraceLocation(const ucred& job, const std::string& folder,
                                                    const std::string& file,
                                                    std::vector<std::string> output_roots);
-// Nothing until the job has written the trace; then its state, size and any error.
-std::optional<v1::RankResult> LookForTrace(const TraceLocation& location);
+// Where PyTorch 2.14 writes instead, if it does not accept the folder. `own_pid` is the pid that
+// the job sees.
+TraceLocation DefaultTraceLocation(const ucred& job, int64_t own_pid);
+// Nothing until the job has written the trace in one of the two; then its state, size and any
+// error.
+std::optional<v1::RankResult> LookForTrace(const TraceLocation& asked,
+                                           const TraceLocation& fallback);
 
 }  // namespace npud

@@ -16,6 +16,11 @@ using PluginState = dyno::fabric::State;
 
 constexpr size_t kMaxStatuses = 1024;
 
+// It stops the profiler on another thread, and frees what the job's operators are writing to.
+constexpr char kCrashWarning[] =
+    "without npushim, PyTorch 2.13 and older can crash the job when a capture ends; start the job "
+    "with NPUD_ENABLE=1, or use PyTorch 2.14";
+
 int Activity(PluginState state) {
   return state == PluginState::kRunning ? 2 : static_cast<int>(state == PluginState::kReady);
 }
@@ -172,15 +177,20 @@ void ShimlessJob::PrepareForKineto(request::OptionSet options,
   if (!status.ok()) return Queue(status);
   // PyTorch names the file by the pid that it sees, which in a container is not the kernel's.
   const std::string file = request::TraceNameFor(name, own_pid_);
-  ForOrder([job = sender_, folder = options.Text("log_file"), file,
-            output_roots] { return PrepareTraceLocation(job, folder, file, output_roots); },
-           [this, options](const absl::StatusOr<TraceLocation>& location) {
-             if (!location.ok()) return Queue(location.status());
-             order_->location = *location;
-             request::OptionSet placed = options;
-             const absl::Status set = SetOption(placed, "log_file", location->folder);
-             Queue(set.ok() ? dyno::ForKineto(placed) : set);
-           });
+  ForOrder(
+      [job = sender_, own_pid = own_pid_, folder = options.Text("log_file"), file, output_roots] {
+        return std::pair(PrepareTraceLocation(job, folder, file, output_roots),
+                         DefaultTraceLocation(job, own_pid));
+      },
+      [this, options](const auto& locations) {
+        const auto& [location, default_location] = locations;
+        if (!location.ok()) return Queue(location.status());
+        order_->location = *location;
+        order_->default_location = default_location;
+        request::OptionSet placed = options;
+        const absl::Status set = SetOption(placed, "log_file", location->folder);
+        Queue(set.ok() ? dyno::ForKineto(placed) : set);
+      });
 }
 
 void ShimlessJob::Queue(const absl::StatusOr<dyno::Config>& config) {
@@ -191,6 +201,7 @@ void ShimlessJob::Queue(const absl::StatusOr<dyno::Config>& config) {
   result.add_warnings(
       "the process has no npushim: it receives the request at its next poll, and does not report "
       "which steps it captures");
+  if (identity_.kind == LinkKind::kKineto) result.add_warnings(kCrashWarning);
   order_->timer =
       services_.loop.RunAt(std::min(order_->deadline, services_.host.Now() + kPollLimit), [this] {
         End(v1::FAILED,
@@ -213,7 +224,8 @@ void ShimlessJob::OnHandedOver() {
 }
 
 void ShimlessJob::CheckForTrace() {
-  ForOrder([location = *order_->location] { return LookForTrace(location); },
+  ForOrder([asked = *order_->location,
+            fallback = order_->default_location] { return LookForTrace(asked, fallback); },
            [this, is_last = has_exited_](const std::optional<v1::RankResult>& found) {
              const std::string path = order_->location->folder + "/" + order_->location->file;
              if (found) {

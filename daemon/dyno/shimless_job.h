@@ -55,6 +55,7 @@ class ShimlessJob : public JobLink,
     RankReport report;
     std::string config;  // Empty until it is ready.
     std::optional<TraceLocation> location;
+    TraceLocation default_location;
     Time deadline;
     bool handed_over = false;
     EventLoop::Handle timer;

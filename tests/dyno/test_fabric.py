@@ -9,7 +9,7 @@ import pytest
 
 import traces
 from dyno_jobs import PRELUDE, start_plugin, start_poller
-from harness import BIN, eventually
+from harness import BIN, TRAINING_LOOP, eventually
 from namespaces import isolate
 
 
@@ -25,14 +25,27 @@ def site(bare_site, root):
     return bare_site
 
 
-def start_stock_pytorch(site, **env):
+# PyTorch 2.13 crashes if an operator runs while another thread stops the profiler. So this job ends
+# its steps outside any operator, and then waits for that thread.
+JOB_THAT_WAITS_FOR_THE_STOP = """
+    model, _ = make_model()
+    for i in iterations():
+        backward(model, i)
+        threads = set(os.listdir("/proc/self/task"))
+        torch.autograd._kineto_step()
+        while set(os.listdir("/proc/self/task")) - threads:
+            os.sched_yield()
+"""
+
+
+def start_stock_pytorch(site, source, python=sys.executable, **env):
     (site.folder / "kineto.conf").write_text("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n")
     env = {"KINETO_USE_DAEMON": "1", "KINETO_CONFIG": "kineto.conf", "NPUD_ENABLE": None, **env}
-    return site.start_job(env=env, listed=0)
+    return site.start_job(source, python=python, env=env, listed=0)
 
 
 def test_stock_pytorch_writes_a_trace_through_npud(site):
-    job = start_stock_pytorch(site, SLURM_JOB_ID="77", RANK="5")
+    job = start_stock_pytorch(site, JOB_THAT_WAITS_FOR_THE_STOP, SLURM_JOB_ID="77", RANK="5")
     (process,) = site.processes(1)
     assert (process["pid"], process["backend"], process["rank"], process["step"]) == (
         job.pid,
@@ -41,15 +54,43 @@ def test_stock_pytorch_writes_a_trace_through_npud(site):
         None,
     )
     assert job.evaluate("'npushim' in sys.modules") is False
+    job.run(1)  # Before its first step, PyTorch would capture by time instead.
+    threads = set(os.listdir(f"/proc/{job.pid}/task"))
+    site.ctl("nputrace", "--iterations", 3, "--record-shapes")
+    eventually(lambda: set(os.listdir(f"/proc/{job.pid}/task")) - threads, "the profiler's thread")
     job.run_freely()
-    (rank,) = site.json("nputrace", "--iterations", 3, "--record-shapes", "--fetch", "home")[
-        "ranks"
-    ]
+    (rank,) = site.json("wait", "--fetch", "home")["ranks"]
     assert (rank["state"], rank["indirect"], rank["start_step"]) == ("done", True, None)
     assert rank["path"].startswith(f"{site.folder}/profiling_result/")
     assert "aten::addmm" in traces.names(site.folder / "home" / Path(rank["path"]).name)
+    assert any("can crash the job" in warning for warning in rank["warnings"])
     job.finish()
     site.processes(0)
+
+
+@pytest.mark.full
+def test_a_trace_is_found_when_pytorch_does_not_accept_the_folder(site, serving_python):
+    allowed = site.folder / "allowed"
+    job = start_stock_pytorch(
+        site, TRAINING_LOOP, serving_python, KINETO_ONDEMAND_TRACE_DIR=str(allowed)
+    )
+    site.processes(1)
+    job.run(1)
+    job.run_freely()
+
+    def capture(folder):
+        flags = ["--iterations", 3, "--log-file", folder, "--fetch", f"from-{folder}"]
+        (rank,) = site.json("nputrace", *flags)["ranks"]
+        fetched = site.folder / f"from-{folder}" / Path(rank["path"]).name
+        assert "aten::addmm" in traces.names(fetched)
+        return Path(rank["path"]), "KINETO_ONDEMAND_TRACE_DIR" in " ".join(rank["warnings"])
+
+    path, warned = capture("other")
+    path.unlink()
+    assert path == Path(f"/tmp/libkineto_activities_{job.pid}.json") and warned
+    path, warned = capture("allowed")
+    assert path.parent == allowed and not warned
+    job.finish()
 
 
 def test_a_job_that_is_reachable_both_ways_is_captured_once(site):
