@@ -16,6 +16,7 @@ constexpr size_t kMaxPeriod = 128;
 constexpr size_t kLeastBlocks = 3;
 constexpr size_t kLeastCells = 8;
 constexpr double kLeastShiftRatio = 1.1;
+constexpr double kClearShiftRatio = 1.5;
 constexpr double kLeastShiftScore = 4;  // In standard errors.
 // A shift remains without this share of its slowest steps. Single stalls do not.
 constexpr double kStallShare = 0.15;
@@ -97,6 +98,17 @@ std::optional<BlockRange> SlowestRange(std::span<const double> blocks, size_t le
     return std::nullopt;
   }
   return best;
+}
+
+// Skips the blocks at the start that are near the usual level. A slight slowdown keeps them, since
+// noise in a few steps would otherwise look like a large one.
+size_t FirstSlowBlock(std::span<const double> blocks, BlockRange range) {
+  const double usual = MeanOf(ReferenceFor(blocks, range));
+  const double slow = MeanOf(blocks.subspan(range.first, range.end - range.first));
+  size_t first = range.first;
+  if (slow < kClearShiftRatio * usual) return first;
+  while (blocks[first] < usual + 0.25 * (slow - usual)) ++first;
+  return first;
 }
 
 void DropWarmUp(Cells& cells) {
@@ -200,6 +212,9 @@ std::optional<Shift> FindShift(const Cells& cells) {
   auto range = SlowestRange(blocks, least, first_recent / size + 1);
   if (!range) return std::nullopt;
   if (range->first > 0 && blocks.size() - range->end < least) range->end = blocks.size();
+  // A slowdown that has only just begun is filled up to `least` with normal steps before it.
+  if (range->first > 0 && range->first + 2 * least > blocks.size())
+    range->first = FirstSlowBlock(blocks, *range);
   // A gradual slowdown began before the point at which it is clearest.
   while (range->first >= 2 * least) {
     const auto earlier = SlowestRange(std::span(blocks).first(range->first), least, range->first);

@@ -121,6 +121,11 @@ std::string Describe(const Collective& collective) {
                       collective.group(), ")");
 }
 
+// What must be equal on all ranks. They may give inputs of different sizes to most collectives.
+std::string SignatureOf(const Collective& collective) {
+  return collective.name() + (collective.name() == "all_reduce" ? " " + collective.inputs() : "");
+}
+
 // Whether the rank is in that group, and has not come as far.
 bool HasNotEntered(const Position& position, const Collective& collective) {
   int64_t latest = -1;
@@ -143,6 +148,8 @@ class HangSearch {
   Standstill ExplainStuck(const Positions& stuck) const;
   Standstill ExplainAllWaiting() const;
   std::string WhoWaits(const Positions& culprits) const;
+  // A sentence on the ranks that were not read and that stand still as `waiting` do, or nothing.
+  std::string WhoElseWaits(const Positions& waiting, const Positions& culprits) const;
   Standstill Hung(Finding finding, const Positions& culprits, const std::string& what) const;
   std::string PlaceText(const Position& position) const;
 
@@ -155,6 +162,19 @@ std::string HangSearch::PlaceText(const Position& position) const {
   const std::vector<std::string> where = run_.stacks.Where(position.spot.first);
   if (where.empty()) return "an unknown place";
   return where[0] + (where.size() > 1 ? ", called from " + where[1] : "");
+}
+
+std::string HangSearch::WhoElseWaits(const Positions& waiting, const Positions& culprits) const {
+  const auto kind_of = [](const Rank& rank) { return rank.record().summary().standstill(); };
+  absl::flat_hash_set<uint64_t> kinds;
+  for (const Position* each : waiting) kinds.insert(kind_of(*each->rank));
+  for (const Position* each : culprits) kinds.erase(kind_of(*each->rank));
+  kinds.erase(0);
+  const auto count = std::ranges::count_if(run_.ranks, [&](const Rank& rank) {
+    return rank.is_summary() && kinds.contains(kind_of(rank));
+  });
+  return count == 0 ? ""
+                    : " The hosts report the same wait for " + Counted(count, "more rank") + ".";
 }
 
 std::string HangSearch::WhoWaits(const Positions& culprits) const {
@@ -171,7 +191,7 @@ std::string HangSearch::WhoWaits(const Positions& culprits) const {
   if (pending.empty())
     return absl::StrCat(RanksTitle(NumbersOf(others)), wait(others),
                         others.size() == 1 ? " in " : " too. The first of them is in ",
-                        PlaceText(*others[0]), ".");
+                        PlaceText(*others[0]), ".", WhoElseWaits(others, culprits));
   const Collective& collective = *pending[0]->pending;
   const Positions entered = Those(pending, [&](const Position& each) {
     return Describe(*each.pending) == Describe(collective);
@@ -185,7 +205,8 @@ std::string HangSearch::WhoWaits(const Positions& culprits) const {
                          culprits,
                          [&](const Position& each) { return HasNotEntered(each, collective); }))) +
                      " never entered it."
-               : "");
+               : "",
+      WhoElseWaits(entered, culprits));
 }
 
 Standstill HangSearch::Hung(Finding finding, const Positions& culprits,
@@ -222,6 +243,14 @@ Standstill HangSearch::Hung(Finding finding, const Positions& culprits,
 }
 
 Positions HangSearch::FindStuck() const {
+  // Ranks that all block where they always have, as at a barrier, may wait for one out of sight.
+  const auto blocks_as_usual = [&](const Position* each) {
+    return each->is_usual_place && !each->is_moving && each->spot.second == v1::ACTIVITY_LOCK &&
+           each->reading.waiting >= Waiting::kLikely &&
+           run_.stacks.PlaceOf(each->spot.first) == run_.stacks.PlaceOf(all_[0]->spot.first);
+  };
+  if (!run_.missing.empty() && all_.size() > 1 && std::ranges::all_of(all_, blocks_as_usual))
+    return {};
   const auto waits = [](const Position& each) {
     return !each.is_moving &&
            (each.pending != nullptr || each.reading.waiting >= Waiting::kAlmostCertain);
@@ -314,11 +343,7 @@ Standstill HangSearch::ExplainAllWaiting() const {
       return each.pending->group() == collective.group() &&
              each.pending->number() == collective.number();
     });
-    // Ranks may give inputs of different sizes to most collectives.
-    odd = OddOnes(same, [](const Position& each) {
-      const std::string& name = each.pending->name();
-      return std::pair(name, name == "all_reduce" ? each.pending->inputs() : "");
-    });
+    odd = OddOnes(same, [](const Position& each) { return SignatureOf(*each.pending); });
     if (odd.empty()) continue;
     const Position& other =
         *Those(same, [&](const Position& each) { return std::ranges::count(odd, &each) == 0; })[0];
@@ -406,15 +431,7 @@ Standstill HangSearch::Explain() const {
         frozen, "stopped");
   }
   const Positions stuck = FindStuck();
-  // Ranks that all block where they always have, as at a barrier, may wait for one out of sight.
-  const auto blocks_as_usual = [&](const Position* each) {
-    return each->is_usual_place && !each->is_moving && each->spot.second == v1::ACTIVITY_LOCK &&
-           each->reading.waiting >= Waiting::kLikely &&
-           run_.stacks.PlaceOf(each->spot.first) == run_.stacks.PlaceOf(all_[0]->spot.first);
-  };
-  const bool may_wait_for_missing =
-      !run_.missing.empty() && all_.size() > 1 && std::ranges::all_of(all_, blocks_as_usual);
-  return stuck.empty() || may_wait_for_missing ? ExplainAllWaiting() : ExplainStuck(stuck);
+  return stuck.empty() ? ExplainAllWaiting() : ExplainStuck(stuck);
 }
 
 }  // namespace
@@ -426,12 +443,9 @@ std::string StandstillOf(const Run& run, const Rank& rank) {
   std::string text = absl::StrCat(rank.record().process().step(), " ", position.is_moving, " ",
                                   static_cast<int>(position.reading.waiting));
   if (position.is_moving) return text;
-  // Hosts may have the code in different folders.
   for (const std::string& frame : run.stacks.Where(position.spot.first))
-    text += frame.substr(frame.rfind('/') + 1);
-  if (const Collective* pending = position.pending)
-    absl::StrAppend(&text, pending->name(),
-                    pending->name() == "all_reduce" ? pending->inputs() : "");
+    text += WithoutFolder(frame);
+  if (position.pending != nullptr) text += SignatureOf(*position.pending);
   return text;
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/why/idle_time.h"
 #include "common/api/wording.h"
 #include "common/base/text.h"
 
@@ -130,9 +131,10 @@ std::string Run::DescribeMissing() const {
          (missing == others ? ", in another role" : ", of which there is no record");
 }
 
-Run::Run(const std::vector<const v1::Record*>& records) {
+Run::Run(const std::vector<const v1::Record*>& records) : shortened(WithoutIdleTime(records)) {
   int64_t world_size = 0;
-  for (const v1::Record* record : records) {
+  for (size_t i = 0; i < records.size(); ++i) {
+    const v1::Record* record = shortened.empty() ? records[i] : &shortened[i];
     const Rank& rank = ranks.emplace_back(*record, stacks);
     read_count += rank.is_summary() ? 0 : 1;
     has_accelerator = has_accelerator || record->accelerator();
@@ -205,7 +207,10 @@ StepSet Union(StepSet first, const StepSet& second) {
 
 std::string RanksText(const std::vector<int64_t>& ranks) {
   if (ranks.empty()) return "all ranks";
-  return (ranks.size() == 1 ? "rank " : "ranks ") + TruncateList(FormatRanges(ranks));
+  const std::string all = FormatRanges(ranks);
+  const std::string shown = TruncateList(all);
+  return (ranks.size() == 1 ? "rank " : "ranks ") + shown +
+         (shown == all ? "" : " (" + std::to_string(ranks.size()) + " in all)");
 }
 
 std::string RanksTitle(const std::vector<int64_t>& ranks) {

@@ -79,7 +79,10 @@ class Rank {
 };
 
 struct Run {
+  // The ranks' records are without the time in which they waited for work.
   explicit Run(const std::vector<const v1::Record*>& records);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
 
   Reading Read(const Spot& spot) const {
     return stacks.Read(spot.first, spot.second, has_accelerator);
@@ -94,6 +97,7 @@ struct Run {
   // As in "ranks 2-3, of which there is no record".
   std::string DescribeMissing() const;
 
+  const std::vector<v1::Record> shortened;  // What `ranks` refer to, if any rank is ever idle.
   Stacks stacks;
   std::vector<Rank> ranks;       // In order of their numbers.
   std::vector<int64_t> missing;  // Ranks of the world that have no history here.

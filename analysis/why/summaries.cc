@@ -7,7 +7,6 @@
 #include "analysis/why/comparison.h"
 #include "analysis/why/deaths.h"
 #include "analysis/why/hangs.h"
-#include "analysis/why/idle_time.h"
 #include "analysis/why/slowness.h"
 #include "common/api/endings.h"
 #include "common/api/file_chunks.h"
@@ -103,9 +102,7 @@ v1::Record Reduced(const v1::Record& record, Summary summary) {
   return reduced;
 }
 
-void SummarizeRun(Records records, double last_s, v1::RecordList& out) {
-  const std::vector<v1::Record> shortened = WithoutIdleTime(records);
-  for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
+void SummarizeRun(const Records& records, double last_s, v1::RecordList& out) {
   const Run run(records);
   const bool all_ended = std::ranges::all_of(run.ranks, &Rank::has_ended);
   std::map<int64_t, Summary> summaries;

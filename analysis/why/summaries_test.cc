@@ -96,7 +96,10 @@ TEST(Summaries, TheRankBehindAHangOrADeathIsFound) {
     for (int rank = 0; rank < kAllRanks; ++rank) job.Hang(rank, kAllReduce, v1::ACTIVITY_LOCK);
     EXPECT_EQ(Verdict(ExplainFromSummaries(job)), Verdict(job.Explain()));
     job.Hang(culprit, kTokenize, v1::ACTIVITY_SLEEP);
-    EXPECT_EQ(Verdict(ExplainFromSummaries(job)), "hung rank_stopped" + ranks);
+    const Answer hung = ExplainFromSummaries(job);
+    ASSERT_EQ(Verdict(hung), "hung rank_stopped" + ranks);
+    EXPECT_THAT(hung.findings[0].evidence, testing::HasSubstr("... (31 in all) wait too"));
+    EXPECT_THAT(hung.findings[0].evidence, testing::HasSubstr("the same wait for 48 more ranks"));
 
     for (v1::Record& record : job.records) {
       record.mutable_ending()->set_ago_s(20.3);

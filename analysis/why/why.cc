@@ -9,7 +9,6 @@
 #include "analysis/why/comparison.h"
 #include "analysis/why/deaths.h"
 #include "analysis/why/hangs.h"
-#include "analysis/why/idle_time.h"
 #include "analysis/why/roles.h"
 #include "analysis/why/slowness.h"
 #include "analysis/why/summaries.h"
@@ -189,8 +188,6 @@ std::string DescribeIdleness(const Run& run) {
 Answer ExplainRun(std::vector<const v1::Record*> records, const std::set<int64_t>& world,
                   const Options& options) {
   if (options.read_in_full) options.read_in_full(records);
-  const std::vector<v1::Record> shortened = WithoutIdleTime(records);
-  for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
   Run run(records);
   const v1::Process& process = records[0]->process();
   Answer answer{.job = process.job(), .role = process.role(), .group = process.group()};
@@ -324,9 +321,7 @@ std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const
   return answers;
 }
 
-std::optional<int64_t> WaitedFor(std::vector<const v1::Record*> records) {
-  const std::vector<v1::Record> shortened = WithoutIdleTime(records);
-  for (size_t i = 0; i < shortened.size(); ++i) records[i] = &shortened[i];
+std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records) {
   const Run run(records);
   const auto ranks =
       RanksThat(run, [](const Rank& rank) { return rank.has_history() && !rank.has_ended(); });

@@ -112,6 +112,6 @@ std::vector<Answer> Explain(const std::vector<const v1::Record*>& records, const
 
 // Of running ranks that are peers: the one that the others have lately waited for, if that is
 // clear.
-std::optional<int64_t> WaitedFor(std::vector<const v1::Record*> records);
+std::optional<int64_t> WaitedFor(const std::vector<const v1::Record*>& records);
 
 }  // namespace npud::why

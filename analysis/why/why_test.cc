@@ -63,6 +63,18 @@ TEST(Why, FindsTheLateRankAndWhatItCost) {
   }
 }
 
+TEST(Why, ASlowdownThatHasJustBegunStartsAtItsFirstSlowStep) {
+  for (int start = 188; start <= 197; ++start) {
+    const Work work = [&](int rank, int step) {
+      const double extra_s = rank == 1 && step >= start ? 0.3 : 0;
+      return std::vector{Phase{kTokenize, v1::ACTIVITY_PYTHON, extra_s}, Forward(0.1)};
+    };
+    const Answer answer = SimulatedJob(4, start, 200, work).Explain();
+    ASSERT_EQ(Verdict(answer), "slow host_code { 1 }") << start;
+    EXPECT_THAT(answer.findings[0].steps, ElementsAre(StepRange{start, 200}));
+  }
+}
+
 TEST(Why, ARankThatWasAlwaysLateHasOneFindingFromTheStart) {
   const auto always_late = [](const std::function<double(int)>& noise) {
     return SimulatedJob(2, 0, 200,

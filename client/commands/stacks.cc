@@ -16,13 +16,6 @@ using RankStack = v1::StackList::Rank;
 // Ranks of one job that are in the same place.
 using StackGroup = std::vector<RankStack>;
 
-// Launchers often give each host a copy of the code in a folder of its own.
-std::string WithoutFolder(const std::string& frame) {
-  const size_t slash = frame.rfind('/');
-  return slash == std::string::npos ? frame
-                                    : frame.substr(0, frame.find(' ')) + frame.substr(slash);
-}
-
 std::vector<StackGroup> FoldStacks(const std::vector<RankStack>& ranks) {
   std::map<Row, StackGroup> group_of_place;
   for (const RankStack& rank : ranks) {

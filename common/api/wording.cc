@@ -32,4 +32,10 @@ std::string TruncateList(const std::string& list) {
                                                                : list.substr(0, cut) + ",...";
 }
 
+std::string WithoutFolder(const std::string& frame) {
+  const size_t slash = frame.rfind('/');
+  return slash == std::string::npos ? frame
+                                    : frame.substr(0, frame.find(' ')) + frame.substr(slash);
+}
+
 }  // namespace npud
