@@ -40,9 +40,11 @@ void CatchInterrupt();
 bool WasInterrupted();
 // Shows progress, then the outcome, with what --fetch and --summary add to it.
 ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions options);
-// Shows progress, errors and, without --json, the result. Returns the exit code too.
+// Shows progress, errors and, without --json, the result. Returns the exit code too. The
+// errors in `printed` are not shown again.
 std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
-                                                const std::string& id, const std::string& path);
+                                                const std::string& id, const std::string& path,
+                                                const std::vector<HostError>& printed = {});
 
 // What 'why' and 'stacks' print with no flags, for top's keys.
 Row WhyLines(Fleet& fleet);

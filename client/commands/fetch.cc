@@ -32,7 +32,8 @@ CommandResult RunFetch(const Arguments& arguments) {
 }  // namespace
 
 std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Fleet& fleet,
-                                                const std::string& id, const std::string& path) {
+                                                const std::string& id, const std::string& path,
+                                                const std::vector<HostError>& printed) {
   const FetchResult result = FetchWithProgress(arguments, fleet, id, path);
   const auto& [manifest, paths, failures, bytes, errors, manifest_written, gaps] = result;
   const size_t shown = std::min(failures.size(), kMaxFailureLines);
@@ -41,7 +42,10 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
     PrintNotice(
         absl::StrCat("and ", failures.size() - shown, " more; the manifest lists all failures"));
   for (const std::string& line : gaps.lines) PrintNotice(line);
-  PrintErrors(errors);
+  const Row printed_lines = DescribeErrors(printed);
+  for (const std::string& line : DescribeErrors(errors)) {
+    if (std::ranges::count(printed_lines, line) == 0) PrintNotice(line);
+  }
   const int64_t ranks = std::ssize(paths) + std::ssize(failures) + gaps.rank_count;
   if (ranks == 0) {
     const bool none_reached = !errors.empty() && CountUnreachable(errors) == errors.size();

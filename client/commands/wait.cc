@@ -32,14 +32,15 @@ absl::StatusOr<analysis::Report> SummarizeTraces(const Row& paths) {
 }
 
 // Acts on --fetch and --summary, and adds their results to `json`. Returns whether both worked.
-bool FetchAndSummarize(const Arguments& arguments, Fleet& fleet, const v1::Capture& capture,
+bool FetchAndSummarize(const Arguments& arguments, Fleet& fleet, const Outcome& outcome,
                        Json& json) {
+  const v1::Capture& capture = outcome.capture;
   std::signal(SIGINT, SIG_DFL);
   bool succeeded = true;
   Row paths = TracePaths(capture);
   if (arguments.Has("--fetch")) {
     const auto [fetched, code] =
-        FetchAndReport(arguments, fleet, capture.id(), arguments.Get("--fetch"));
+        FetchAndReport(arguments, fleet, capture.id(), arguments.Get("--fetch"), outcome.errors);
     json["fetched"] = fetched.manifest;
     paths = fetched.paths;
     succeeded = code == kSucceeded;
@@ -89,7 +90,7 @@ ExitCode WaitAndReport(const Arguments& arguments, Fleet& fleet, FollowOptions o
   Json json = arguments.json() ? OutcomeAsJson(outcome) : Json();
   ExitCode code = ExitCodeOf(outcome, Goal::kDone);
   if (!interrupted && !capture.ranks().empty() &&
-      !FetchAndSummarize(arguments, fleet, capture, json)) {
+      !FetchAndSummarize(arguments, fleet, outcome, json)) {
     if (code == kSucceeded) code = kPartial;
   }
   if (arguments.json()) PrintJson(json);

@@ -18,6 +18,17 @@ constexpr size_t kOtherDescriptors = 128;
 
 }  // namespace
 
+absl::StatusOr<Fleet*> Fleet::OpenLocal() {
+  if (absl::Status status = StartRpcThreads(1); !status.ok()) return status;
+  return new Fleet();
+}
+
+absl::StatusOr<Fleet*> Fleet::Open(const Placement& placement, int usual_port,
+                                   std::optional<certs::TlsContext> tls) {
+  if (absl::Status status = StartRpcThreads(placement.hosts.size()); !status.ok()) return status;
+  return new Fleet(placement, usual_port, std::move(tls));
+}
+
 Fleet::Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls)
     : tls_(std::move(tls)), scope_(placement.scope) {
   for (const Endpoint& endpoint : placement.hosts) {

@@ -26,14 +26,15 @@ struct HostError {
   absl::Status status;
 };
 
-// StartRpcThreads must have succeeded. Coroutines run on the I/O thread; the other calls block, and
-// are for any other thread.
+// Coroutines run on the I/O thread; the other calls block, and are for any other thread. A fleet is
+// never destroyed, since that thread may use it until the process exits.
 class Fleet {
  public:
   // The daemon of this host, through its local socket.
-  Fleet() : members_(1) {}
+  static absl::StatusOr<Fleet*> OpenLocal();
   // A host's name has its port only if that is not `usual_port`. Without `tls`, ports are plain.
-  Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls);
+  static absl::StatusOr<Fleet*> Open(const Placement& placement, int usual_port,
+                                     std::optional<certs::TlsContext> tls);
 
   size_t size() const { return members_.size(); }
   const std::string& name(size_t index) const { return members_[index].name; }
@@ -88,6 +89,9 @@ class Fleet {
     std::optional<Endpoint> endpoint;  // Nothing for the local socket.
     std::optional<Connection> connection;
   };
+
+  Fleet() : members_(1) {}
+  Fleet(const Placement& placement, int usual_port, std::optional<certs::TlsContext> tls);
 
   std::vector<Member> members_;
   std::optional<certs::TlsContext> tls_;

@@ -57,21 +57,17 @@ absl::StatusOr<Fleet*> OpenFleet(const Arguments& arguments) {
     return absl::ResourceExhaustedError("npuctl needs " + std::to_string(kLeastDescriptors) +
                                         " open files; raise 'ulimit -n'");
   }
-  if (std::ranges::none_of(ConnectionFlags(), names_hosts)) {
-    const absl::Status status = StartRpcThreads(1);
-    return status.ok() ? absl::StatusOr<Fleet*>(new Fleet()) : status;
-  }
+  if (std::ranges::none_of(ConnectionFlags(), names_hosts)) return Fleet::OpenLocal();
   const auto port = ParsePort(arguments.Get("--port", std::to_string(net::kDefaultPort)));
   if (!port.ok()) return Invalid(ErrorText(port.status()), "--port");
   const auto placement = FindHosts(arguments, *port);
   if (!placement.ok()) return placement.status();
-  if (absl::Status status = StartRpcThreads(placement->hosts.size()); !status.ok()) return status;
   const std::string dir = arguments.Get("--certs-dir", "NO_CERTS");
-  if (certs::IsNoCerts(dir)) return new Fleet(*placement, *port, std::nullopt);
+  if (certs::IsNoCerts(dir)) return Fleet::Open(*placement, *port, std::nullopt);
   certs::KeyPassword password(arguments.Get("--key-password-file"));
   auto tls = certs::TlsContext::Load(dir, certs::TlsContext::Role::kClient, password);
   if (!tls.ok()) return absl::UnavailableError(tls.status().message());
-  return new Fleet(*placement, *port, *std::move(tls));
+  return Fleet::Open(*placement, *port, *std::move(tls));
 }
 
 Command::Function WithFleet(ExitCode (*run)(const Arguments&, Fleet&)) {

@@ -188,3 +188,12 @@ def test_a_thousand_simulated_hosts(bare_site, descriptors):
     assert (result["state"], len(result["ranks"])) == ("done", 8000)
     assert len({rank["start_step"] for rank in result["ranks"]}) == 1
     assert re.search(r"1\. Rank 7201 cost .* data loader", site.ctl("why", *flags).stdout)
+
+
+def test_a_capture_with_a_download_names_a_dead_host_once(bare_site):
+    site = bare_site
+    alive, dead = f"127.0.0.1:{site.start_tcp_daemon('NO_CERTS')}", f"127.0.0.1:{free_port()}"
+    start_instant_ranks(site, [site], [])
+    words = ["nputrace", "--iterations", 2, "--fetch", "home", "--hostname", f"{alive},{dead}"]
+    result = site.ctl(*words, code=3)
+    assert result.stderr.count(f"npuctl: {dead}") == 1, result.stderr
