@@ -293,9 +293,12 @@ void DescribeMeanStep(const std::vector<RankSteps>& ranks, Report& report) {
   for (const RankBar& bar : report.bars)
     sum = {0, sum.computing + bar.computing, sum.exposed + bar.exposed, sum.free + bar.free};
   if (const double total = sum.computing + sum.exposed + sum.free; total > 0) {
+    const bool is_unmarked = std::ranges::all_of(ranks, [](const RankSteps& rank) {
+      return rank.steps.empty() || rank.steps.back().step == kNoStep;
+    });
     report.headlines.push_back(absl::StrFormat(
-        "A step takes %.1f ms on the %s: %.0f%% computing, %.0f%% exposed communication, %.0f%% "
-        "free.",
+        "%s %.1f ms on the %s: %.0f%% computing, %.0f%% exposed communication, %.0f%% free.",
+        is_unmarked ? "The trace has no step marks, and covers" : "A step takes",
         total / static_cast<double>(report.bars.size()), PlatformName(ranks[0].platform),
         100 * sum.computing / total, 100 * sum.exposed / total, 100 * sum.free / total));
   }
