@@ -4,6 +4,7 @@
 
 #include "client/capture/outcome.h"
 #include "client/commands/commands.h"
+#include "common/api/capture_state.h"
 #include "common/api/wording.h"
 
 namespace npud {
@@ -16,6 +17,10 @@ Row PathsOfCapture(const std::string& id) {
     if (!list.ok()) continue;
     const auto capture = std::ranges::find(list->captures(), Trim(id), &v1::Capture::id);
     if (capture == list->captures().end()) continue;
+    for (const v1::RankResult& rank : capture->ranks()) {
+      if (const absl::Status status = CheckNotReplaced(rank); !status.ok())
+        throw analysis::Error(ErrorText(status));
+    }
     if (Row paths = TracePaths(*capture); !paths.empty()) return paths;
     throw analysis::Error("capture " + capture->id() + " has no trace; see 'npuctl wait " +
                           capture->id() + "'");

@@ -59,8 +59,11 @@ std::pair<FetchResult, ExitCode> FetchAndReport(const Arguments& arguments, Flee
   if (failures.empty() && errors.empty() && manifest_written.ok()) {
     return {result, gaps.any ? kPartial : kSucceeded};
   }
-  PrintNotice("to resume the download: " + CommandPrefix(arguments) + " fetch " +
-              ShellQuote(manifest["id"]) + " --output " + ShellQuote(path));
+  const char* purpose = failures.empty() && manifest_written.ok()
+                            ? "if the hosts with errors have files, fetch them later: "
+                            : "to resume the download: ";
+  PrintNotice(purpose + CommandPrefix(arguments) + " fetch " + ShellQuote(manifest["id"]) +
+              " --output " + ShellQuote(path));
   return {result, paths.empty() ? kFailed : kPartial};
 }
 

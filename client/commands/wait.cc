@@ -46,7 +46,11 @@ bool FetchAndSummarize(const Arguments& arguments, Fleet& fleet, const Outcome& 
     succeeded = code == kSucceeded;
   }
   if (!arguments.IsOn("--summary")) return succeeded;
-  const auto report = SummarizeTraces(paths);
+  absl::Status unchanged;
+  if (!arguments.Has("--fetch")) {
+    for (const v1::RankResult& rank : capture.ranks()) unchanged.Update(CheckNotReplaced(rank));
+  }
+  const auto report = unchanged.ok() ? SummarizeTraces(paths) : unchanged;
   json["summary"] =
       report.ok() ? ReportAsJson(*report) : Json{{"error", ErrorText(report.status())}};
   if (!report.ok()) {

@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <utility>
 
 namespace npud {
 namespace {
@@ -57,6 +59,17 @@ bool IsPastRecording(v1::State state) { return !IsWaiting(state) && state != v1:
 bool EndedWithoutData(v1::State state) { return IsFinal(state) && !TraitsOf(state).has_data; }
 
 bool IsOver(const v1::RankResult& rank) { return IsFinal(rank.state()) || rank.unconfirmed(); }
+
+absl::Status CheckNotReplaced(const v1::RankResult& rank) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(rank.path(), error);
+  if (error || !rank.has_size_bytes() || std::cmp_equal(size, rank.size_bytes()))
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      rank.path() +
+      " has changed since the capture wrote it, perhaps through a later capture with the same file "
+      "name; use that file by its path");
+}
 
 v1::State OverallState(const v1::Capture& capture) {
   if (capture.ranks().empty()) return v1::REFUSED;

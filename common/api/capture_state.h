@@ -1,6 +1,8 @@
 // What the states of a capture's ranks add up to. Daemon and client share these definitions.
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <optional>
 #include <string>
 
@@ -21,6 +23,9 @@ bool IsPastRecording(v1::State state);
 bool EndedWithoutData(v1::State state);
 // Final, or never to be heard of again.
 bool IsOver(const v1::RankResult& rank);
+
+// Fails if the rank's trace is one file on this host, and no longer has the size that was reported.
+absl::Status CheckNotReplaced(const v1::RankResult& rank);
 
 // The least advanced state while any rank is in progress. After that, the state that all ranks
 // share; else PARTIAL if any has data; else FAILED.

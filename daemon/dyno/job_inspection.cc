@@ -1,11 +1,13 @@
 #include "daemon/dyno/job_inspection.h"
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -167,12 +169,18 @@ std::optional<v1::RankResult> LookForTrace(const TraceLocation& asked,
                                            const TraceLocation& fallback) {
   if (auto result = LookIn(asked)) return result;
   auto result = LookIn(fallback);
-  if (result) {
-    result->add_warnings(ValidUtf8(
-        "PyTorch did not accept the folder " + asked.folder +
-        " and wrote to /tmp, where the next capture replaces this trace; start the job with "
-        "KINETO_ONDEMAND_TRACE_DIR set to that folder"));
-  }
+  if (!result) return result;
+  // The next capture would replace it. It stays in /tmp, since PyTorch's limit is for security.
+  const ScopedFsUser rights(fallback.job);
+  const int directory = fallback.directory->get();
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  const std::string name =
+      absl::StrCat("libkineto_", now / std::chrono::milliseconds(1), "_", asked.file);
+  if (renameat2(directory, fallback.file.c_str(), directory, name.c_str(), RENAME_NOREPLACE) == 0)
+    result->set_path(ValidUtf8(fallback.folder + "/" + name));
+  result->add_warnings(ValidUtf8(
+      "PyTorch did not accept the folder " + asked.folder +
+      " and wrote to /tmp; start the job with KINETO_ONDEMAND_TRACE_DIR set to that folder"));
   return result;
 }
 

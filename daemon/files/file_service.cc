@@ -105,7 +105,7 @@ absl::Status ListRank(const RankFiles& rank, v1::FileList::Rank& listed) {
     entry.set_name(name);
     entry.set_size_bytes(*size);
   }
-  return absl::OkStatus();
+  return rank.held ? absl::OkStatus() : CheckNotReplaced(rank.result);
 }
 
 absl::Status StreamFile(int file, int64_t size, int64_t offset,

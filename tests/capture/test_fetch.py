@@ -20,7 +20,7 @@ def captured(site, **options):
     return job, Path(rank["path"])
 
 
-def test_fetch_resumes_mends_and_checks(site):
+def test_fetch_resumes_repairs_and_checks(site):
     _, source = captured(site)
     original = source.read_bytes()
     copy = site.folder / "home" / source.name

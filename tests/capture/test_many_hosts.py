@@ -197,3 +197,4 @@ def test_a_capture_with_a_download_names_a_dead_host_once(bare_site):
     words = ["nputrace", "--iterations", 2, "--fetch", "home", "--hostname", f"{alive},{dead}"]
     result = site.ctl(*words, code=3)
     assert result.stderr.count(f"npuctl: {dead}") == 1, result.stderr
+    assert "if the hosts with errors have files" in result.stderr

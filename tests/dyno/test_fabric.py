@@ -63,6 +63,8 @@ def test_stock_pytorch_writes_a_trace_through_npud(site):
     assert (rank["state"], rank["indirect"], rank["start_step"]) == ("done", True, None)
     assert rank["path"].startswith(f"{site.folder}/profiling_result/")
     assert "aten::addmm" in traces.names(site.folder / "home" / Path(rank["path"]).name)
+    report = site.ctl("analyze", "summary", "home").stdout
+    assert "The trace has no step marks, and covers" in report and "A step takes" not in report
     assert any("can crash the job" in warning for warning in rank["warnings"])
     job.finish()
     site.processes(0)
@@ -85,9 +87,11 @@ def test_a_trace_is_found_when_pytorch_does_not_accept_the_folder(site, serving_
         assert "aten::addmm" in traces.names(fetched)
         return Path(rank["path"]), "KINETO_ONDEMAND_TRACE_DIR" in " ".join(rank["warnings"])
 
-    path, warned = capture("other")
-    path.unlink()
-    assert path == Path(f"/tmp/libkineto_activities_{job.pid}.json") and warned
+    for _ in range(2):
+        path, warned = capture("other")
+        path.unlink()
+        assert path.parent == Path("/tmp") and path.name.endswith(f"_{job.pid}.pt.trace.json")
+        assert warned
     path, warned = capture("allowed")
     assert path.parent == allowed and not warned
     job.finish()
@@ -133,6 +137,12 @@ def test_a_poller_is_said_to_have_done_only_what_is_known(site):
         path.with_suffix(".tmp").write_text(text)
         path.with_suffix(".tmp").rename(path)
         assert site.json("wait", code=None)["state"] == state
+    done = site.json("wait")["id"]
+    site.ctl("fetch", done, "--output", "home")
+    path.write_text('{"traceEvents": [{"cat": "cpu_op"}, {"cat": "cpu_op"}]}')
+    for words in (["fetch", "--output", "later"], ["analyze", "summary"], ["wait", "--summary"]):
+        result = site.ctl(*words, done, code=None)
+        assert result.returncode and "has changed since the capture" in result.stderr, words
     hand_over()
     assert site.json("cancel", code=1)["ranks"][0]["unconfirmed"]
     for name in ("a=b", "a\nb", "a#b"):
