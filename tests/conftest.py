@@ -39,8 +39,8 @@ def bare_site():
     os.chmod(folder, 0o755)
     site = Site(folder)
     yield site
-    if site.daemon is not None:  # pytest shows this if the test has failed.
-        print(f"npud's exit code: {site.daemon.popen.poll()}\n{site.daemon.output[-2000:]}")
+    for daemon in site.ended_daemons():  # pytest shows this if the test has failed.
+        print(f"npud ended with {daemon.popen.returncode}:\n{daemon.output[-2000:]}")
     site.close()
     if not os.environ.get("NPUD_TEST_KEEP"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -184,6 +184,10 @@ class Site:
         self._neighbours.append(Site(self.folder / name))
         return self._neighbours[-1]
 
+    def ended_daemons(self):
+        daemons = [site.daemon for site in (self, *self._neighbours) if site.daemon is not None]
+        return [daemon for daemon in daemons if daemon.popen.poll() is not None]
+
     def close(self):
         for site in self._neighbours:
             site.close()
