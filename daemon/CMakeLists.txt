@@ -15,4 +15,4 @@ if(NPUD_STATIC_GRPC AND NOT NPUD_SANITIZE)
   target_link_options(npud PRIVATE -static-libstdc++)  # It saves a tenth of the idle memory.
 endif()
 
-npud_test(daemon_test FOLDERS calls config core records rules LIBRARIES npud_daemon)
+npud_test(daemon_test FOLDERS calls config core records rules system LIBRARIES npud_daemon)

@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include <condition_variable>
 #include <cstdlib>
+#include <future>
 #include <string>
 #include <thread>
 
@@ -16,17 +16,17 @@ namespace npud {
 class TimeLimit {
  public:
   TimeLimit(std::chrono::seconds limit, std::string error)
-      : thread_([limit, error = std::move(error)](const std::stop_token& stop) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          std::condition_variable_any wake;
-          if (wake.wait_for(lock, stop, limit, [&] { return stop.stop_requested(); })) return;
+      : thread_([limit, error = std::move(error), ended = ended_.get_future()] {
+          // Not a wait on a stop token: libstdc++'s can return false at once after a stop.
+          if (ended.wait_for(limit) == std::future_status::ready) return;
           spdlog::error("{}", error);
           FlushLog();
           std::_Exit(1);
         }) {}
+  ~TimeLimit() { ended_.set_value(); }
 
  private:
+  std::promise<void> ended_;
   std::jthread thread_;
 };
 
