@@ -17,5 +17,9 @@ clang-format --dry-run --Werror "${sources[@]}"
 .venv/bin/ruff format --check "${python_paths[@]}"
 .venv/bin/ruff check "${python_paths[@]}"
 .venv/bin/mypy
-[[ ${1:-} != --full ]] || .venv/bin/python scripts/compile_alone.py
+if [[ ${1:-} == --full ]]; then
+  .venv/bin/python scripts/compile_alone.py
+  # tidy.py needs each source to have been built, and setup.sh leaves this target out.
+  cmake --build build --target simulated_hosts >build/build.log || { cat build/build.log; exit 1; }
+fi
 .venv/bin/python scripts/tidy.py "$@"
